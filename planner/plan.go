@@ -1,0 +1,153 @@
+package planner
+
+import "github.com/mqtd/mqtd/planner/schema"
+
+// Names in generated SQL that the modes share with the planner.
+const (
+	// Schema holds every hidden object.
+	Schema = "mqtd_internal"
+	// Weight is the bigint column that says how many copies of a row came (above 0) or went.
+	Weight = "mqtd_weight"
+	// Tid is the column that holds the ctid of a stored row.
+	Tid = "mqtd_tid"
+)
+
+// Request is a query to plan.
+type Request struct {
+	// Query is the text that pg_get_viewdef gives under an empty search_path.
+	Query string
+	// Columns are the query's.
+	Columns []schema.Column
+	// Functions are all that the query calls, through views, operators and casts too.
+	Functions []Function
+	// Prefix starts the name of every hidden object, as m12 does in mqtd_internal.m12_changes.
+	Prefix string
+	// Table is the quoted name of the table that stores the result.
+	Table string
+	// Lookups asks for an index by which readers can find a row of Table by its key.
+	Lookups bool
+	// InsertsOnly promises that the first source only gains rows, and forbids reading it again.
+	InsertsOnly bool
+}
+
+// Function is a function that a query calls.
+type Function struct {
+	Schema, Name string
+	// Volatility is i, s or v, as in pg_proc.
+	Volatility string
+	// Compiled is set for a function written in C that belongs to the server or to an extension.
+	Compiled bool
+}
+
+// Plan is the SQL that maintains one query. It holds no connection and changes nothing by itself.
+// Whoever runs its SQL pins the settings that the query depends on.
+type Plan struct {
+	// Sources are the tables whose changes the plan takes, in the order of the query's text.
+	Sources []Source
+	// Output writes the table that stores the result.
+	Output Output
+
+	// Setup creates the hidden views, types, tables and functions. Request.Table must exist.
+	Setup []string
+	// Indexes creates the indexes on the hidden tables and on Request.Table, best after the first load.
+	Indexes []string
+	// Stores are the hidden tables, qualified.
+	Stores []string
+
+	// Changes is a STABLE function. It takes one array for each source, made by Source.Net or NULL,
+	// and returns a Changeset: all that must be written. It reads the sources as they are after
+	// the changes, and the stored rows as they were before.
+	Changes string
+	// Changeset is a composite type. Its field "output" is an array, NULL or empty if nothing changes,
+	// of rows with Tid, Weight (1 or -1) and Output.Columns. Its boolean field "mixed" is set when a
+	// part of the query was recomputed whole.
+	Changeset string
+	// Apply is a function that writes a Changeset, and returns the record (updated, deleted, inserted).
+	Apply string
+	// Explain is a function that takes a boolean (analyze) and then the arguments of Changes, and
+	// returns PostgreSQL's plan for each step, line by line. When it analyzes, it also writes.
+	Explain string
+	// Locks is a function with the arguments of Changes that returns a sorted int[] of lock slots.
+	// Writers whose slots differ may merge side by side. It is empty if all writers must take turns.
+	Locks string
+
+	// Load and Rebuild compute everything afresh from the sources, and need the Stores to be empty.
+	// Load needs Request.Table to be empty too; Rebuild applies only the difference to it.
+	Load, Rebuild Statement
+	// Canonical is the query with every tie broken as the plan breaks it, under Output.Columns' names.
+	Canonical string
+
+	// Clock is set when the result depends on the time.
+	Clock bool
+	// WholeRows is set when the query uses a source's whole row, and so the list of its columns.
+	WholeRows bool
+	// Parts tells how each part of the query is maintained, from the sources up.
+	Parts []Part
+	// Advice holds a CREATE INDEX statement for each index on a source that the plan lacks.
+	Advice []string
+}
+
+// Statement is the WITH list of one statement, for a mode to extend and finish:
+//
+//	WITH {its own queries}, {With} SELECT {Counts}, {its own columns}
+type Statement struct {
+	With string
+	// Counts gives the bigint columns updated, deleted and inserted.
+	Counts string
+}
+
+// Source is a table that the query reads.
+type Source struct {
+	Relation *schema.Relation
+	// Only is set when the query leaves out the table's inheritance children.
+	Only bool
+	// Columns are those in use. There may be none.
+	Columns []SourceColumn
+	// Name starts the names of the hidden objects for this source, unqualified: m12_s1.
+	Name string
+	// View is the alias view through which the plan reads the table, qualified.
+	View string
+	// ChangeType is the composite of Weight and the Columns, qualified.
+	ChangeType string
+}
+
+// SourceColumn is a column of a source.
+type SourceColumn struct {
+	// Name is the column's name in the source when the plan was made, unquoted.
+	Name string
+	// As is its name in the alias view and in ChangeType. It needs no quotes.
+	As   string
+	Type schema.Type
+}
+
+// Output is the table that stores the result.
+type Output struct {
+	// View is the alias view through which the table is read and written: Tid and the Columns.
+	View string
+	// Columns match the table's by position. Their names need no quotes.
+	Columns []schema.Column
+	// Setup creates View and the types that Replace needs. Plan.Setup includes it.
+	Setup []string
+
+	store *store
+}
+
+// Part is one operator of the query.
+type Part struct {
+	// What names the operator: "GROUP BY store".
+	What string `json:"what"`
+	Rule Rule   `json:"rule"`
+	// How says in a sentence what a change costs.
+	How string `json:"how"`
+}
+
+// Rule is a way to maintain an operator.
+type Rule string
+
+// The rules.
+const (
+	Linear      Rule = "passed through"
+	Accumulated Rule = "accumulated"
+	ByKey       Rule = "recomputed for touched keys"
+	Whole       Rule = "recomputed whole"
+)

@@ -1,0 +1,83 @@
+// Package schema holds what the planner needs to know of a database, and the interface through
+// which it asks.
+package schema
+
+import "context"
+
+// Catalog answers the planner's questions. It works with an empty search_path.
+type Catalog interface {
+	// Relation describes a table or a view. An empty schema is pg_catalog.
+	Relation(ctx context.Context, schema, name string) (*Relation, error)
+	// Function tells what kind of function a name stands for. An empty schema is pg_catalog.
+	Function(ctx context.Context, schema, name string, arguments int) (FunctionKind, error)
+	// Describe gives the columns of a query without running it.
+	Describe(ctx context.Context, query string) ([]Column, error)
+}
+
+// FunctionKind is how a function treats rows.
+type FunctionKind int
+
+// The kinds of function.
+const (
+	Scalar FunctionKind = iota
+	SetReturning
+	Aggregate
+)
+
+// Relation is a source, or a plain view to inline.
+type Relation struct {
+	OID          uint32
+	Schema, Name string
+	Columns      []Column
+	// Definition is the query of a plain view; it is empty for a source.
+	Definition string
+	// Uncapturable says why no trigger can follow this relation, if none can.
+	Uncapturable string
+	// Key names the columns of the primary key. It is only a hint, since the key can be dropped.
+	Key []string
+	// Indexed holds the first column or expression of each index, as the server prints it.
+	Indexed []string
+	// Rows is the server's estimate.
+	Rows float64
+}
+
+// Column is a named, typed column.
+type Column struct {
+	Name string
+	Type Type
+}
+
+// Type is a data type without its domain, if it has one.
+type Type struct {
+	// Name is the type as SQL, with its modifier: numeric(10,2).
+	Name string
+	// Base is the type's name in pg_type if it is built in, else empty: numeric, int4, _text.
+	Base string
+	// Collation is quoted, and empty for the default.
+	Collation string
+	// Equals is the equality of the default operator class: =, OPERATOR(public.=), or empty.
+	Equals string
+	// Domain is set when a domain was stripped.
+	Domain bool
+	// Pseudo is set for record and its like, which no table can hold.
+	Pseudo bool
+	// Sortable and Hashable tell which default operator classes the type has.
+	Sortable, Hashable bool
+	// Tight is set when equal values are also identical. It is not for 1.0 and 1.00, or for citext.
+	Tight bool
+	// Short is set when every value fits in a b-tree entry.
+	Short bool
+}
+
+// Declaration is the type as a column definition spells it.
+func (t Type) Declaration() string {
+	if t.Collation == "" {
+		return t.Name
+	}
+	return t.Name + " COLLATE " + t.Collation
+}
+
+// Cast gives an expression this type and collation.
+func (t Type) Cast(expression string) string {
+	return expression + "::" + t.Declaration()
+}
