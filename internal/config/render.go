@@ -1,0 +1,61 @@
+package config
+
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// YAML renders the table as an item for the list "tables:", leaving out defaults.
+func (t Table) YAML() (string, error) {
+	entry := tableEntry{
+		Name:        t.Name,
+		Query:       strings.TrimSpace(t.Query),
+		Refresh:     unlessDefault(t.Refresh, RefreshDeferred),
+		Method:      unlessDefault(t.Method, MethodAuto),
+		Realtime:    t.Realtime,
+		Capture:     unlessDefault(t.Capture, CaptureTrigger),
+		Schedule:    t.Schedule,
+		DependsOn:   t.DependsOn,
+		Timezone:    t.Timezone,
+		InsertsOnly: t.InsertsOnly,
+		NoData:      t.NoData,
+	}
+	if t.Timeout > 0 {
+		entry.Timeout = t.Timeout.String()
+	}
+	return render(entry)
+}
+
+// YAML renders the feed as an item for the list "feeds:", leaving out defaults.
+func (f Feed) YAML() (string, error) {
+	return render(feedEntry{
+		Name:     f.Name,
+		Query:    strings.TrimSpace(f.Query),
+		To:       f.To,
+		From:     f.From,
+		Backfill: f.Backfill,
+		OnError:  unlessDefault(f.OnError, OnErrorFail),
+	})
+}
+
+// YAML renders the inlet as an item for the list "inlets:".
+func (i Inlet) YAML() (string, error) { return render(inletEntry(i)) }
+
+func unlessDefault[T ~string](value, fallback T) T {
+	if value == fallback {
+		return ""
+	}
+	return value
+}
+
+func render[T tableEntry | feedEntry | inletEntry](entry T) (string, error) {
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	if err := encoder.Encode([]T{entry}); err != nil {
+		return "", err
+	}
+	err := encoder.Close()
+	return text.String(), err
+}
