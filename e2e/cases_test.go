@@ -1,0 +1,144 @@
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/casefile"
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
+
+// TestCases checks that after every step each table equals its query.
+// Subtests are folder/case/mode: go test ./e2e -run TestCases/core//deferred
+func TestCases(t *testing.T) {
+	pgtest.Binary(t)                // a failed build is reported once, not for each case
+	slots := make(chan struct{}, 3) // more would only crowd the one server
+	for _, folder := range []string{"cases", "workloads"} {
+		cases, err := casefile.ReadAll(filepath.Join(pgtest.Root(t), "testdata", folder))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, c := range cases {
+			for _, mode := range c.Modes {
+				t.Run(c.Name+"/"+string(mode), func(t *testing.T) {
+					t.Parallel()
+					slots <- struct{}{}
+					defer func() { <-slots }()
+					(&caseRun{Case: c, mode: mode, db: pgtest.New(t)}).run(t)
+				})
+			}
+		}
+	}
+}
+
+// caseRun is one case in one mode. Each table is judged by a plain view over its
+// query, which follows the sources through renames as the table must.
+type caseRun struct {
+	casefile.Case
+	mode  casefile.Mode
+	db    *pgtest.DB
+	stage string
+}
+
+func oracleView(table int) string { return fmt.Sprintf("oracle.v%d", table) }
+
+func (r *caseRun) run(t *testing.T) {
+	defer func() {
+		if t.Failed() {
+			t.Log("failed at", r.stage)
+		}
+	}()
+	r.stage = "setup"
+	r.db.Script(t, "CREATE SCHEMA oracle;\n"+r.Setup)
+	for i, table := range r.Tables {
+		r.stage = "create " + table.Name
+		r.db.Mqtd(t, append([]string{"create", "table", table.Name, "--as", table.Query}, r.mode.Flags()...)...)
+		r.db.Exec(t, "CREATE VIEW "+oracleView(i)+" AS "+table.Query)
+		r.compare(t, table, oracleView(i))
+		if r.mode != casefile.Realtime {
+			r.checkIsStored(t, table)
+		}
+	}
+	for i, step := range r.Steps {
+		r.stage = fmt.Sprintf("step %d %s", i+1, step.Label)
+		if r.mode == casefile.Deferred && i == 0 {
+			r.runHoldingStill(t, step)
+		} else {
+			r.db.Script(t, step.Script)
+		}
+		r.checkTables(t, r.mode == casefile.Deferred)
+		// Only every other step, so that real-time reads also meet changes that have piled up.
+		if r.mode == casefile.Realtime && i%2 == 1 {
+			r.stage = "refresh after " + r.stage
+			r.checkTables(t, true)
+		}
+	}
+}
+
+func (r *caseRun) runHoldingStill(t *testing.T, step casefile.Step) {
+	t.Helper()
+	var contents strings.Builder
+	for _, table := range r.Tables {
+		fmt.Fprintf(&contents, "SELECT ROW(x.*)::text FROM %s x ORDER BY 1;\n", table.Name)
+	}
+	before := r.db.Script(t, contents.String())
+	r.db.Script(t, step.Script)
+	if r.db.Script(t, contents.String()) != before {
+		t.Fatal("a deferred table changed before its refresh")
+	}
+}
+
+func (r *caseRun) checkIsStored(t *testing.T, table casefile.Table) {
+	t.Helper()
+	kind, filled, _ := strings.Cut(r.db.Value(t, fmt.Sprintf(
+		"SELECT relkind, EXISTS (TABLE %[1]s) FROM pg_class WHERE oid = $n$%[1]s$n$::regclass", table.Name)), "|")
+	if kind != "r" {
+		t.Fatalf("%s is no table: its relkind is %s", table.Name, kind)
+	}
+	if filled == "t" && r.db.Try("BEGIN; DELETE FROM "+table.Name+"; ROLLBACK") == nil {
+		t.Fatalf("%s takes direct writes", table.Name)
+	}
+}
+
+func (r *caseRun) checkTables(t *testing.T, refreshFirst bool) {
+	t.Helper()
+	for i, table := range r.Tables {
+		refresh := []string{"refresh", "table", table.Name}
+		if !table.AnyMethod {
+			refresh = append(refresh, "--incremental")
+		}
+		if table.MayRaise && r.db.Try("TABLE "+oracleView(i)) != nil {
+			if r.db.Run(t, refresh...).ExitCode == 0 {
+				t.Fatalf("the query of %s raises an error, yet its refresh succeeded", table.Name)
+			}
+			continue
+		}
+		if refreshFirst {
+			r.db.Mqtd(t, refresh...)
+		}
+		r.compare(t, table, oracleView(i))
+	}
+}
+
+func (r *caseRun) compare(t *testing.T, table casefile.Table, view string) {
+	t.Helper()
+	// The catalog tells a domain from its base type, which a query's result does not.
+	const columnsOf = `(
+		SELECT string_agg(format('%%I %%s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)
+		FROM pg_attribute
+		WHERE attrelid = $n$%s$n$::regclass AND attnum > 0 AND NOT attisdropped)`
+	fault := r.db.Value(t, fmt.Sprintf(`
+		SELECT format('%%s; the query has %%s', got, want)
+		FROM (VALUES (`+columnsOf+`, `+columnsOf+`)) shapes (got, want)
+		WHERE got IS DISTINCT FROM want`, table.Name, view))
+	if fault != "" {
+		t.Fatalf("wrong columns in %s: %s", table.Name, fault)
+	}
+	if table.Exact {
+		r.db.AssertExact(t, table.Name, "TABLE "+view)
+	} else {
+		r.db.AssertEqual(t, table.Name, "TABLE "+view)
+	}
+}
