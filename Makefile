@@ -1,0 +1,37 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+TEST_TIMEOUT ?= 20m
+TEST_FLAGS ?=
+GOLANGCI_LINT ?= golangci-lint
+
+BUILD = go build -trimpath -ldflags '-X main.version=$(VERSION)'
+RELEASE = mqtd-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
+
+.PHONY: build test demo lint dist tools clean
+
+build:
+	$(BUILD) -o bin/mqtd ./cmd/mqtd
+
+# -count=1, because go test's cache cannot see which server PG_BIN leads to.
+test: tools
+	go test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) ./...
+
+demo: tools
+	go run ./cmd/mqtd demo
+
+lint:
+	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
+	go vet ./...
+	$(GOLANGCI_LINT) run ./...
+
+dist:
+	rm -rf dist/$(RELEASE)
+	$(BUILD) -o dist/$(RELEASE)/mqtd ./cmd/mqtd
+	cp LICENSE README.md dist/$(RELEASE)/
+	tar -czf dist/$(RELEASE).tar.gz -C dist $(RELEASE)
+	rm -r dist/$(RELEASE)
+
+tools:
+	@scripts/install-tools
+
+clean:
+	rm -rf bin dist
