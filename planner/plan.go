@@ -6,7 +6,7 @@ import "github.com/mqtd/mqtd/planner/schema"
 const (
 	// Schema holds every hidden object.
 	Schema = "mqtd_internal"
-	// Weight is the bigint column that says how many copies of a row came (above 0) or went.
+	// Weight is the integer column that says how many copies of a row came (above 0) or went.
 	Weight = "mqtd_weight"
 	// Tid is the column that holds the ctid of a stored row.
 	Tid = "mqtd_tid"
@@ -35,8 +35,6 @@ type Function struct {
 	Schema, Name string
 	// Volatility is i, s or v, as in pg_proc.
 	Volatility string
-	// Compiled is set for a function written in C that belongs to the server or to an extension.
-	Compiled bool
 }
 
 // Plan is the SQL that maintains one query. It holds no connection and changes nothing by itself.
@@ -58,24 +56,27 @@ type Plan struct {
 	// and returns a Changeset: all that must be written. It reads the sources as they are after
 	// the changes, and the stored rows as they were before.
 	Changes string
-	// Changeset is a composite type. Its field "output" is an array, NULL or empty if nothing changes,
+	// Changeset is a composite type. Its field "output_changes" is an array, empty if nothing changes,
 	// of rows with Tid, Weight (1 or -1) and Output.Columns. Its boolean field "mixed" is set when a
 	// part of the query was recomputed whole.
 	Changeset string
-	// Apply is a function that writes a Changeset, and returns the record (updated, deleted, inserted).
+	// Apply is a function that writes a Changeset, and returns the rows updated, deleted and inserted.
 	Apply string
-	// Explain is a function that takes a boolean (analyze) and then the arguments of Changes, and
-	// returns PostgreSQL's plan for each step, line by line. When it analyzes, it also writes.
-	Explain string
-	// Locks is a function with the arguments of Changes that returns a sorted int[] of lock slots.
-	// Writers whose slots differ may merge side by side. It is empty if all writers must take turns.
-	Locks string
+	// Program holds the steps of Changes and Apply.
+	Program Program
+	// Slots is a query over the sources' Parameters that gives one integer for each part of the result
+	// that they change. Writers whose slots differ may merge side by side. It is empty if all
+	// writers must take turns.
+	Slots string
 
 	// Load and Rebuild compute everything afresh from the sources, and need the Stores to be empty.
 	// Load needs Request.Table to be empty too; Rebuild applies only the difference to it.
 	Load, Rebuild Statement
-	// Canonical is the query with every tie broken as the plan breaks it, under Output.Columns' names.
+	// Canonical is the query with every tie broken as the plan breaks it.
 	Canonical string
+	// Unordered is set when an aggregate collects values in an order that the query leaves open,
+	// and Arbitrary when rows are picked or numbered with no ORDER BY at all.
+	Unordered, Arbitrary bool
 
 	// Clock is set when the result depends on the time.
 	Clock bool
@@ -109,6 +110,8 @@ type Source struct {
 	View string
 	// ChangeType is the composite of Weight and the Columns, qualified.
 	ChangeType string
+	// Parameter is the name under which generated SQL expects the array of changes.
+	Parameter string
 }
 
 // SourceColumn is a column of a source.
@@ -126,8 +129,6 @@ type Output struct {
 	View string
 	// Columns match the table's by position. Their names need no quotes.
 	Columns []schema.Column
-	// Setup creates View and the types that Replace needs. Plan.Setup includes it.
-	Setup []string
 
 	store *store
 }

@@ -10,9 +10,15 @@ type Catalog interface {
 	Relation(ctx context.Context, schema, name string) (*Relation, error)
 	// Function tells what kind of function a name stands for. An empty schema is pg_catalog.
 	Function(ctx context.Context, schema, name string, arguments int) (FunctionKind, error)
-	// Describe gives the columns of a query without running it.
+	// Describe gives the columns of a query without running it. If the server refuses the query,
+	// the error is a *Refusal and the catalog stays usable.
 	Describe(ctx context.Context, query string) ([]Column, error)
 }
+
+// Refusal is the server's reason for not describing a query.
+type Refusal struct{ Reason string }
+
+func (r *Refusal) Error() string { return r.Reason }
 
 // FunctionKind is how a function treats rows.
 type FunctionKind int
@@ -29,13 +35,17 @@ type Relation struct {
 	OID          uint32
 	Schema, Name string
 	Columns      []Column
+	// Virtual maps each virtual generated column to its expression. Triggers see NULL in those.
+	Virtual map[string]string
 	// Definition is the query of a plain view; it is empty for a source.
 	Definition string
 	// Uncapturable says why no trigger can follow this relation, if none can.
 	Uncapturable string
+	// Merged is set for a real-time MQT: a view that is a source, since its changes can be followed.
+	Merged bool
 	// Key names the columns of the primary key. It is only a hint, since the key can be dropped.
 	Key []string
-	// Indexed holds the first column or expression of each index, as the server prints it.
+	// Indexed holds the first column of each index.
 	Indexed []string
 	// Rows is the server's estimate.
 	Rows float64
@@ -59,8 +69,6 @@ type Type struct {
 	Equals string
 	// Domain is set when a domain was stripped.
 	Domain bool
-	// Pseudo is set for record and its like, which no table can hold.
-	Pseudo bool
 	// Sortable and Hashable tell which default operator classes the type has.
 	Sortable, Hashable bool
 	// Tight is set when equal values are also identical. It is not for 1.0 and 1.00, or for citext.

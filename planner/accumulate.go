@@ -1,0 +1,99 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// accumulate is the rule for a GROUP BY whose aggregates are all accumulators. It stores one row
+// for each group, and adds the delta's totals to it:
+//
+//	stored  (north, rows 2, sum 15)
+//	delta   +1 (north, 4)   -1 (north, 10)   +1 (east, 1)
+//	changes (north, 2, 15) becomes (north, 2, 9);  (east, 1, 1) is new
+//
+// A group whose totals do not tell its new value, as when its maximum leaves, is stale. It gets a
+// change of weight 0, and is then recomputed by key.
+func (b *builder) accumulate(group *rel.Group) {
+	a, input := b.accumulators[group], b.delta(group.Input)
+	s := b.newStore(group, "totals", group.Columns(), group.Keys)
+
+	change := b.now.Open(input.rows)
+	change.Items, change.Tail = rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))
+	merged := rel.Select{Tail: "OFFSET 0"}
+	for _, key := range group.Keys {
+		value := "mqtd_change." + key.Name
+		if !key.Type.Tight {
+			value = "coalesce(mqtd_old." + key.Name + ", " + value + ")"
+		}
+		merged.Items = append(merged.Items, rel.Item{Name: key.Name, SQL: value})
+	}
+	var doubts []string
+	for _, accumulator := range a.accumulators {
+		change.Items = append(change.Items, accumulator.partials...)
+		merged.Items = append(merged.Items, rel.Item{Name: accumulator.Column.Name, SQL: accumulator.Column.Type.Cast("(" + accumulator.merged + ")")})
+		if accumulator.stale != "" && !b.request.InsertsOnly {
+			doubts = append(doubts, accumulator.stale)
+		}
+	}
+	lives, stale := "mqtd_new."+a.rows.Name+" > 0", "false"
+	if len(group.Keys) == 0 {
+		lives, change.Tail = always, "HAVING count(*) > 0"
+	}
+	if len(doubts) > 0 {
+		stale = "(" + strings.Join(doubts, "\n  OR ") + ") IS TRUE"
+	}
+
+	b.step(Step{About: "Add the changes to " + s.name, When: input.when.String(), Into: s.changes.Name, SQL: sqltext.Fill(`
+		SELECT ROW(mqtd_weight, mqtd_tid, mqtd_tid IS NOT NULL AND mqtd_lives, {columns})::{type}
+		FROM {change} AS mqtd_change
+		LEFT JOIN LATERAL {old} AS mqtd_old ON true
+		CROSS JOIN LATERAL {new} AS mqtd_new
+		CROSS JOIN LATERAL (
+		  SELECT {lives} AS mqtd_lives, {stale} AS mqtd_stale
+		) AS mqtd_verdict
+		CROSS JOIN LATERAL (VALUES
+		  (-1, mqtd_tid IS NOT NULL AND NOT (mqtd_lives AND mqtd_stale), {old_values}),
+		  (CASE WHEN mqtd_stale THEN 0 ELSE 1 END, mqtd_lives, {new_values})
+		) AS mqtd_row (mqtd_weight, mqtd_wanted, {names})
+		WHERE mqtd_wanted`, sqltext.Holes{
+		"type": s.changes.Type, "columns": sqltext.List(qualify("mqtd_row", s.columns)), "names": sqltext.List(rel.NamesOf(s.columns)),
+		"change": sqltext.Parens(change.String()), "old": s.probe(qualify("mqtd_change", s.keys)), "new": sqltext.Parens(merged.String()),
+		"lives": lives, "stale": stale,
+		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
+	})})
+
+	how := "each change is added to its group's stored totals"
+	if len(doubts) > 0 {
+		b.recomputeStale(group, s)
+		if len(a.rereads) > 0 {
+			how += "; a group's rows are read again when " + strings.Join(slices.Compact(a.rereads), " or ")
+			b.needIndex(group.Input, group.Keys)
+		}
+	}
+	b.describe(a.what+" over "+label(group.Input), Accumulated, how)
+}
+
+func (b *builder) recomputeStale(group *rel.Group, s *store) {
+	stale := b.declare(s.name+"_stale", s.changes.Type, s.changes.fields...)
+	b.assign(stale, s.changes.guard().String(), "Pick the groups that the totals cannot settle", b.now.Where(b.read(s.changes), "mqtd_weight = 0"))
+	b.assign(s.changes, stale.guard().String(), "Keep the others", b.now.Where(b.read(s.changes), "mqtd_weight <> 0"))
+	b.recompute(group, b.read(stale), stale.guard())
+}
+
+func describeGroup(keys []*rel.Column, aggregates []rel.Aggregate) string {
+	if len(aggregates) == 0 {
+		return "DISTINCT" + listed(" ", keys)
+	}
+	names := rel.Each(aggregates, func(a rel.Aggregate) string {
+		if a.Function == "" {
+			return a.Column.Name
+		}
+		return a.Function
+	})
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ") + listed(" by ", keys)
+}

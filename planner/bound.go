@@ -1,0 +1,57 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// isBound tells whether the left side is one row, such as now() - interval '1 day', that only
+// decides which rows of the right side pass.
+func (j joining) isBound() bool {
+	return j.leftDelta != nil && rel.SingleRow(j.left) && len(j.conditions) > 0 && len(rel.Common(j.columns, j.left.Columns())) == 0
+}
+
+// crossings adds Δb ⋈ A′ for a bound b. Rows that pass under both its old and new value cancel
+// out, so only those that pass under just one are read.
+func (j joining) crossings() {
+	under := func(sign string) *rel.Expr {
+		return rel.And(j.conditions).Rewrite(func(part *rel.Expr) *rel.Expr {
+			if !slices.Contains(j.left.Columns(), part.Column) {
+				return nil
+			}
+			// As a subquery, the value is a parameter that an index can take a range from.
+			return rel.Verbatim("(SELECT " + part.Column.Name + " FROM " + j.read(j.leftDelta).From + " WHERE mqtd_weight " + sign + " 0)")
+		})
+	}
+	old, current := under("<"), under(">")
+	for _, way := range []struct {
+		about, weight string
+		passes, fails *rel.Expr
+	}{{"came within", "1", current, old}, {"left", "-1", old, current}} {
+		var arms []rel.Select
+		for _, failing := range j.notTrue(way.fails) {
+			for _, arm := range j.now.Arms(j.right) {
+				arms = append(arms, j.now.Where(arm, j.now.Expr(way.passes), j.now.Expr(failing)))
+			}
+		}
+		j.add(j.leftDelta.guard().String(), "Find the rows of "+label(j.right)+" that "+way.about+" the bound", way.weight, arms...)
+	}
+}
+
+// notTrue lists the separate ways in which the condition can fail on a row that passes it under
+// the other value of the bound. For a comparison they are ones that an index can serve.
+func (j joining) notTrue(condition *rel.Expr) []*rel.Expr {
+	if slices.Contains([]string{"<", "<=", ">", ">=", "="}, condition.Operator) {
+		for i, side := range j.conditions[0].Args {
+			other := j.conditions[0].Args[1-i]
+			if rel.Within(rel.Uses(side), j.left.Columns()) && rel.Within(rel.Uses(other), j.right.Columns()) {
+				if other.Column != nil {
+					j.needIndex(j.right, []*rel.Column{other.Column})
+				}
+				return []*rel.Expr{rel.Not(condition), rel.Format("(num_nulls(?) = 1)", condition.Args[i])}
+			}
+		}
+	}
+	return []*rel.Expr{rel.Format("(? IS NOT TRUE)", condition)}
+}

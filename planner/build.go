@@ -1,0 +1,131 @@
+package planner
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/mqtd/mqtd/planner/internal/parse"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+	"github.com/mqtd/mqtd/planner/schema"
+)
+
+// Unsupported is the error for a valid query that has no incremental plan.
+type Unsupported = parse.Unsupported
+
+// PinnedSettings are the settings that a query's result may depend on.
+func PinnedSettings() []string { return slices.Clone(parse.PinnedSettings) }
+
+// builder holds a plan under construction.
+type builder struct {
+	request Request
+	plan    *Plan
+	// names is for columns and aliases; objects is for variables and what Setup creates.
+	names, objects *rel.Names
+	// now prints operators as they are after the changes.
+	now *rel.Printer
+
+	scans        map[*rel.Scan]Source
+	deltas       map[rel.Node]*delta
+	netted       map[rel.Node]*variable
+	stores       map[rel.Node]*store
+	stored       []rel.Node
+	accumulators map[*rel.Group]*accumulation
+	// reread holds the alias views that some step reads.
+	reread map[string]bool
+}
+
+func newBuilder(request Request, names *rel.Names) *builder {
+	b := &builder{
+		request: request, plan: &Plan{}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
+		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
+		stores: map[rel.Node]*store{}, accumulators: map[*rel.Group]*accumulation{}, reread: map[string]bool{},
+	}
+	b.now = &rel.Printer{Read: b.readNow}
+	return b
+}
+
+// Recomputed is the plan for a query that is always evaluated whole. It has only Output and Setup.
+func Recomputed(request Request) *Plan {
+	b := newBuilder(request, parse.NewNames())
+	b.defineOutput(nil, false)
+	return b.plan
+}
+
+// Build plans a query. If it cannot be maintained from its changes, the error is an *Unsupported.
+func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan, error) {
+	query, err := translate(ctx, catalog, request)
+	if err != nil {
+		return nil, err
+	}
+	b := newBuilder(request, query.Names)
+	plan := b.plan
+	plan.Clock, plan.WholeRows = rel.ReadsClock(query.Root), query.WholeRows
+	plan.Unordered, plan.Arbitrary = query.Unordered, query.Arbitrary
+	b.defineSources(query)
+	b.defineOutput(keyPositions(query))
+	plan.Canonical = b.canonical(query)
+	partition := b.partition(query)
+
+	if err := b.chooseAccumulators(ctx, catalog, &query.Root); err != nil {
+		return nil, err
+	}
+	b.deltaOfOutput(query)
+	plan.Slots = partition()
+	b.defineFunctions()
+	b.defineRebuild(query)
+	if request.InsertsOnly && (len(plan.Sources) == 0 || plan.Clock || b.reread[plan.Sources[0].View]) {
+		return nil, &Unsupported{Reason: "it would have to read its first source again, whose old rows may be gone"}
+	}
+	return plan, nil
+}
+
+// translate parses and tidies a query, and checks that the result has the query's types.
+func translate(ctx context.Context, catalog schema.Catalog, request Request) (*parse.Query, error) {
+	if err := checkPure(request.Functions); err != nil {
+		return nil, err
+	}
+	query, err := parse.Translate(ctx, catalog, request.Query)
+	if err != nil {
+		return nil, err
+	}
+	query.Root = rel.Arrange(query.Root)
+	rel.Prune(query.Root, query.Columns)
+
+	p := &rel.Printer{Read: readTable}
+	described, err := catalog.Describe(ctx, result(p, p.Select(query.Root), query.Columns, outputColumns(request)).String())
+	if err != nil {
+		return nil, parse.Refused(err)
+	}
+	for i, column := range request.Columns {
+		if got, want := described[i].Type, column.Type; got.Base != want.Base || got.Base == "" && got.Name != want.Name {
+			return nil, &Unsupported{Reason: fmt.Sprintf("mqtd takes its column %s for %s, not %s", column.Name, got.Name, want.Name)}
+		}
+	}
+	return query, nil
+}
+
+// result selects a query's columns under the names of the output's, with extra columns first.
+func result(p *rel.Printer, rows rel.Select, own, output []*rel.Column, extra ...string) rel.Select {
+	arm := rel.Arm{Values: map[*rel.Column]*rel.Expr{}}
+	for i, column := range output {
+		arm.Values[column] = rel.Ref(own[i])
+	}
+	return p.Arm(arm, output, rows, extra...)
+}
+
+func (b *builder) canonical(query *parse.Query) string {
+	p := &rel.Printer{Read: b.readSource}
+	return result(p, p.Select(query.Root), query.Columns, b.plan.Output.store.columns).String()
+}
+
+// object returns the qualified name of a hidden object.
+func (b *builder) object(name string) string { return Schema + "." + b.request.Prefix + "_" + name }
+
+func (b *builder) setUp(statement string) { b.plan.Setup = append(b.plan.Setup, statement) }
+
+func (b *builder) describe(what string, rule Rule, how string) {
+	if part := (Part{what, rule, how}); !slices.Contains(b.plan.Parts, part) {
+		b.plan.Parts = append(b.plan.Parts, part)
+	}
+}

@@ -1,0 +1,120 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// delta is how an operator's rows change. It is nil for an operator that cannot change.
+type delta struct {
+	// rows has Weight and the operator's columns.
+	rows rel.Select
+	// when fails only if there are no rows.
+	when guard
+	// variable holds the rows, if they need no more work.
+	variable *variable
+}
+
+func (b *builder) deltaIn(v *variable) *delta { return &delta{b.read(v), v.guard(), v} }
+
+// delta applies the rule for an operator, once.
+func (b *builder) delta(n rel.Node) *delta {
+	if d, done := b.deltas[n]; done || rel.Constant(n) {
+		return d
+	}
+	var d *delta
+	switch n := n.(type) {
+	case *rel.Scan:
+		source := b.scans[n]
+		d = b.deltaIn(&variable{Variable{source.Parameter, source.ChangeType}, slices.Concat([]string{Weight}, b.ownNames(n))})
+	case *rel.Union:
+		d = b.unionDelta(n)
+	case *rel.Join:
+		d = b.joinDelta(n)
+	default:
+		if keepsRows(n) {
+			d = b.storeDelta(n)
+		} else {
+			d = b.rowWiseDelta(n)
+		}
+	}
+	d.rows = d.rows.Only(withWeight(n.Columns())...)
+	b.deltas[n] = d
+	return d
+}
+
+func keepsRows(n rel.Node) bool {
+	switch n := n.(type) {
+	case *rel.Apply:
+		return !rel.Constant(n.Body)
+	case *rel.Group, *rel.Window, *rel.Top:
+		return true
+	}
+	return false
+}
+
+// rowWiseDelta: Δf(A) = f(ΔA), for an operator that looks at one row at a time.
+func (b *builder) rowWiseDelta(n rel.Node) *delta {
+	input := b.delta(*rel.Operands(n)[0])
+	return &delta{rows: b.now.RowWise(n, input.rows), when: input.when}
+}
+
+// unionDelta: Δ(A ∪ B) = ΔA + ΔB.
+func (b *builder) unionDelta(n *rel.Union) *delta {
+	var arms []rel.Select
+	var when guard
+	for _, arm := range n.Arms {
+		if d := b.delta(arm.Input); d != nil {
+			arms, when = append(arms, b.now.Arm(arm, n.Columns(), d.rows, Weight)), either(when, d.when)
+		}
+	}
+	return &delta{rows: b.now.UnionAll(arms), when: when}
+}
+
+// held returns a variable with an operator's delta, for steps that read it more than once.
+// Netting it first spares them the changes that the operator's columns do not show.
+func (b *builder) held(n rel.Node) *variable {
+	d := b.delta(n)
+	switch {
+	case d == nil:
+		return nil
+	case d.variable != nil:
+		return d.variable
+	case b.netted[n] == nil:
+		b.netted[n] = b.declareRows(label(n), []*rel.Column{weightColumn}, n.Columns())
+		b.assign(b.netted[n], d.when.String(), "Net the changes of "+label(n), net(b.now, d.rows, n.Columns()))
+	}
+	return b.netted[n]
+}
+
+// readNow gives the new state of a scan, or of an operator that has a store.
+func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
+	if scan, ok := n.(*rel.Scan); ok {
+		b.reread[b.scans[scan].View] = true
+		return b.readSource(n)
+	}
+	if !keepsRows(n) || len(rel.Free(n)) > 0 || b.delta(n) == nil {
+		return rel.Select{}, false
+	}
+	return b.stores[n].visible(b.now, b.overlay(b.stores[n])), true
+}
+
+// label names an operator in comments and explanations, by the tables beneath it.
+func label(root rel.Node) string {
+	var first, last string
+	rel.Walk(root, func(n rel.Node) {
+		if scan, ok := n.(*rel.Scan); ok {
+			if last = scan.Alias; first == "" {
+				first = last
+			}
+		}
+	})
+	switch first {
+	case "":
+		return "values"
+	case last:
+		return first
+	}
+	return first + ".." + last
+}

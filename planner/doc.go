@@ -1,0 +1,20 @@
+// Package planner turns a SELECT into the SQL that keeps its result up to date.
+//
+//	query ─ parse ─ operator tree ─ arrange, prune ─ one rule for each operator ─ steps ─ writes
+//
+// A delta is a bag of rows with weights: +n for copies that came, -n for copies that went. Every
+// delta here is genuine: a row that came is in the new state, and one that went was in the old.
+// Netting adds up the weights of identical rows and drops those that cancel.
+//
+// A step is a SELECT whose rows go into an array, so the server knows their exact number when it
+// plans the next one, and a step whose input is empty is never planned. Steps only read: the sources
+// as they are now (written A′), and the stores as they were. So all of them run in one STABLE function,
+// under one snapshot, and a real-time read is the same steps without the writes.
+//
+// A store is a hidden table that holds an operator's result. There are three rules:
+//
+//	linear            filters, expressions, unions and joins pass deltas on, and store nothing
+//	accumulate        GROUP BY adds a delta to the totals that it stores for each group
+//	recompute by key  any other operator is evaluated again for the keys that a delta touches,
+//	                  and compared with what it stored
+package planner

@@ -1,0 +1,149 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// Small changes reuse one plan for each step, since planning would cost more than running it.
+// From the first array longer than this, each step is planned for its real sizes.
+const cachedPlanRows = "40"
+
+func (v Variable) declaration() string { return v.Name + " " + v.Type + "[]" }
+
+func lines(all []string) string { return strings.Join(all, "\n") }
+
+func (p Program) declarations(initial string) string {
+	return lines(rel.Each(p.Variables, func(v Variable) string { return v.declaration() + " := " + initial + ";" }))
+}
+
+func replanIfLarge(name string) string {
+	return "IF cardinality(" + name + ") > " + cachedPlanRows + " THEN PERFORM mqtd_internal.plan_afresh(); END IF;"
+}
+
+func replanIfAnyLarge(variables []Variable) string {
+	return lines(rel.Each(variables, func(v Variable) string { return replanIfLarge(v.Name) }))
+}
+
+func (s Step) assignment() string {
+	kept := ""
+	if s.Appends {
+		kept = s.Into + " || "
+	}
+	return s.Into + " := " + kept + "ARRAY" + sqltext.Parens(s.SQL) + ";"
+}
+
+func (s Step) guarded(statements ...string) string {
+	return sqltext.Fill(`
+		-- {about}
+		IF {when} THEN
+		  {statements}
+		END IF;`, sqltext.Holes{"about": s.About, "when": s.When, "statements": lines(statements)})
+}
+
+// defineFunctions creates the functions that run the steps and the writes.
+func (b *builder) defineFunctions() {
+	plan, program := b.plan, &b.plan.Program
+	plan.Changes, plan.Changeset, plan.Apply = b.object("changes"), b.object("changeset"), b.object("apply")
+	stores := append(rel.Each(b.stored, func(n rel.Node) *store { return b.stores[n] }), plan.Output.store)
+	written := rel.Each(stores, func(s *store) Variable { return s.changes.Variable })
+	field := func(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
+
+	b.setUp(sqltext.Fill(`
+		CREATE TYPE {changeset} AS (
+		  {fields}
+		  mixed boolean
+		)`, sqltext.Holes{
+		"changeset": plan.Changeset,
+		"fields":    lines(rel.Each(written, func(v Variable) string { return field(v) + " " + v.Type + "[]," })),
+	}))
+	b.setUp(sqltext.Fill(`
+		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
+		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
+		"name": plan.Changes, "parameters": sqltext.List(rel.Each(program.Parameters, Variable.declaration)), "changeset": plan.Changeset,
+		"body": sqltext.Dollar(sqltext.Fill(`
+			DECLARE
+			  {variables}
+			  mqtd_mixed boolean := false;
+			BEGIN
+			  {replan}
+			  {steps}
+			  RETURN ROW({written}, mqtd_mixed)::{changeset};
+			END`, sqltext.Holes{
+			"variables": program.declarations("'{}'"), "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
+			"written": sqltext.List(rel.Each(written, func(v Variable) string { return v.Name })),
+			"steps": lines(rel.Each(program.Steps, func(s Step) string {
+				statements := []string{s.assignment(), replanIfLarge(s.Into)}
+				if s.Whole {
+					statements = append(statements, "mqtd_mixed := true;")
+				}
+				return s.guarded(statements...)
+			})),
+		})),
+	}))
+
+	// The output is written last, so the counts that are left are its own.
+	program.Writes = rel.Each(stores, (*store).writeStep)
+	b.setUp(sqltext.Fill(`
+		CREATE FUNCTION {name}(mqtd_changeset {changeset}, OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint)
+		LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
+		"name": plan.Apply, "changeset": plan.Changeset,
+		"body": sqltext.Dollar(sqltext.Fill(`
+			DECLARE
+			  {variables}
+			BEGIN
+			  {replan}
+			  {stores}
+			  mqtd_updated := 0; mqtd_deleted := 0; mqtd_inserted := 0;
+			  {output}
+			END`, sqltext.Holes{
+			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + field(v) + ";" })),
+			"replan":    replanIfAnyLarge(written),
+			"stores":    lines(rel.Each(program.Writes[:len(stores)-1], Step.write)),
+			"output":    program.Writes[len(stores)-1].write(),
+		})),
+	}))
+}
+
+func (s Step) write() string {
+	return s.guarded(s.SQL + "\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;")
+}
+
+// ExplainFunction creates a function that takes the arguments of Plan.Changes, and returns
+// PostgreSQL's plan for each step, line by line. To analyze, it runs the writes too, and leaves
+// out the steps that have nothing to do.
+func (p Program) ExplainFunction(name string, analyze bool) string {
+	// With an empty array, the server would see that a step has nothing to do, and show no plan.
+	explain, initial := "EXPLAIN", "'{NULL}'"
+	if analyze {
+		explain, initial = "EXPLAIN (ANALYZE)", "'{}'"
+	}
+	shown := rel.Each(slices.Concat(p.Steps, p.Writes), func(s Step) string {
+		statements := []string{sqltext.Fill(`
+			RETURN NEXT {about};
+			FOR mqtd_line IN {explain} {sql} LOOP
+			  RETURN NEXT '  ' || mqtd_line;
+			END LOOP;`, sqltext.Holes{"about": sqltext.Literal(s.About), "explain": explain, "sql": s.SQL})}
+		if !analyze {
+			s.When = always
+		} else if s.Into != "" {
+			statements = append(statements, s.assignment())
+		}
+		return s.guarded(statements...)
+	})
+	return sqltext.Fill(`
+		CREATE FUNCTION {name}({parameters}) RETURNS SETOF text
+		LANGUAGE plpgsql AS {body}`, sqltext.Holes{
+		"name": name, "parameters": sqltext.List(rel.Each(p.Parameters, Variable.declaration)),
+		"body": sqltext.Dollar(sqltext.Fill(`
+			DECLARE
+			  {variables}
+			  mqtd_line text;
+			BEGIN
+			  {steps}
+			END`, sqltext.Holes{"variables": p.declarations(initial), "steps": lines(shown)})),
+	})
+}

@@ -1,0 +1,91 @@
+package planner
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// maxShortColumns keeps an entry of Short values within a b-tree's limit.
+const maxShortColumns = 3
+
+func (b *builder) index(table, definition string) {
+	on := " ON " + table + " " + definition
+	if !slices.ContainsFunc(b.plan.Indexes, func(known string) bool { return strings.HasSuffix(known, on) }) {
+		name := "mqtd_" + b.request.Prefix + "_index_" + strconv.Itoa(len(b.plan.Indexes)+1)
+		b.plan.Indexes = append(b.plan.Indexes, "CREATE INDEX "+name+on)
+	}
+}
+
+// indexHash creates the index that sameHash uses, on columns that the table calls by the given names.
+func (b *builder) indexHash(table string, keys []*rel.Column, names []string) {
+	var hashed []string
+	for i, key := range keys {
+		if key.Type.Hashable {
+			hashed = append(hashed, names[i])
+		}
+	}
+	if hashed != nil {
+		b.index(table, "("+hashOf(hashed)+")")
+	}
+}
+
+// indexColumns creates an index for plain equalities on some of the columns. It must take values
+// of any length, or it would fail a refresh.
+func (b *builder) indexColumns(table string, columns []*rel.Column) {
+	short, long := rel.Split(columns, func(c *rel.Column) bool { return c.Type.Short && c.Type.Sortable })
+	if len(short) > 0 {
+		b.index(table, "("+strings.Join(rel.NamesOf(short[:min(len(short), maxShortColumns)]), ", ")+")")
+	}
+	if len(long) == 0 || len(short) > 0 && columns[0] == short[0] {
+		return
+	}
+	if of := long[0].Type; of.Tight && (of.Base == "text" || of.Base == "varchar") {
+		b.index(table, "USING spgist ("+long[0].Name+")")
+	} else if of.Hashable {
+		b.index(table, "USING hash ("+long[0].Name+")")
+	}
+}
+
+// needIndex notes that steps look an operator's rows up by some columns. A store gets an index;
+// for a source, it is the user's to make.
+func (b *builder) needIndex(n rel.Node, columns []*rel.Column) {
+	origins := rel.Origins(n, columns)
+	for _, origin := range origins {
+		if s := b.stores[origin.Node]; s != nil && !rel.SingleRow(origin.Node) {
+			b.indexColumns(s.table, origin.Columns)
+		}
+	}
+	for _, origin := range origins {
+		scan, ok := origin.Node.(*rel.Scan)
+		if !ok || b.hasIndex(origin) {
+			continue
+		}
+		advice := "CREATE INDEX ON " + sqltext.Ident(scan.Relation.Schema, scan.Relation.Name) +
+			" (" + strings.Join(rel.Each(sourceNames(scan, origin.Columns), func(name string) string { return sqltext.Ident(name) }), ", ") + ")"
+		if !slices.Contains(b.plan.Advice, advice) && !scan.Relation.Merged {
+			b.plan.Advice = append(b.plan.Advice, advice)
+		}
+	}
+}
+
+func sourceNames(scan *rel.Scan, columns []*rel.Column) []string {
+	return rel.Each(columns, func(c *rel.Column) string { return scan.Relation.Columns[slices.Index(scan.All, c)].Name })
+}
+
+func (b *builder) hasIndex(origin rel.Origin) bool {
+	scan, ok := origin.Node.(*rel.Scan)
+	if !ok {
+		return b.stores[origin.Node] != nil
+	}
+	return slices.ContainsFunc(sourceNames(scan, origin.Columns), func(name string) bool { return slices.Contains(scan.Relation.Indexed, name) })
+}
+
+// isIndexed tells whether one lookup by these columns is cheap.
+func (b *builder) isIndexed(n rel.Node, columns []*rel.Column) bool {
+	origins := rel.Origins(n, columns)
+	return len(origins) > 0 && !slices.ContainsFunc(origins, func(origin rel.Origin) bool { return !b.hasIndex(origin) })
+}

@@ -1,0 +1,90 @@
+package parse
+
+import (
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+func (t *translator) aggregate(node *pg.Node, s *scope) *rel.Expr {
+	return t.collect(node, s, func(node *pg.Node, operand func(*pg.Node) *rel.Expr) (hint string, a rel.Aggregate) {
+		call := node.GetFuncCall()
+		schemaName, name := qualified(call.Funcname)
+		if schemaName != "" || !orderBlind[name] {
+			t.settleOrder(call, s.grouping.rows.from.order)
+			return name, a
+		}
+		a = rel.Aggregate{Function: name, Distinct: call.AggDistinct}
+		call.AggOrder = nil
+		if len(call.Args) > 0 {
+			a.Argument = operand(call.Args[0])
+			call.Args[0] = t.bind(a.Argument)
+		}
+		if call.AggFilter != nil {
+			a.Filter = operand(call.AggFilter)
+			call.AggFilter = t.bind(a.Filter)
+		}
+		return name, a
+	})
+}
+
+// settleOrder makes an aggregate keep the order of a sorted subquery, and notes an order left open.
+func (t *translator) settleOrder(call *pg.FuncCall, inherited []rel.Sort) {
+	if call.AggWithinGroup || call.AggDistinct {
+		return
+	}
+	sorted := func(arg *pg.Node) bool {
+		return arg.GetTypeCast().GetArg().GetAConst() != nil ||
+			slices.ContainsFunc(call.AggOrder, func(by *pg.Node) bool { return proto.Equal(by.GetSortBy().Node, arg) })
+	}
+	if _, open := rel.Split(call.Args, sorted); len(open) > 0 {
+		t.query.Unordered = true
+	}
+	for _, sort := range inherited {
+		term := rel.Joined("", "", sort.Direction, []*rel.Expr{rel.Ref(sort.Column)})
+		by := &pg.SortBy{Node: t.bind(term), SortbyDir: pg.SortByDir_SORTBY_DEFAULT, SortbyNulls: pg.SortByNulls_SORTBY_NULLS_DEFAULT}
+		call.AggOrder = append(call.AggOrder, &pg.Node{Node: &pg.Node_SortBy{SortBy: by}})
+	}
+}
+
+func (t *translator) jsonAggregate(node *pg.Node, constructor *pg.JsonAggConstructor, s *scope) *rel.Expr {
+	if constructor.Over != nil {
+		unsupported("it uses a SQL/JSON aggregate as a window function; json_agg is maintained")
+	}
+	t.query.Unordered = true
+	return t.collect(node, s, func(*pg.Node, func(*pg.Node) *rel.Expr) (string, rel.Aggregate) { return "json", rel.Aggregate{} })
+}
+
+// collect adds an aggregate to its SELECT, once. The function prepare may change the call, and
+// returns what it knows of it.
+func (t *translator) collect(node *pg.Node, s *scope,
+	prepare func(call *pg.Node, operand func(*pg.Node) *rel.Expr) (hint string, known rel.Aggregate),
+) *rel.Expr {
+	const outerAggregate = "a subquery holds an aggregate over the rows of an enclosing query"
+	g := s.grouping
+	if g == nil {
+		unsupported(outerAggregate)
+	}
+	if i := slices.IndexFunc(g.aggregates, func(a groupAggregate) bool { return proto.Equal(a.node, node) }); i >= 0 {
+		return rel.Ref(g.aggregates[i].Column)
+	}
+	var used []*rel.Column
+	operand := func(node *pg.Node) *rel.Expr {
+		e := t.expr(node, g.rows)
+		used = rel.Merge(used, rel.Uses(e))
+		var lowered []*rel.Expr
+		g.input, lowered = t.lower(g.input, []*rel.Expr{e})
+		return lowered[0]
+	}
+	call := proto.CloneOf(node)
+	hint, aggregate := prepare(call, operand)
+	aggregate.Def = t.define(hint, spell(call, operand))
+	if len(used) > 0 && len(rel.Common(used, g.input.Columns())) == 0 {
+		unsupported(outerAggregate)
+	}
+	g.aggregates = append(g.aggregates, groupAggregate{node, aggregate})
+	return rel.Ref(aggregate.Column)
+}

@@ -1,0 +1,149 @@
+package rel
+
+import "slices"
+
+// Arrange moves each condition as far down as it can go, and orders inner joins so that each
+// input is tied to those before it. A condition on an enclosing query's columns stays where it
+// is, which keeps the operators beneath it maintainable on their own.
+func Arrange(root Node) Node { return arranger{}.push(root, nil) }
+
+type arranger map[*Shared]bool
+
+// push arranges a node and filters it by conditions on its own columns.
+func (done arranger) push(n Node, conditions []*Expr) Node {
+	var sinking []*Expr
+	switch n := n.(type) {
+	case *Shared:
+		if done[n] {
+			return NewFilter(n, conditions)
+		}
+		done[n] = true
+	case *Filter:
+		own, outer := about(n.Conditions, n.Input.Columns())
+		return NewFilter(done.push(n.Input, slices.Concat(own, conditions)), outer)
+	case *Join:
+		return done.pushIntoJoin(n, conditions)
+	case *Map, *Expand, *Apply:
+		sinking, conditions = about(conditions, (*Operands(n)[0]).Columns())
+	case *Group:
+		sinking, conditions = aboutKeys(conditions, n.Keys)
+	case *Window:
+		sinking, conditions = aboutKeys(conditions, n.Keys)
+	case *Top:
+		sinking, conditions = aboutKeys(conditions, n.Keys)
+	}
+	for _, input := range Inputs(n) {
+		*input, sinking = done.push(*input, sinking), nil
+	}
+	return NewFilter(n, conditions)
+}
+
+// about separates the conditions that use only the given columns from the rest.
+func about(conditions []*Expr, columns []*Column) (own, rest []*Expr) {
+	return Split(conditions, func(condition *Expr) bool { return Within(Uses(condition), columns) })
+}
+
+// aboutKeys finds the conditions that keep or drop whole groups.
+func aboutKeys(conditions []*Expr, keys []*Column) (own, rest []*Expr) {
+	tight, _ := Split(keys, func(key *Column) bool { return key.Type.Tight })
+	if len(tight) == 0 {
+		return nil, conditions
+	}
+	return about(conditions, tight)
+}
+
+func (done arranger) pushIntoJoin(join *Join, conditions []*Expr) Node {
+	if join.Kind == Inner {
+		inputs, all := flatten(join)
+		all, outer := about(slices.Concat(all, conditions), join.Columns())
+		for i, input := range inputs {
+			var own []*Expr
+			own, all = about(all, input.Columns())
+			inputs[i] = done.push(input, own)
+		}
+		return NewFilter(joinInOrder(inputs, all), outer)
+	}
+	var left, right []*Expr
+	if join.Kind != Full {
+		left, conditions = about(conditions, join.Left.Columns())
+		right, join.Conditions = about(join.Conditions, join.Right.Columns())
+	}
+	join.Left, join.Right = done.push(join.Left, left), done.push(join.Right, right)
+	return NewFilter(join, conditions)
+}
+
+func flatten(n Node) (inputs []Node, conditions []*Expr) {
+	switch n := n.(type) {
+	case *Filter:
+		inputs, conditions = flatten(n.Input)
+		return inputs, slices.Concat(conditions, n.Conditions)
+	case *Join:
+		if n.Kind == Inner {
+			left, onLeft := flatten(n.Left)
+			right, onRight := flatten(n.Right)
+			return slices.Concat(left, right), slices.Concat(onLeft, onRight, n.Conditions)
+		}
+	}
+	return []Node{n}, nil
+}
+
+// joinInOrder starts from the largest input, where most changes are, and adds the others one
+// by one, so that a change meets the narrowing joins first.
+func joinInOrder(inputs []Node, conditions []*Expr) Node {
+	join := func(left, right Node) Node {
+		var on []*Expr
+		on, conditions = about(conditions, Merge(left.Columns(), right.Columns()))
+		return NewJoin(Inner, left, right, on)
+	}
+	ties := func(left, right Node) []*Expr {
+		on, _ := about(conditions, Merge(left.Columns(), right.Columns()))
+		return on
+	}
+	// A single row that bounds one input goes straight onto it.
+	bounds, tables := Split(inputs, SingleRow)
+	_, bounds = Split(bounds, func(bound Node) bool {
+		i := slices.IndexFunc(tables, func(table Node) bool { return len(ties(table, bound)) > 0 })
+		if i >= 0 {
+			tables[i] = join(tables[i], bound)
+		}
+		return i >= 0
+	})
+
+	inputs = slices.Concat(tables, bounds)
+	take := func(score func(Node) float64) Node {
+		scores := Each(inputs, score)
+		i := slices.Index(scores, slices.Max(scores))
+		best := inputs[i]
+		inputs = slices.Delete(inputs, i, i+1)
+		return best
+	}
+	joined := take(largestTable)
+	for len(inputs) > 0 {
+		joined = join(joined, take(func(next Node) float64 { return promise(next, ties(joined, next)) }))
+	}
+	return joined
+}
+
+func largestTable(n Node) (rows float64) {
+	if SingleRow(n) {
+		return -1
+	}
+	Walk(n, func(n Node) {
+		if scan, ok := n.(*Scan); ok {
+			rows = max(rows, scan.Relation.Rows)
+		}
+	})
+	return rows
+}
+
+// promise ranks an input as the next to join. It prefers, in order: an equality, any condition,
+// at most one match, and a filter.
+func promise(next Node, on []*Expr) (score float64) {
+	_, filtered := next.(*Filter)
+	for _, holds := range []bool{len(Equated(next, on)) > 0, len(on) > 0, len(on) > 0 && Pinned(next, on), filtered} {
+		if score *= 2; holds {
+			score++
+		}
+	}
+	return score
+}

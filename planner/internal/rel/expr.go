@@ -1,0 +1,207 @@
+package rel
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd/planner/schema"
+)
+
+// Column is a value in a row. It is known by its address, and its name is unique in the whole
+// query, so SQL never has to qualify it.
+type Column = schema.Column
+
+// Expr is a scalar expression: SQL text around other expressions.
+type Expr struct {
+	// Text has one more piece than Args.
+	Text []string
+	Args []*Expr
+	// Operator is set for AND, NOT, EXISTS and a binary operator, without its schema.
+	Operator string
+	// Column is set for a reference to a column. Query is set for a subquery, whose Args are
+	// then what it selects.
+	Column *Column
+	Query  Node
+	// Clock is set for now() and its like, and Set for a set-returning function.
+	Clock, Set bool
+	// Whole is set where no argument may be evaluated apart from the rest, as in CASE.
+	Whole bool
+}
+
+// Ref refers to a column.
+func Ref(column *Column) *Expr { return &Expr{Column: column} }
+
+// Refs refers to each column.
+func Refs(columns []*Column) []*Expr { return Each(columns, Ref) }
+
+// Verbatim is SQL with nothing in it to look at.
+func Verbatim(sql string) *Expr { return &Expr{Text: []string{sql}} }
+
+// Format puts one expression in place of each ? of a pattern, which must not hold a user's text.
+func Format(pattern string, args ...*Expr) *Expr {
+	return &Expr{Text: strings.Split(pattern, "?"), Args: args}
+}
+
+// Joined lists expressions between an opening and a closing text.
+func Joined(opening, separator, closing string, args []*Expr) *Expr {
+	if len(args) == 0 {
+		return Verbatim(opening + closing)
+	}
+	text := append([]string{opening}, slices.Repeat([]string{separator}, len(args)-1)...)
+	return &Expr{Text: append(text, closing), Args: args}
+}
+
+// Equal compares two values with the given equality operator.
+func Equal(left *Expr, operator string, right *Expr) *Expr {
+	equal := Joined("(", " "+operator+" ", ")", []*Expr{left, right})
+	equal.Operator = "="
+	return equal
+}
+
+// And holds when all the conditions do.
+func And(conditions []*Expr) *Expr {
+	if len(conditions) == 1 {
+		return conditions[0]
+	}
+	and := Joined("(", " AND ", ")", conditions)
+	and.Operator = "AND"
+	return and
+}
+
+// Not negates a condition.
+func Not(condition *Expr) *Expr {
+	not := Format("(NOT ?)", condition)
+	not.Operator = "NOT"
+	return not
+}
+
+// IsNull tests a value itself: a composite of NULLs does not count, as it would for IS NULL.
+func IsNull(e *Expr, of schema.Type) *Expr {
+	if of.Base == "" {
+		return Format("(? IS NOT DISTINCT FROM NULL)", e)
+	}
+	return Format("(? IS NULL)", e)
+}
+
+// Subquery selects columns of a node.
+func Subquery(query Node, columns ...*Column) *Expr { return &Expr{Query: query, Args: Refs(columns)} }
+
+// Cast gives an expression a type.
+func Cast(e *Expr, to schema.Type) *Expr { return Joined("(", "", to.Cast(")"), []*Expr{e}) }
+
+// Null is the NULL of a type.
+func Null(of schema.Type) *Expr { return Verbatim(of.Cast("NULL")) }
+
+// Conjuncts splits a condition at its ANDs.
+func (e *Expr) Conjuncts() []*Expr {
+	if e.Operator != "AND" {
+		return []*Expr{e}
+	}
+	var all []*Expr
+	for _, arg := range e.Args {
+		all = append(all, arg.Conjuncts()...)
+	}
+	return all
+}
+
+// Find returns the parts of an expression that pass a test. It does not enter subqueries.
+func (e *Expr) Find(test func(*Expr) bool) []*Expr {
+	if test(e) {
+		return []*Expr{e}
+	}
+	if e.Query != nil {
+		return nil
+	}
+	var found []*Expr
+	for _, arg := range e.Args {
+		found = append(found, arg.Find(test)...)
+	}
+	return found
+}
+
+// Subqueries returns the parts of an expression that are subqueries.
+func (e *Expr) Subqueries() []*Expr {
+	return e.Find(func(part *Expr) bool { return part.Query != nil })
+}
+
+// HasClock tells whether an expression reads the time outside its subqueries.
+func (e *Expr) HasClock() bool {
+	return len(e.Find(func(part *Expr) bool { return part.Clock })) > 0
+}
+
+// Moves tells whether an expression can change while the row that it is computed from does not.
+func (e *Expr) Moves() bool {
+	return e.HasClock() || slices.ContainsFunc(e.Subqueries(), func(sub *Expr) bool { return !Constant(sub.Query) })
+}
+
+// HasSet tells whether an expression may yield several values.
+func (e *Expr) HasSet() bool {
+	return len(e.Find(func(part *Expr) bool { return part.Set })) > 0
+}
+
+// Rewrite replaces each outermost part for which replace returns an expression.
+func (e *Expr) Rewrite(replace func(*Expr) *Expr) *Expr {
+	if other := replace(e); other != nil {
+		return other
+	}
+	if e.Query != nil {
+		return e
+	}
+	copied := *e
+	copied.Args = Each(e.Args, func(arg *Expr) *Expr { return arg.Rewrite(replace) })
+	return &copied
+}
+
+// Uses returns the columns that expressions take from outside themselves.
+func Uses(exprs ...*Expr) []*Column {
+	var used []*Column
+	for _, e := range exprs {
+		switch {
+		case e.Column != nil:
+			used = Merge(used, []*Column{e.Column})
+		case e.Query != nil:
+			used = Merge(used, Free(e.Query))
+		default:
+			used = Merge(used, Uses(e.Args...))
+		}
+	}
+	return used
+}
+
+// Names hands out names that are unique within one query and need no quotes.
+type Names struct {
+	// IsKeyword tells whether SQL gives a word a meaning.
+	IsKeyword func(string) bool
+	taken     map[string]bool
+}
+
+// New returns a name like the hint. It never starts with mqtd_, which generated SQL keeps for itself.
+func (n *Names) New(hint string) string {
+	const longest = 40
+	base := strings.Trim(strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, strings.ToLower(hint)), "_")
+	base = base[:min(len(base), longest)]
+	if base == "" || base[0] <= '9' || strings.HasPrefix(base, "mqtd") {
+		base = "c" + base
+	}
+	if n.taken == nil {
+		n.taken = map[string]bool{}
+	}
+	name := base
+	for i := 2; n.taken[name] || n.IsKeyword(name); i++ {
+		name = base + "_" + strconv.Itoa(i)
+	}
+	n.taken[name] = true
+	return name
+}
+
+// Column returns a new column named like the hint.
+func (n *Names) Column(hint string, of schema.Type) *Column {
+	of.Domain = false
+	return &Column{Name: n.New(hint), Type: of}
+}

@@ -1,0 +1,225 @@
+package rel
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+)
+
+// maxArms bounds how far joins are distributed over unions, since each arm repeats the other side.
+const maxArms = 8
+
+// Printer writes nodes as SQL.
+type Printer struct {
+	// Read gives the rows of a node that is stored somewhere, as every Scan is.
+	Read func(Node) (Select, bool)
+	// aliases counts the subqueries named so far.
+	aliases int
+}
+
+// Alias returns a new name for an item of FROM.
+func (p *Printer) Alias() string {
+	p.aliases++
+	return "q" + strconv.Itoa(p.aliases)
+}
+
+// Expr prints an expression.
+func (p *Printer) Expr(e *Expr) string {
+	if e.Column != nil {
+		return e.Column.Name
+	}
+	if e.Query != nil {
+		return sqltext.Parens(p.Select(e.Query).Only(NamesOf(Uses(e.Args...))...).String())
+	}
+	var sql strings.Builder
+	for i, arg := range e.Args {
+		sql.WriteString(e.Text[i])
+		sql.WriteString(p.Expr(arg))
+	}
+	return sql.String() + e.Text[len(e.Args)]
+}
+
+// Exprs prints each expression.
+func (p *Printer) Exprs(exprs []*Expr) []string { return Each(exprs, p.Expr) }
+
+// Items prints definitions as entries of a select list.
+func (p *Printer) Items(defs []Def) []Item {
+	return Each(defs, func(def Def) Item { return Item{def.Column.Name, p.Expr(def.Expr)} })
+}
+
+// Select prints a node.
+func (p *Printer) Select(n Node) Select { return p.UnionAll(p.Arms(n)) }
+
+// Arms prints a node as the arms of a UNION ALL. Whoever joins to it should join to each arm,
+// because PostgreSQL carries no join key into an arm that has a join or a filter of its own.
+func (p *Printer) Arms(n Node) []Select {
+	arms := p.arms(n)
+	return Each(arms, func(arm Select) Select { return arm.Only(NamesOf(n.Columns())...) })
+}
+
+func (p *Printer) arms(n Node) []Select {
+	if stored, ok := p.Read(n); ok {
+		return []Select{stored}
+	}
+	switch n := n.(type) {
+	case *Filter, *Map, *Expand, *Apply, *Shared:
+		return Each(p.Arms(*Operands(n)[0]), func(arm Select) Select { return p.RowWise(n, arm) })
+	case *Union:
+		return slices.Concat(Each(n.Arms, func(arm Arm) []Select {
+			return Each(p.Arms(arm.Input), func(rows Select) Select { return p.Arm(arm, n.out, rows) })
+		})...)
+	case *Join:
+		return p.joinArms(n)
+	case *Values:
+		return []Select{p.values(n)}
+	case *WorkTable:
+		return []Select{FromItem(Aliased(n.Handle.Name, p.Alias(), NamesOf(n.out)), NamesOf(n.out)...)}
+	case *Recursive:
+		return []Select{p.recursive(n)}
+	}
+	return []Select{p.Keyed(n, p.Select(*Operands(n)[0]))}
+}
+
+// RowWise prints a Filter, Map, Expand, Apply or Shared over the given rows, and keeps their other columns.
+func (p *Printer) RowWise(n Node, rows Select) Select {
+	switch n := n.(type) {
+	case *Filter:
+		return p.Where(rows, p.Exprs(n.Conditions)...)
+	case *Map:
+		return p.Extend(rows, p.Items(n.Defs)...)
+	case *Expand:
+		names := NamesOf(n.Results)
+		return p.Lateral(Inner, rows, Aliased(p.Expr(n.Call), p.Alias(), names), names...)
+	case *Apply:
+		body := p.Select(n.Body)
+		return p.Lateral(Inner, rows, p.Nest(body.String()).From, body.Names()...)
+	}
+	rows.sealed = true
+	return rows
+}
+
+// Arm prints an arm of a union over the given rows, with extra columns first.
+func (p *Printer) Arm(arm Arm, columns []*Column, rows Select, extra ...string) Select {
+	rows = p.Open(rows)
+	rows.Items = Pass(extra...)
+	for _, column := range columns {
+		rows.Items = append(rows.Items, Item{column.Name, p.Expr(arm.Values[column])})
+	}
+	return rows
+}
+
+func (p *Printer) joinArms(n *Join) []Select {
+	lefts, rights := p.Arms(n.Left), p.Arms(n.Right)
+	if n.Kind != Inner || len(lefts)*len(rights) > maxArms {
+		rights = []Select{p.UnionAll(rights)}
+	}
+	if n.Kind == Full || len(lefts) > maxArms {
+		lefts = []Select{p.UnionAll(lefts)}
+	}
+	var arms []Select
+	for _, left := range lefts {
+		for _, right := range rights {
+			arms = append(arms, p.Join(n.Kind, left, right, p.Exprs(n.Conditions)))
+		}
+	}
+	return arms
+}
+
+func (p *Printer) values(n *Values) Select {
+	if n.Rows == nil {
+		return Select{}
+	}
+	rows := Each(n.Rows, func(row []*Expr) string { return "(" + strings.Join(p.Exprs(row), ", ") + ")" })
+	return FromItem(Aliased("(VALUES "+sqltext.List(rows)+")", p.Alias(), NamesOf(n.out)), NamesOf(n.out)...)
+}
+
+func (p *Printer) recursive(n *Recursive) Select {
+	union := "UNION"
+	if n.All {
+		union = "UNION ALL"
+	}
+	return p.Nest(sqltext.Fill(`
+		WITH RECURSIVE {name} AS (
+		  {base}
+		  {union}
+		  {step}
+		)
+		TABLE {name}`, sqltext.Holes{
+		"name":  n.Handle.Name,
+		"base":  p.Arm(n.Base, n.out, p.Select(n.Base.Input)).String(),
+		"union": union,
+		"step":  p.Arm(n.Step, n.out, p.Select(n.Step.Input)).String(),
+	}), NamesOf(n.out)...)
+}
+
+// Keyed prints a Group, Window or Top over the given rows.
+func (p *Printer) Keyed(n Node, rows Select) Select {
+	rows = p.Open(rows)
+	switch n := n.(type) {
+	case *Group:
+		rows.Items = slices.Concat(Pass(NamesOf(n.Keys)...), p.Items(n.Defs()))
+		rows.Tail = GroupBy(NamesOf(n.Keys))
+	case *Window:
+		rows = p.window(n, rows)
+	case *Top:
+		order := slices.Concat(n.Order, Ascending(Without(n.Keys, Sorted(n.Order))))
+		ties := n.out
+		if n.WithTies || len(order) == 0 {
+			ties = nil
+		}
+		rows.Tail = orderBy(order, ties)
+		if len(n.Keys) > 0 {
+			rows.Head = "DISTINCT ON (" + strings.Join(NamesOf(n.Keys), ", ") + ") "
+		} else {
+			rows.Tail = strings.TrimSpace(rows.Tail + "\n" + p.Expr(n.Range))
+		}
+	}
+	return rows.Only(NamesOf(n.Columns())...)
+}
+
+// window sorts the rows itself for each order in use, so that peers always come in the same order.
+func (p *Printer) window(n *Window, rows Select) Select {
+	for calls := n.Calls; len(calls) > 0; {
+		var layer []WindowCall
+		order := calls[0].Order
+		layer, calls = Split(calls, func(call WindowCall) bool { return slices.Equal(call.Order, order) })
+		rows = p.Open(rows)
+		if len(n.Keys)+len(order) > 0 {
+			rows.Tail = orderBy(slices.Concat(Ascending(Without(n.Keys, Sorted(order))), order), n.Input.Columns())
+		}
+		rows = p.Extend(rows, p.Items(Each(layer, func(call WindowCall) Def { return call.Def }))...)
+	}
+	return rows
+}
+
+// GroupBy prints the clause. With nothing to group by, it makes one group even of no rows.
+func GroupBy(terms []string) string {
+	if len(terms) == 0 {
+		return "GROUP BY ()"
+	}
+	return "GROUP BY " + sqltext.List(terms)
+}
+
+// Ascending sorts by each column.
+func Ascending(columns []*Column) []Sort {
+	return Each(columns, func(column *Column) Sort { return Sort{Column: column} })
+}
+
+// orderBy prints the clause, and breaks ties by the given columns. The same rows then always
+// give the same result, which spares needless writes and lets two runs be compared.
+func orderBy(order []Sort, ties []*Column) string {
+	terms := Each(order, func(sort Sort) string { return sort.Column.Name + sort.Direction })
+	for _, column := range Without(ties, Sorted(order)) {
+		if column.Type.Sortable {
+			terms = append(terms, column.Name)
+		} else {
+			terms = append(terms, column.Name+"::text")
+		}
+	}
+	if len(terms) == 0 {
+		return ""
+	}
+	return "ORDER BY " + sqltext.List(terms)
+}

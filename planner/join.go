@@ -1,0 +1,106 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// rightWeight is the weight of the right-hand rows where two deltas meet.
+const rightWeight = "mqtd_right_weight"
+
+// joining is a join whose delta is being added up, term by term.
+type joining struct {
+	*builder
+	left, right rel.Node
+	conditions  []*rel.Expr
+	// leftDelta and rightDelta are nil for a side that cannot change.
+	leftDelta, rightDelta *variable
+	columns               []*rel.Column
+	sum                   *variable
+}
+
+func (b *builder) joinDelta(n *rel.Join) *delta {
+	j := joining{b, n.Left, n.Right, n.Conditions, b.held(n.Left), b.held(n.Right), n.Columns(), nil}
+	j.sum = b.declareRows("joined", []*rel.Column{weightColumn}, n.Columns())
+	j.describeJoin(n.Kind)
+	switch n.Kind {
+	case rel.Inner:
+		j.inner()
+	case rel.Full:
+		j.outer(rel.Left)
+		j.swapped().outer(rel.Anti)
+	default:
+		j.outer(n.Kind)
+	}
+	if j.leftDelta != nil && j.rightDelta != nil {
+		b.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(b.now, b.read(j.sum), n.Columns()))
+	}
+	return b.deltaIn(j.sum)
+}
+
+func (j joining) swapped() joining {
+	j.left, j.right, j.leftDelta, j.rightDelta = j.right, j.left, j.rightDelta, j.leftDelta
+	return j
+}
+
+func (j joining) bothChanged() string { return both(j.leftDelta.guard(), j.rightDelta.guard()) }
+
+func (j joining) on() []string { return j.now.Exprs(j.conditions) }
+
+// add adds a term. Columns that its rows lack are NULL.
+func (j joining) add(when, about, weight string, arms ...rel.Select) {
+	j.extend(j.sum, when, about, j.now.UnionAll(rel.Each(arms, func(arm rel.Select) rel.Select {
+		present := arm.Names()
+		arm = weighted(j.now, arm, weight, j.columns)
+		for i, column := range j.columns {
+			if !slices.Contains(present, column.Name) {
+				arm.Items[i+1].SQL = column.Type.Cast("NULL")
+			}
+		}
+		return arm
+	})))
+}
+
+// withRight joins rows to the new state of the right side.
+func (j joining) withRight(kind rel.JoinKind, rows rel.Select) []rel.Select {
+	j.needIndex(j.right, rel.Equated(j.right, j.conditions))
+	arms := j.now.Arms(j.right)
+	if kind != rel.Inner {
+		arms = []rel.Select{j.now.UnionAll(arms)}
+	}
+	return rel.Each(arms, func(arm rel.Select) rel.Select { return j.now.Join(kind, rows, arm, j.on()) })
+}
+
+// inner: Δ(A ⋈ B) = ΔA ⋈ B′ + A′ ⋈ ΔB − ΔA ⋈ ΔB.
+func (j joining) inner() {
+	for _, side := range []joining{j, j.swapped()} {
+		switch {
+		case side.leftDelta == nil:
+		case side.isBound():
+			side.crossings()
+		default:
+			side.add(side.leftDelta.guard().String(), "Join the changes of "+label(side.left)+" to "+label(side.right),
+				Weight, side.withRight(rel.Inner, j.read(side.leftDelta))...)
+		}
+	}
+	if j.leftDelta != nil && j.rightDelta != nil {
+		j.add(j.bothChanged(), "Take back the pairs of two changed rows, which were counted twice", "-mqtd_weight * "+rightWeight,
+			j.now.Join(rel.Inner, j.read(j.leftDelta), j.read(j.rightDelta, rightWeight), j.on()))
+	}
+}
+
+func (j joining) describeJoin(kind rel.JoinKind) {
+	how := "each changed row is joined to its matches"
+	switch {
+	case kind == rel.Inner && j.swapped().isBound():
+		j.describe("a bound on "+label(j.left), Linear, "when it moves, the rows between its old and new value are read")
+		return
+	case kind == rel.Inner && rel.SingleRow(j.right) && j.rightDelta != nil:
+		j.describe("a single value beside every row of "+label(j.left), Whole, "when it changes, every row is read again")
+		return
+	case kind != rel.Inner:
+		how += ", and rows that gain a first match or lose a last one follow"
+	}
+	j.describe(label(j.left)+" "+string(kind)+" "+label(j.right), Linear, how)
+}

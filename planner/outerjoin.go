@@ -1,0 +1,76 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// gainedColumn is how many more matches a row has than it had.
+var gainedColumn = &rel.Column{Name: "mqtd_gained", Type: integer}
+
+// outer adds the terms of a left, semi or anti join, which store nothing:
+//
+//	Δ(A ⟕ B) = ΔA ⟕ B′  +  A ⋈ ΔB  +  the rows of A that lost their last match  −  those that gained a first
+//
+// A is the old state, A′ − ΔA. A row had n − d matches if it has n, and ΔB gives it d.
+func (j joining) outer(kind rel.JoinKind) {
+	if j.leftDelta != nil {
+		j.add(j.leftDelta.guard().String(), "Match the changes of "+label(j.left)+" with "+label(j.right),
+			Weight, j.withRight(kind, j.read(j.leftDelta))...)
+	}
+	if j.rightDelta == nil {
+		return
+	}
+	touched := j.touched()
+	pairs := func() rel.Select {
+		return j.now.Join(rel.Inner, j.read(touched), j.read(j.rightDelta, rightWeight), j.on())
+	}
+	if kind == rel.Left {
+		j.add(touched.guard().String(), "Pair them with those changes", "mqtd_weight * "+rightWeight, pairs())
+	}
+
+	own := slices.Concat([]*rel.Column{weightColumn}, j.left.Columns())
+	shifted := j.declareRows("shifted", []*rel.Column{gainedColumn}, own)
+	j.assign(shifted, touched.guard().String(), "Count the matches that each gained or lost",
+		byImage(j.now, pairs(), own, "sum("+rightWeight+") <> 0", rel.Item{Name: gainedColumn.Name, SQL: "sum(" + rightWeight + ")"}))
+	weight := "mqtd_weight * sign(mqtd_gained)::integer"
+	if kind != rel.Semi {
+		weight = "-" + weight
+	}
+	j.add(shifted.guard().String(), "Find those that gained a first match or lost their last", weight, j.flipped(shifted, own))
+}
+
+// touched returns the old rows of the left side that match a change on the right.
+func (j joining) touched() *variable {
+	columns := j.left.Columns()
+	touched := j.declareRows("touched", []*rel.Column{weightColumn}, columns)
+	matching := func(rows rel.Select, weight string) rel.Select {
+		return weighted(j.now, j.now.Join(rel.Semi, rows, j.read(j.rightDelta, rightWeight), j.on()), weight, columns)
+	}
+	j.needIndex(j.left, rel.Equated(j.left, j.conditions))
+	arms := rel.Each(j.now.Arms(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
+	if j.leftDelta != nil {
+		arms = append(arms, matching(j.read(j.leftDelta), "-mqtd_weight"))
+	}
+	j.assign(touched, j.rightDelta.guard().String(), "Find the rows that "+label(j.left)+" had and that match changes of "+label(j.right),
+		net(j.now, j.now.UnionAll(arms), columns))
+	return touched
+}
+
+// flipped keeps the rows that now have no match, or only those that they gained. Through an index
+// it stops counting as soon as it knows. Without one it joins, to read the right side only once.
+func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
+	right := j.now.Select(j.right)
+	if j.isIndexed(j.right, rel.Equated(j.right, j.conditions)) {
+		matches := j.now.Where(right, j.on()...).Only()
+		matches.Tail = "LIMIT greatest(mqtd_gained, 0) + 1"
+		counted := j.now.Nest(matches.String())
+		counted.Head = "count(*)"
+		return j.now.Where(j.read(shifted), "greatest(mqtd_gained, 0) = "+sqltext.Parens(counted.String()))
+	}
+	right = j.now.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
+	return byImage(j.now, j.now.Join(rel.Left, j.read(shifted), right, j.on()),
+		slices.Concat([]*rel.Column{gainedColumn}, own), "count(mqtd_match) = greatest(mqtd_gained, 0)")
+}

@@ -1,0 +1,121 @@
+package planner
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/parse"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+func outputColumns(request Request) []*rel.Column {
+	names := parse.NewNames()
+	return rel.Each(request.Columns, func(column rel.Column) *rel.Column { return names.Column(column.Name, column.Type) })
+}
+
+// keyPositions tells which columns of the result find a row: its key if it shows one, else all.
+func keyPositions(query *parse.Query) (positions []int, isKey bool) {
+	key, known := rel.Key(query.Root)
+	if !known || !rel.Within(key, query.Columns) {
+		key, known = query.Columns, false
+	}
+	return rel.Each(key, func(column *rel.Column) int { return slices.Index(query.Columns, column) }), known
+}
+
+// defineOutput sets up the writing of the table that stores the result.
+func (b *builder) defineOutput(positions []int, isKey bool) {
+	columns := outputColumns(b.request)
+	s := &store{table: b.object("table"), name: "the table", tid: Tid, columns: columns, changes: b.declareRows("output", changeColumns, columns)}
+	view := rel.Select{Items: []rel.Item{{Name: Tid, SQL: "ctid"}}, From: b.request.Table}
+	for i, column := range columns {
+		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
+	}
+	b.setUp("CREATE VIEW " + s.table + " AS\n" + view.String())
+	b.plan.Output = Output{View: s.table, Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c }), store: s}
+
+	s.keys = rel.Each(positions, func(i int) *rel.Column { return columns[i] })
+	own := rel.Each(positions, func(i int) *rel.Column { return &rel.Column{Name: view.Items[i+1].SQL, Type: columns[i].Type} })
+	b.indexHash(b.request.Table, s.keys, rel.NamesOf(own))
+	if !isKey {
+		return
+	}
+	if b.request.Lookups {
+		b.indexColumns(b.request.Table, own)
+	}
+	// Two UPDATEs can swap values, which a unique index refuses unless it covers the key that they keep.
+	safe := b.object("takes_updates")
+	s.updatable = "(TABLE " + safe + ")"
+	b.setUp(sqltext.Fill(`
+		CREATE VIEW {safe} AS
+		SELECT NOT EXISTS (
+		  SELECT FROM pg_index
+		  WHERE indrelid = {table}::regclass
+		    AND (indisexclusion OR indisunique AND NOT (indkey::int2[])[0:indnkeyatts - 1] @> '{{key}}')
+		) AS safe`, sqltext.Holes{
+		"safe": safe, "table": sqltext.Literal(b.request.Table),
+		"key": strings.Join(rel.Each(positions, func(i int) string { return strconv.Itoa(i + 1) }), ","),
+	}))
+}
+
+// deltaOfOutput finds the stored row for each copy that goes. One that is not there means that
+// the table and its sources are out of step, and raises an error.
+func (b *builder) deltaOfOutput(query *parse.Query) {
+	s, d := b.plan.Output.store, b.delta(query.Root)
+	if d == nil {
+		return
+	}
+	netted := net(b.now, result(b.now, d.rows, query.Columns, s.columns, Weight), s.columns)
+	stored := s.rows().Only(Tid)
+	stored.Where = slices.Concat([]string{"mqtd_weight < 0"},
+		sameHash(s.keys, qualify("mqtd_stored", s.keys), qualify("mqtd_change", s.keys)),
+		[]string{row(qualify("mqtd_stored", s.columns)) + `::text COLLATE "C" = ` + row(qualify("mqtd_change", s.columns)) + "::text"})
+	stored.Tail = "LIMIT abs(mqtd_weight)"
+	located := b.now.Nest(sqltext.Fill(`
+		SELECT mqtd_change.*, ARRAY{stored} AS mqtd_tids
+		FROM {netted} AS mqtd_change
+		OFFSET 0`, sqltext.Holes{"stored": sqltext.Parens(stored.String()), "netted": sqltext.Parens(netted.String())}),
+		append(withWeight(s.columns), "mqtd_tids")...)
+	located = b.now.Extend(located, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(mqtd_weight))"})
+	b.assign(s.changes, d.when.String(), "Find the rows of the table that change",
+		s.copies(b.now, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
+	if len(b.plan.Parts) == 0 {
+		b.describe("filters and expressions over "+label(query.Root), Linear, "each changed row is evaluated on its own")
+	}
+}
+
+// Replace writes the difference between the table and the rows of a view with the same columns.
+func (o Output) Replace(view string) Statement {
+	p := &rel.Printer{}
+	return o.replace(p, o.typed(p, view))
+}
+
+// Append adds the rows of a view with the same columns.
+func (o Output) Append(view string) Statement { return o.append(o.typed(&rel.Printer{}, view)) }
+
+// Difference selects the changes that Replace would write, as Plan.Changeset has them.
+func (o Output) Difference(view string) string {
+	p := &rel.Printer{}
+	return o.store.difference(p, o.store.rows(), o.typed(p, view)).String()
+}
+
+func (o Output) typed(p *rel.Printer, view string) rel.Select {
+	names := rel.NamesOf(o.store.columns)
+	return rel.FromItem(rel.Aliased(view, p.Alias(), names), names...)
+}
+
+func (o Output) replace(p *rel.Printer, fresh rel.Select) Statement {
+	writes := o.store.writes("difference")
+	writes.With = "difference AS MATERIALIZED " + sqltext.Parens(o.store.difference(p, o.store.rows(), fresh).String()) + ", " + writes.With
+	return writes
+}
+
+func (o Output) append(fresh rel.Select) Statement {
+	return Statement{Counts: "0::bigint AS updated, 0::bigint AS deleted, " + counts("inserted"), With: sqltext.Fill(`
+		inserted AS (
+		  {insert}
+		  FROM {rows} AS mqtd_fresh
+		  RETURNING 1
+		)`, sqltext.Holes{"insert": o.store.insert(), "rows": sqltext.Parens(fresh.String())})}
+}

@@ -1,0 +1,108 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// Program is the steps of a merge, as data that can be stored and explained.
+type Program struct {
+	Parameters []Variable `json:"parameters"`
+	Variables  []Variable `json:"variables"`
+	Steps      []Step     `json:"steps"`
+	// Writes are statements that apply the last steps' results.
+	Writes []Step `json:"writes"`
+}
+
+// Variable is an array of some type.
+type Variable struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+}
+
+// Step is one statement.
+type Step struct {
+	About string `json:"about"`
+	// When is the condition under which it runs.
+	When string `json:"when"`
+	SQL  string `json:"sql"`
+	// Into is the variable that takes its rows, after those it already holds if Appends is set.
+	Into    string `json:"into,omitempty"`
+	Appends bool   `json:"appends,omitempty"`
+	// Whole is set when it recomputes a part of the query whole.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// variable is a Variable, with the names under which steps read the fields of its rows.
+type variable struct {
+	Variable
+	fields []string
+}
+
+// guard lists variables, and holds when any of them has rows.
+type guard []string
+
+const always = "true"
+
+func either(guards ...guard) guard {
+	all := slices.Concat(guards...)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func (g guard) String() string {
+	if slices.Contains(g, always) {
+		return always
+	}
+	if len(g) == 0 {
+		return "false"
+	}
+	return strings.Join(rel.Each(g, func(name string) string { return "cardinality(" + name + ") > 0" }), " OR ")
+}
+
+func both(a, b guard) string { return "(" + a.String() + ") AND (" + b.String() + ")" }
+
+func (v *variable) guard() guard { return guard{v.Name} }
+
+// declare adds a variable of a type that exists.
+func (b *builder) declare(hint, typeName string, fields ...string) *variable {
+	v := &variable{Variable{"mqtd_" + b.objects.New(hint), typeName}, fields}
+	b.plan.Program.Variables = append(b.plan.Program.Variables, v.Variable)
+	return v
+}
+
+// declareRows adds a variable, and a type for its rows.
+func (b *builder) declareRows(hint string, columns ...[]*rel.Column) *variable {
+	all := slices.Concat(columns...)
+	v := b.declare(hint, "", rel.NamesOf(all)...)
+	v.Type = b.object(strings.TrimPrefix(v.Name, "mqtd_") + "_row")
+	b.plan.Program.Variables[len(b.plan.Program.Variables)-1] = v.Variable
+	b.setUp(createType(v.Type, all))
+	return v
+}
+
+// read selects a variable's rows, and can give their first fields other names.
+func (b *builder) read(v *variable, renamed ...string) rel.Select {
+	names := slices.Concat(renamed, v.fields[len(renamed):])
+	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", b.now.Alias(), names), names...)
+}
+
+// assign adds a step that sets a variable to some rows, and returns the step.
+func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step {
+	return b.step(Step{About: about, When: when, Into: v.Name, SQL: pack(b.now, rows.Only(v.fields...), v.Type)})
+}
+
+// extend is assign for rows that join those already there.
+func (b *builder) extend(v *variable, when, about string, rows rel.Select) *Step {
+	step := b.assign(v, when, about, rows)
+	step.Appends = true
+	return step
+}
+
+func (b *builder) step(step Step) *Step {
+	steps := &b.plan.Program.Steps
+	*steps = append(*steps, step)
+	return &(*steps)[len(*steps)-1]
+}

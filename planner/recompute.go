@@ -1,0 +1,85 @@
+package planner
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// recomputeTouched is the rule for an operator whose rows for one key depend only on its input's
+// rows for that key. It stores its result.
+func (b *builder) recomputeTouched(n rel.Node) {
+	var keys []*rel.Column
+	var hint, what string
+	switch n := n.(type) {
+	case *rel.Group:
+		keys, hint, what = n.Keys, "groups", describeGroup(n.Keys, n.Aggregates)
+	case *rel.Window:
+		keys, hint, what = n.Keys, "windows", "window functions"+listed(" by ", n.Keys)
+	case *rel.Top:
+		keys, hint, what = n.Keys, "first_rows", "DISTINCT ON"+listed(" ", n.Keys)
+		if n.Range != nil {
+			what = "ORDER BY and " + b.now.Expr(n.Range)
+		}
+	}
+	input := *rel.Operands(n)[0]
+	changed := b.delta(input)
+	b.newStore(n, hint, n.Columns(), keys)
+	if what += " over " + label(input); len(keys) == 0 {
+		b.describe(what, Whole, "it has no key, so any change to its input makes it read all of that input")
+		// The netted delta is empty when the changes do not reach this far.
+		b.recompute(n, b.read(b.held(input)), b.held(input).guard())
+		return
+	}
+	b.describe(what, ByKey, "all its input rows for each key that has a change are read again")
+	b.needIndex(input, keys)
+	b.recompute(n, changed.rows, changed.when)
+}
+
+func listed(prefix string, columns []*rel.Column) string {
+	if len(columns) == 0 {
+		return ""
+	}
+	return prefix + strings.Join(rel.NamesOf(columns), ", ")
+}
+
+// recompute adds to a store's changes those for the keys that some rows have.
+func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
+	s, input := b.stores[n], *rel.Operands(n)[0]
+	if len(s.keys) == 0 {
+		fresh := b.now.Keyed(n, b.now.Select(input))
+		b.extend(s.changes, when.String(), "Recompute "+s.name, s.difference(b.now, s.rows(), fresh)).Whole = true
+		return
+	}
+
+	// An equality finds no NULL, so keys that hold one are matched in a step of their own.
+	keys := b.declareRows(s.name+"_keys", s.keys)
+	nullKeys := b.declare(s.name+"_null_keys", keys.Type, keys.fields...)
+	touched = b.now.Open(touched).Only(keys.fields...)
+	touched.Tail = rel.GroupBy(keys.fields)
+	nulls := "num_nulls(" + strings.Join(keys.fields, ", ") + ")"
+	b.assign(keys, when.String(), "List the keys of "+s.name+" to recompute", touched)
+	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.now.Where(b.read(keys), nulls+" > 0"))
+	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.now.Where(b.read(keys), nulls+" = 0"))
+
+	var wanted, equal, equalOrNull []string
+	for i, key := range s.keys {
+		name := "mqtd_key_" + strconv.Itoa(i+1)
+		isNull := func(value string) string { return b.now.Expr(rel.IsNull(rel.Verbatim(value), key.Type)) }
+		wanted, equal = append(wanted, name), append(equal, key.Name+" "+key.Type.Equals+" "+name)
+		equalOrNull = append(equalOrNull, "("+equal[i]+" OR "+isNull(key.Name)+" AND "+isNull(name)+")")
+	}
+	// The hash lets the server read an input that has no index just once.
+	equalOrNull = append(equalOrNull, sameHash(s.keys, keys.fields, wanted)...)
+	for _, pass := range []struct {
+		keys  *variable
+		match []string
+	}{{keys, equal}, {nullKeys, equalOrNull}} {
+		list := func() rel.Select { return b.read(pass.keys, wanted...).Only() }
+		stored := b.now.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.now.Alias(), s.rows().Names()...)
+		arms := rel.Each(b.now.Arms(input), func(arm rel.Select) rel.Select { return b.now.Join(rel.Inner, list(), arm, pass.match) })
+		b.extend(s.changes, pass.keys.guard().String(), "Recompute "+s.name+" for "+strings.TrimPrefix(pass.keys.Name, "mqtd_"),
+			s.difference(b.now, stored, b.now.Keyed(n, b.now.UnionAll(arms))))
+	}
+}

@@ -1,0 +1,111 @@
+package planner
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/parse"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// defineSources gives each table one source, with the columns that any of its scans uses.
+func (b *builder) defineSources(query *parse.Query) {
+	inUse := map[rel.Node]bool{}
+	rel.Walk(query.Root, func(n rel.Node) { inUse[n] = true })
+	scans, _ := rel.Split(query.Scans, func(scan *rel.Scan) bool { return inUse[scan] })
+	for len(scans) > 0 {
+		first := scans[0]
+		var same []*rel.Scan
+		same, scans = rel.Split(scans, func(scan *rel.Scan) bool {
+			return scan.Relation.OID == first.Relation.OID && scan.Only == first.Only
+		})
+		name := "s" + strconv.Itoa(len(b.plan.Sources)+1)
+		source := Source{
+			Relation: first.Relation, Only: first.Only, Name: b.request.Prefix + "_" + name,
+			View: b.object(name), ChangeType: b.object(name + "_change"), Parameter: "mqtd_" + b.objects.New(first.Relation.Name),
+		}
+		names := parse.NewNames()
+		for i, column := range first.Relation.Columns {
+			if slices.ContainsFunc(same, func(scan *rel.Scan) bool { return slices.Contains(scan.Columns(), scan.All[i]) }) {
+				source.Columns = append(source.Columns, SourceColumn{column.Name, names.New(column.Name), column.Type})
+			}
+		}
+		for _, scan := range same {
+			b.scans[scan] = source
+		}
+		b.plan.Sources = append(b.plan.Sources, source)
+		b.plan.Program.Parameters = append(b.plan.Program.Parameters, Variable{source.Parameter, source.ChangeType})
+		b.setUp(source.viewSQL())
+		b.setUp(createType(source.ChangeType, slices.Concat([]*rel.Column{weightColumn}, source.columns())))
+	}
+}
+
+func tableName(scan *rel.Scan) string {
+	return Source{Relation: scan.Relation, Only: scan.Only}.table()
+}
+
+func (s Source) table() string {
+	if s.Only {
+		return "ONLY " + sqltext.Ident(s.Relation.Schema, s.Relation.Name)
+	}
+	return sqltext.Ident(s.Relation.Schema, s.Relation.Name)
+}
+
+// item reads a table's column without its domain, whose constraints would refuse the NULLs of
+// outer joins and markers.
+func (c SourceColumn) item() rel.Item {
+	if c.Type.Domain {
+		return rel.Item{Name: c.As, SQL: c.Type.Cast(sqltext.Ident(c.Name))}
+	}
+	return rel.Item{Name: c.As, SQL: sqltext.Ident(c.Name)}
+}
+
+// viewSQL creates the alias view, whose names stay put when the table's are changed.
+func (s Source) viewSQL() string {
+	return "CREATE VIEW " + s.View + " AS\n" + rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: s.table()}.String()
+}
+
+func (s Source) columns() []*rel.Column {
+	return rel.Each(s.Columns, func(c SourceColumn) *rel.Column { return &rel.Column{Name: c.As, Type: c.Type} })
+}
+
+// Net is an expression for the array of changes that Plan.Changes takes. The query rows gives
+// Weight and the columns, under their As names.
+func (s Source) Net(rows string) string {
+	p := &rel.Printer{}
+	columns := s.columns()
+	netted := net(p, p.Nest(rows, withWeight(columns)...), columns)
+	return "ARRAY" + sqltext.Parens(pack(p, netted, s.ChangeType))
+}
+
+// ownNames returns a scan's names for the columns of its source.
+func (b *builder) ownNames(scan *rel.Scan) []string {
+	return rel.Each(b.scans[scan].Columns, func(used SourceColumn) string {
+		return scan.All[slices.IndexFunc(scan.Relation.Columns, func(c rel.Column) bool { return c.Name == used.Name })].Name
+	})
+}
+
+// readSource reads a scan through its alias view.
+func (b *builder) readSource(n rel.Node) (rel.Select, bool) {
+	scan, ok := n.(*rel.Scan)
+	if !ok {
+		return rel.Select{}, false
+	}
+	names := b.ownNames(scan)
+	return rel.FromItem(rel.Aliased(b.scans[scan].View, scan.Alias, names), names...), true
+}
+
+// readTable reads a scan from the table itself.
+func readTable(n rel.Node) (rel.Select, bool) {
+	scan, ok := n.(*rel.Scan)
+	if !ok {
+		return rel.Select{}, false
+	}
+	rows := rel.Select{From: tableName(scan)}
+	for i, column := range scan.Relation.Columns {
+		rows.Items = append(rows.Items, SourceColumn{column.Name, scan.All[i].Name, column.Type}.item())
+	}
+	rows = rows.Only(rel.NamesOf(scan.Columns())...)
+	return rel.FromItem(sqltext.Parens(rows.String())+" AS "+scan.Alias, rows.Names()...), true
+}

@@ -1,0 +1,185 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// store is a table that holds an operator's rows, or the query's.
+type store struct {
+	// table is qualified; name is for comments and aliases.
+	table, name string
+	// tid is how the table, or the view that stands for it, spells ctid.
+	tid     string
+	columns []*rel.Column
+	// keys are what rows are looked up by, through an index on their hash.
+	keys []*rel.Column
+	// updatable is the condition under which a row that goes and one that comes, alone in having
+	// their key, are written as one UPDATE.
+	updatable string
+	// changes holds the rows to write: Weight (1 or -1), Tid, pairedColumn and the columns.
+	changes *variable
+	// gone holds the Tids of the rows that go, once some step needs them.
+	gone *variable
+	// nth, if set, is NULL in rows that only record an input for which the operator yields nothing.
+	nth *rel.Column
+}
+
+var changeColumns = []*rel.Column{weightColumn, tidColumn, pairedColumn}
+
+// newStore gives an operator its table.
+func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column) *store {
+	s := &store{tid: "ctid", columns: columns, keys: keys, updatable: always, changes: b.declareRows(hint, changeColumns, columns)}
+	s.name = strings.TrimPrefix(s.changes.Name, "mqtd_")
+	s.table = b.object(s.name + "_state")
+	b.setUp("CREATE TABLE " + s.table + " " + declarations(columns) + " WITH (fillfactor = 85)")
+	b.indexHash(s.table, keys, rel.NamesOf(keys))
+	b.stores[n], b.stored, b.plan.Stores = s, append(b.stored, n), append(b.plan.Stores, s.table)
+	return s
+}
+
+// storeDelta applies the rule of an operator that keeps rows.
+func (b *builder) storeDelta(n rel.Node) *delta {
+	if apply, ok := n.(*rel.Apply); ok {
+		b.lookUp(apply)
+	} else if group, ok := n.(*rel.Group); ok && b.accumulators[group] != nil {
+		b.accumulate(group)
+	} else {
+		b.recomputeTouched(n)
+	}
+	s := b.stores[n]
+	return &delta{rows: s.visible(b.now, b.read(s.changes)), when: s.changes.guard()}
+}
+
+// visible leaves out the rows that are only bookkeeping.
+func (s *store) visible(p *rel.Printer, rows rel.Select) rel.Select {
+	if s.nth == nil {
+		return rows
+	}
+	return p.Where(rows, s.nth.Name+" IS NOT NULL")
+}
+
+// rows selects the stored rows, with their Tid.
+func (s *store) rows() rel.Select {
+	return rel.Select{
+		Items: slices.Concat([]rel.Item{{Name: Tid, SQL: s.tid}}, rel.Pass(rel.NamesOf(s.columns)...)),
+		From:  s.table + " AS mqtd_stored",
+	}
+}
+
+// probe selects the stored rows whose keys have the given values. Its OFFSET keeps it a lookup for
+// each outer row, whatever the server guesses of sizes.
+func (s *store) probe(values []string) string {
+	rows := s.rows()
+	rows.Where, rows.Tail = sameKey(s.keys, qualify("mqtd_stored", s.keys), values), "OFFSET 0"
+	return sqltext.Parens(rows.String())
+}
+
+// overlay selects a store as it will be once written. The condition stands outside the union,
+// so that the server carries join keys into the table's index.
+func (b *builder) overlay(s *store) rel.Select {
+	if s.gone == nil {
+		s.gone = b.declare(s.name+"_gone", "tid")
+		b.step(Step{
+			About: "Note the rows that leave " + s.name, When: s.changes.guard().String(), Into: s.gone.Name,
+			SQL: b.now.Where(b.read(s.changes), "mqtd_weight < 0").Only(Tid).String(),
+		})
+	}
+	weight, tid := "mqtd_"+s.name+"_weight", "mqtd_"+s.name+"_tid"
+	marked := func(rows rel.Select, weightSQL, tidSQL string) rel.Select {
+		rows.Items = slices.Concat([]rel.Item{{Name: weight, SQL: weightSQL}, {Name: tid, SQL: tidSQL}}, rel.Pass(rel.NamesOf(s.columns)...))
+		return rows
+	}
+	all := b.now.UnionAll([]rel.Select{marked(s.rows(), "0", s.tid), marked(b.read(s.changes), Weight, Tid)})
+	return b.now.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL ("+s.gone.Name+"))")
+}
+
+// difference gives the changes that turn some stored rows into fresh ones.
+func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select {
+	marked := func(rows rel.Select, weight, tid string) rel.Select {
+		rows = weighted(p, rows, weight, s.columns)
+		rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: tid})
+		return rows
+	}
+	all := p.UnionAll([]rel.Select{marked(stored, "-1", Tid), marked(fresh, "1", "NULL::tid")})
+	return s.copies(p, byImage(p, all, s.columns, "sum(mqtd_weight) <> 0",
+		rel.Item{Name: Weight, SQL: "sum(mqtd_weight)"},
+		rel.Item{Name: "mqtd_tids", SQL: "array_agg(mqtd_tid) FILTER (WHERE mqtd_weight < 0)"},
+		rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(sum(mqtd_weight))::integer)"},
+	), "mqtd_tids[mqtd_copy]")
+}
+
+// copies turns rows that stand for one copy each into changes, and pairs those that make an UPDATE.
+func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
+	rows = weighted(p, rows, "CASE WHEN mqtd_weight > 0 THEN 1 ELSE -1 END", s.columns)
+	rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: "CASE WHEN mqtd_weight < 0 THEN " + tid + " END"})
+	if s.updatable == "" {
+		rows.Items = slices.Insert(rows.Items, 2, rel.Item{Name: pairedColumn.Name, SQL: "false"})
+		return rows
+	}
+	rows = p.Open(rows)
+	rows.Items[1].SQL = "coalesce(mqtd_tid, max(mqtd_tid) OVER same_key)"
+	paired := "count(*) OVER same_key = 2 AND sum(mqtd_weight) OVER same_key = 0"
+	if s.updatable != always {
+		paired += " AND " + s.updatable
+	}
+	rows.Items = slices.Insert(rows.Items, 2, rel.Item{Name: pairedColumn.Name, SQL: paired})
+	rows.Tail = "WINDOW same_key AS ()"
+	if hashed := hashable(s.keys); len(hashed) > 0 {
+		rows.Tail = "WINDOW same_key AS (PARTITION BY " + hashOf(rel.NamesOf(hashed)) + ")"
+	}
+	return rows
+}
+
+// writes applies changes. Each write waits for the one before it, deletes first, so that no
+// unique index of the user's sees a value twice.
+func (s *store) writes(changes string) Statement {
+	names := rel.NamesOf(s.columns)
+	update := "SELECT WHERE false"
+	if s.updatable != "" && len(names) > 0 {
+		update = sqltext.Fill(`
+			UPDATE {table} AS mqtd_stored
+			SET {assignments}
+			FROM {changes} AS mqtd_change
+			WHERE mqtd_stored.{tid} = mqtd_change.mqtd_tid AND mqtd_weight > 0 AND mqtd_paired
+			  AND (SELECT count(*) FROM deleted) >= 0
+			RETURNING 1`, sqltext.Holes{
+			"table": s.table, "changes": changes, "tid": s.tid,
+			"assignments": sqltext.List(rel.Each(names, func(name string) string { return name + " = mqtd_change." + name })),
+		})
+	}
+	return Statement{Counts: counts("updated", "deleted", "inserted"), With: sqltext.Fill(`
+		deleted AS (
+		  DELETE FROM {table}
+		  WHERE {tid} = ANY (ARRAY(SELECT mqtd_tid FROM {changes} AS mqtd_change WHERE mqtd_weight < 0 AND NOT mqtd_paired))
+		  RETURNING 1
+		), updated AS (
+		  {update}
+		), inserted AS (
+		  {insert}
+		  FROM {changes} AS mqtd_change
+		  WHERE mqtd_weight > 0 AND NOT mqtd_paired AND (SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated) >= 0
+		  RETURNING 1
+		)`, sqltext.Holes{"table": s.table, "tid": s.tid, "changes": changes, "update": update, "insert": s.insert()})}
+}
+
+// insert starts a statement that needs a FROM clause.
+func (s *store) insert() string {
+	if len(s.columns) == 0 {
+		return "INSERT INTO " + s.table + "\nSELECT"
+	}
+	names := sqltext.List(rel.NamesOf(s.columns))
+	return "INSERT INTO " + s.table + " (" + names + ")\nSELECT " + names
+}
+
+func counts(queries ...string) string {
+	return strings.Join(rel.Each(queries, func(name string) string { return "(SELECT count(*) FROM " + name + ") AS " + name }), ", ")
+}
+
+func (s *store) writeStep() Step {
+	writes := s.writes("unnest(" + s.changes.Name + ")")
+	return Step{About: "Write " + s.name, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
+}
