@@ -75,6 +75,20 @@ func (r *caseRun) run(t *testing.T) {
 			r.checkTables(t, true)
 		}
 	}
+	r.stage = "the end"
+	r.checkNothingFellBack(t)
+}
+
+// checkNothingFellBack keeps the recomputing that follows an error from hiding a fault in the
+// generated SQL. Only errors in the data are expected.
+func (r *caseRun) checkNothingFellBack(t *testing.T) {
+	t.Helper()
+	if reasons := r.db.Value(t, `
+		SELECT reason FROM mqtd.refreshes WHERE reason ~ 'error|failed' AND reason !~ 'division by zero'
+		UNION ALL SELECT detail FROM mqtd.tables WHERE state IN ('gap', 'broken') AND NOT realtime`); reasons != "" {
+		t.Fatal(reasons)
+	}
+	r.db.Mqtd(t, "verify", "table", "--all")
 }
 
 func (r *caseRun) runHoldingStill(t *testing.T, step casefile.Step) {

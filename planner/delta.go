@@ -82,7 +82,7 @@ func (b *builder) held(n rel.Node) *variable {
 	case d.variable != nil:
 		return d.variable
 	case b.netted[n] == nil:
-		b.netted[n] = b.declareRows(label(n), []*rel.Column{weightColumn}, n.Columns())
+		b.netted[n] = b.declareRows(label(n)+"_net", []*rel.Column{weightColumn}, n.Columns())
 		b.assign(b.netted[n], d.when.String(), "Net the changes of "+label(n), net(b.now, d.rows, n.Columns()))
 	}
 	return b.netted[n]

@@ -29,11 +29,13 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	columns := outputColumns(b.request)
 	s := &store{table: b.object("table"), name: "the table", tid: Tid, columns: columns, changes: b.declareRows("output", changeColumns, columns)}
 	view := rel.Select{Items: []rel.Item{{Name: Tid, SQL: "ctid"}}, From: b.request.Table}
+	s.domains = map[int]string{}
 	for i, column := range columns {
+		s.domains[i] = b.request.Columns[i].Type.Domain
 		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
 	}
 	b.setUp("CREATE VIEW " + s.table + " AS\n" + view.String())
-	b.plan.Output = Output{View: s.table, Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c }), store: s}
+	b.plan.Output = Output{View: s.table, ChangeType: s.changes.Type, Values: s.values(), Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c }), store: s}
 
 	s.keys = rel.Each(positions, func(i int) *rel.Column { return columns[i] })
 	own := rel.Each(positions, func(i int) *rel.Column { return &rel.Column{Name: view.Items[i+1].SQL, Type: columns[i].Type} })

@@ -129,6 +129,10 @@ type Output struct {
 	View string
 	// Columns match the table's by position. Their names need no quotes.
 	Columns []schema.Column
+	// Values turn the Columns of a change into the table's own types.
+	Values []string
+	// ChangeType is the composite of Weight, Tid, a flag of the planner's own and the Columns.
+	ChangeType string
 
 	store *store
 }

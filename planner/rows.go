@@ -52,13 +52,13 @@ func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having stri
 	var terms []string
 	for _, column := range columns {
 		item := rel.Item{Name: column.Name}
-		switch text := column.Name + `::text COLLATE "C"`; {
+		switch text := column.Name + "::text"; {
 		case column.Type.Tight:
 			terms = append(terms, column.Name)
 		case column.Type.Sortable:
 			terms = append(terms, column.Name, spelling(column.Name))
 		default:
-			terms, item.SQL = append(terms, text), column.Type.Cast("("+text+")")
+			terms, item.SQL = append(terms, text), column.Type.Cast(text)
 		}
 		rows.Items = append(rows.Items, item)
 	}

@@ -23,7 +23,7 @@ func (b *builder) defineSources(query *parse.Query) {
 		name := "s" + strconv.Itoa(len(b.plan.Sources)+1)
 		source := Source{
 			Relation: first.Relation, Only: first.Only, Name: b.request.Prefix + "_" + name,
-			View: b.object(name), ChangeType: b.object(name + "_change"), Parameter: "mqtd_" + b.objects.New(first.Relation.Name),
+			View: b.object(name), ChangeType: b.object(name + "_change"), Parameter: "mqtd_" + b.objects.New(first.Relation.Name+"_changes"),
 		}
 		names := parse.NewNames()
 		for i, column := range first.Relation.Columns {
@@ -55,7 +55,7 @@ func (s Source) table() string {
 // item reads a table's column without its domain, whose constraints would refuse the NULLs of
 // outer joins and markers.
 func (c SourceColumn) item() rel.Item {
-	if c.Type.Domain {
+	if c.Type.Domain != "" {
 		return rel.Item{Name: c.As, SQL: c.Type.Cast(sqltext.Ident(c.Name))}
 	}
 	return rel.Item{Name: c.As, SQL: sqltext.Ident(c.Name)}

@@ -15,6 +15,8 @@ type store struct {
 	// tid is how the table, or the view that stands for it, spells ctid.
 	tid     string
 	columns []*rel.Column
+	// domains holds, by position, those of the table's columns that have one.
+	domains map[int]string
 	// keys are what rows are looked up by, through an index on their hash.
 	keys []*rel.Column
 	// updatable is the condition under which a row that goes and one that comes, alone in having
@@ -137,9 +139,12 @@ func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
 // writes applies changes. Each write waits for the one before it, deletes first, so that no
 // unique index of the user's sees a value twice.
 func (s *store) writes(changes string) Statement {
-	names := rel.NamesOf(s.columns)
+	var assignments []string
+	for i, column := range s.columns {
+		assignments = append(assignments, column.Name+" = "+s.value(i, "mqtd_change."))
+	}
 	update := "SELECT WHERE false"
-	if s.updatable != "" && len(names) > 0 {
+	if s.updatable != "" && len(assignments) > 0 {
 		update = sqltext.Fill(`
 			UPDATE {table} AS mqtd_stored
 			SET {assignments}
@@ -148,7 +153,7 @@ func (s *store) writes(changes string) Statement {
 			  AND (SELECT count(*) FROM deleted) >= 0
 			RETURNING 1`, sqltext.Holes{
 			"table": s.table, "changes": changes, "tid": s.tid,
-			"assignments": sqltext.List(rel.Each(names, func(name string) string { return name + " = mqtd_change." + name })),
+			"assignments": sqltext.List(assignments),
 		})
 	}
 	return Statement{Counts: counts("updated", "deleted", "inserted"), With: sqltext.Fill(`
@@ -171,8 +176,25 @@ func (s *store) insert() string {
 	if len(s.columns) == 0 {
 		return "INSERT INTO " + s.table + "\nSELECT"
 	}
-	names := sqltext.List(rel.NamesOf(s.columns))
-	return "INSERT INTO " + s.table + " (" + names + ")\nSELECT " + names
+	return "INSERT INTO " + s.table + " (" + sqltext.List(rel.NamesOf(s.columns)) + ")\nSELECT " + sqltext.List(s.values())
+}
+
+func (s *store) values() []string {
+	values := make([]string, len(s.columns))
+	for i := range values {
+		values[i] = s.value(i, "")
+	}
+	return values
+}
+
+// value gives a column its domain back. An outer join can make a NULL that the domain forbids,
+// which a materialized view holds all the same, so NULL goes round the cast.
+func (s *store) value(i int, qualifier string) string {
+	name := s.columns[i].Name
+	if s.domains[i] == "" {
+		return qualifier + name
+	}
+	return "CASE WHEN num_nulls(" + qualifier + name + ") = 1 THEN (NULL::" + s.table + ")." + name + " ELSE " + qualifier + name + "::" + s.domains[i] + " END"
 }
 
 func counts(queries ...string) string {

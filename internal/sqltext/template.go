@@ -40,13 +40,22 @@ func Parens(query string) string {
 	return "(\n  " + indent(query, "  ") + "\n)"
 }
 
-// List joins items with commas, one to a line when they would not fit on one.
+// List joins items with commas, and starts a new line where one grows long.
 func List(items []string) string {
-	const width = 100
-	if line := strings.Join(items, ", "); len(line) <= width && !strings.Contains(line, "\n") {
-		return line
+	const width = 90
+	var list strings.Builder
+	used := 0
+	for i, item := range items {
+		if i > 0 && used+len(item) > width {
+			list.WriteString(",\n")
+			used = 0
+		} else if i > 0 {
+			list.WriteString(", ")
+		}
+		list.WriteString(item)
+		used += len(item) + len(", ")
 	}
-	return indent(strings.Join(items, ",\n"), "  ")
+	return indent(list.String(), "  ")
 }
 
 // unindentable matches what may hold a line break that is data: quoted text and names.

@@ -67,8 +67,8 @@ type Type struct {
 	Collation string
 	// Equals is the equality of the default operator class: =, OPERATOR(public.=), or empty.
 	Equals string
-	// Domain is set when a domain was stripped.
-	Domain bool
+	// Domain names the domain that was stripped, if any.
+	Domain string
 	// Sortable and Hashable tell which default operator classes the type has.
 	Sortable, Hashable bool
 	// Tight is set when equal values are also identical. It is not for 1.0 and 1.00, or for citext.

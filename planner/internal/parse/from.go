@@ -144,8 +144,9 @@ func (t *translator) function(item *pg.Node, s *scope) table {
 	call := parenthesize(cut(deparse(&pg.SelectStmt{TargetList: []*pg.Node{star}, FromClause: []*pg.Node{item}}), arguments))
 
 	p := shapePrinter()
-	columns, err := t.catalog.Describe(t.ctx,
-		"SELECT mqtd_call.* FROM "+shape(p, rel.Uses(call)).From+", LATERAL "+p.Expr(call)+" AS mqtd_call")
+	probe := p.Lateral(rel.Inner, shape(p, rel.Uses(call)), p.Expr(call)+" AS mqtd_call").Only()
+	probe.Head = "mqtd_call.*"
+	columns, err := t.catalog.Describe(t.ctx, probe.String())
 	check(err)
 	expand := &rel.Expand{Input: input, Call: call}
 	var result table
@@ -153,7 +154,7 @@ func (t *translator) function(item *pg.Node, s *scope) table {
 	for _, described := range columns {
 		column := t.query.Names.Column(described.Name, described.Type)
 		expand.Results = append(expand.Results, column)
-		if described.Type.Domain {
+		if described.Type.Domain != "" {
 			casts = append(casts, t.define(described.Name, rel.Cast(rel.Ref(column), column.Type)))
 			column = casts[len(casts)-1].Column
 		}

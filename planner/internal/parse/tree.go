@@ -3,6 +3,7 @@ package parse
 import (
 	"strconv"
 	"strings"
+	"sync"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
@@ -134,10 +135,16 @@ func cut(sql string, operands []*rel.Expr) *rel.Expr {
 	return e
 }
 
+// treeVersion is the version of parse tree that the printer takes: the one that the parser gives.
+var treeVersion = sync.OnceValue(func() int32 {
+	tree, _ := pg.Parse("") // Nothing cannot be wrong.
+	return tree.GetVersion()
+})
+
 func deparse(statement *pg.SelectStmt) string {
 	statement.Op, statement.LimitOption = pg.SetOperation_SETOP_NONE, pg.LimitOption_LIMIT_OPTION_DEFAULT
 	node := &pg.Node{Node: &pg.Node_SelectStmt{SelectStmt: statement}}
-	sql, err := pg.Deparse(&pg.ParseResult{Stmts: []*pg.RawStmt{{Stmt: node}}})
+	sql, err := pg.Deparse(&pg.ParseResult{Version: treeVersion(), Stmts: []*pg.RawStmt{{Stmt: node}}})
 	if err != nil {
 		unsupported("it uses syntax that mqtd cannot print (%v)", err)
 	}

@@ -202,6 +202,6 @@ func (n *Names) New(hint string) string {
 
 // Column returns a new column named like the hint.
 func (n *Names) Column(hint string, of schema.Type) *Column {
-	of.Domain = false
+	of.Domain = ""
 	return &Column{Name: n.New(hint), Type: of}
 }

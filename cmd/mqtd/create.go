@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/summary"
+)
+
+func (a *app) createTable() *cobra.Command {
+	var table config.Table
+	var query queryFlags
+	command := &cobra.Command{
+		Use: "table NAME --as QUERY", Short: "Create and fill a materialized query table", Args: cobra.ExactArgs(1),
+		Example: `  mqtd create table by_store --as 'SELECT store, sum(amount) FROM sales GROUP BY store'`,
+		RunE: a.withTables(func(ctx context.Context, _ catalog.MQTs, args []string) (err error) {
+			table.Name = args[0]
+			if table.Query, err = query.read(); err != nil {
+				return err
+			}
+			created, err := summary.Create(ctx, a.db, table)
+			if err != nil {
+				return err
+			}
+			return a.printf("%s", createdText("Created", created))
+		}),
+	}
+	query.add(command)
+	command.MarkFlagsOneRequired("as", "file")
+	tableFlags(command, &table)
+	return command
+}
+
+func createdText(verb string, created summary.Created) string {
+	m := created.MQT
+	text := fmt.Sprintf("%s %s, empty until its first refresh.\n", verb, m.Name)
+	if load := created.Load; load != nil {
+		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
+	}
+	return text + explanationText(summary.Explanation{Reason: m.Unplanned, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
+}
+
+func (a *app) dropTable() *cobra.Command {
+	var cascade bool
+	command := &cobra.Command{
+		Use: "table NAME", Short: "Drop a table and all that was installed for it", Args: cobra.ExactArgs(1),
+		RunE: a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) error {
+			dropped, err := summary.Drop(ctx, a.db, all, m, cascade)
+			for i := 0; i < len(dropped) && err == nil; i++ {
+				err = a.printf("Dropped %s.\n", dropped[i].Name)
+			}
+			return err
+		}),
+	}
+	command.Flags().BoolVar(&cascade, "cascade", false, "also drop the tables and views that read it")
+	return command
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/planner"
+)
+
+func (a *app) explainTable() *cobra.Command {
+	var options summary.ExplainOptions
+	command := &cobra.Command{
+		Use: "table NAME", Short: "Tell how a table is maintained, and show PostgreSQL's plan for its refresh", Args: cobra.ExactArgs(1),
+		RunE: a.withTable(func(ctx context.Context, _ catalog.MQTs, m *catalog.MQT) error {
+			explanation, err := summary.Explain(ctx, a.db, m, options)
+			if err != nil {
+				return err
+			}
+			return report(a, explanation, explanationText)
+		}),
+	}
+	command.Flags().BoolVar(&options.Analyze, "analyze", false, "run the refresh for its real times, and roll it back")
+	command.Flags().BoolVar(&options.SQL, "sql", false, "also print the generated SQL")
+	return a.withJSON(command)
+}
+
+func (a *app) explainQuery() *cobra.Command {
+	var query queryFlags
+	command := &cobra.Command{
+		Use: "query QUERY", Short: "Tell how a query would be maintained, leaving nothing behind",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 || len(args) == 1 == (query.text+query.file != "") {
+				return usagef("give one query, in quotes or with --file")
+			}
+			return nil
+		},
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			if len(args) > 0 {
+				query.text = args[0]
+			}
+			text, err := query.read()
+			if err != nil {
+				return err
+			}
+			if err := a.connect(ctx); err != nil {
+				return err
+			}
+			explanation, err := summary.ExplainQuery(ctx, a.db, text)
+			if err != nil {
+				return err
+			}
+			return report(a, explanation, explanationText)
+		}),
+	}
+	query.add(command)
+	return a.withJSON(command)
+}
+
+func explanationText(e summary.Explanation) string {
+	var text strings.Builder
+	switch {
+	case e.Reason != "":
+		fmt.Fprintf(&text, "Each refresh is complete, and runs the whole query: %s.\n", e.Reason)
+	case len(e.Parts) == 0:
+		text.WriteString("It reads no table, so its rows never change.\n")
+	case slices.ContainsFunc(e.Parts, func(part planner.Part) bool { return part.Rule == planner.Whole }):
+		text.WriteString("Its maintenance is mixed: it works from the captured changes, but a part is recomputed whole.\n")
+	default:
+		text.WriteString("It is maintained incrementally, from the captured changes.\n")
+	}
+	for _, part := range e.Parts {
+		fmt.Fprintf(&text, "  %s\n    %s: %s\n", part.What, part.Rule, part.How)
+	}
+	if len(e.Advice) > 0 {
+		text.WriteString("Without these indexes, some changes make it scan a source:\n  " + strings.Join(e.Advice, ";\n  ") + ";\n")
+	}
+	for _, block := range [][]string{e.Plan, e.SQL} {
+		if len(block) > 0 {
+			text.WriteString("\n" + strings.Join(block, "\n") + "\n")
+		}
+	}
+	return text.String()
+}
+
+func (a *app) explainWrites() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use: "writes TABLE", Short: "List what a write to a table sets off, in order", Args: cobra.ExactArgs(1),
+		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, args []string) error {
+			effects, err := summary.ExplainWrites(ctx, a.db, all, args[0])
+			if err != nil {
+				return err
+			}
+			return report(a, append([]summary.Effect{}, effects...), func(effects []summary.Effect) string {
+				if len(effects) == 0 {
+					return "A write to " + args[0] + " sets off nothing of mqtd's.\n"
+				}
+				return effectsText(effects, "")
+			})
+		}),
+	})
+}
+
+func effectsText(effects []summary.Effect, indent string) string {
+	var text strings.Builder
+	for i, effect := range effects {
+		when := "in the statement"
+		if effect.When == "commit" {
+			when = "at commit"
+		}
+		fmt.Fprintf(&text, "%s%d. %s, %s %s\n", indent, i+1, when, effect.Name, effect.Does)
+		text.WriteString(effectsText(effect.Then, indent+"   "))
+	}
+	return text.String()
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/summary"
+)
+
+func (a *app) status() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use: "status [NAME...]", Short: "Show each table's state, under the tables that it reads",
+		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) (err error) {
+			shown := all
+			if len(names) > 0 {
+				if shown, err = a.pick(ctx, all, names); err != nil {
+					return err
+				}
+			}
+			if !a.asJSON {
+				shown = all.InOrder(shown)
+			}
+			statuses, err := summary.Statuses(ctx, a.db, shown)
+			if err != nil {
+				return err
+			}
+			return report(a, statuses, func(statuses []summary.Status) string { return statusText(shown, statuses) })
+		}),
+	})
+}
+
+// statusText draws the dependency tree. A table that reads several stands under the last of them.
+func statusText(shown catalog.MQTs, statuses []summary.Status) string {
+	if len(statuses) == 0 {
+		return "There are no materialized query tables; mqtd create table makes one.\n"
+	}
+	rows := [][]string{{"NAME", "REFRESH", "METHOD", "STATE", "PENDING", "LAST SUCCESS", "NEXT REFRESH", "NOTE"}}
+	var draw func(parent catalog.ID, indent string)
+	draw = func(parent catalog.ID, indent string) {
+		for _, m := range shown {
+			reads := slices.DeleteFunc(slices.Clone(shown), func(other *catalog.MQT) bool { return !slices.Contains(m.Reads, other.ID) })
+			under, note := catalog.ID(0), ""
+			if last := len(reads) - 1; last >= 0 {
+				if under = reads[last].ID; last > 0 {
+					note = "also reads " + strings.Join(reads[:last].Names(), ", ")
+				}
+			}
+			i := slices.IndexFunc(statuses, func(s summary.Status) bool { return s.ID == m.ID })
+			if under != parent || i < 0 {
+				continue
+			}
+			s := statuses[i]
+			if s.Realtime {
+				s.Refresh = "realtime"
+			}
+			if problem := cmp.Or(s.LastError, s.Detail); problem != nil {
+				note = *problem
+			}
+			rows = append(rows, []string{indent + s.Name, s.Refresh, s.Method, s.State, orDash(s.PendingChanges), moment(s.LastSuccess), moment(s.NextRefresh), note})
+			draw(m.ID, strings.ReplaceAll(indent, "└", " ")+"└ ")
+		}
+	}
+	draw(0, "")
+	return columns(rows)
+}
+
+func (a *app) history() *cobra.Command {
+	var limit uint16
+	command := &cobra.Command{
+		Use: "history [NAME]", Short: "List past refreshes, newest first", Args: cobra.MaximumNArgs(1),
+		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) error {
+			named, err := a.pick(ctx, all, names)
+			if err != nil {
+				return err
+			}
+			runs, err := summary.History(ctx, a.db, named, int(limit))
+			if err != nil {
+				return err
+			}
+			return report(a, runs, historyText)
+		}),
+	}
+	command.Flags().Uint16Var(&limit, "limit", 100, "how many to list")
+	return a.withJSON(command)
+}
+
+func historyText(runs []deferred.Run) string {
+	rows := [][]string{{"STARTED", "NAME", "METHOD", "CHANGES", "UPDATED", "DELETED", "INSERTED", "TIME", "NOTE"}}
+	for _, run := range runs {
+		note := ""
+		if run.Error != nil {
+			note = "FAILED: " + *run.Error
+		} else if run.Reason != nil {
+			note = *run.Reason
+		}
+		rows = append(rows, []string{
+			moment(&run.StartedAt), run.Name, run.Method, orDash(run.Changes), orDash(run.Updated), orDash(run.Deleted), orDash(run.Inserted), elapsed(run), note,
+		})
+	}
+	return columns(rows)
+}
+
+// shownTable is what show prints as JSON: the keys of a config entry, and the table's parts.
+type shownTable struct {
+	Name        string           `json:"name"`
+	Query       string           `json:"query"`
+	Refresh     string           `json:"refresh"`
+	Method      string           `json:"method"`
+	Realtime    bool             `json:"realtime"`
+	Capture     string           `json:"capture"`
+	Schedule    string           `json:"schedule,omitempty"`
+	DependsOn   []string         `json:"depends_on,omitempty"`
+	Timeout     string           `json:"timeout,omitempty"`
+	Timezone    string           `json:"timezone"`
+	InsertsOnly bool             `json:"inserts_only"`
+	Stored      string           `json:"stored_table"`
+	Sources     []summary.Source `json:"sources"`
+}
+
+func (a *app) showTable() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use: "table NAME", Short: "Show a table as a config entry, with its sources and staging tables", Args: cobra.ExactArgs(1),
+		RunE: a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) error {
+			shown, err := summary.Show(ctx, a.db, all, m)
+			if err != nil {
+				return err
+			}
+			t := shown.Table
+			entry, err := t.YAML()
+			if err != nil {
+				return err
+			}
+			result := shownTable{
+				t.Name, t.Query, string(t.Refresh), string(t.Method), t.Realtime, string(t.Capture), t.Schedule, t.DependsOn, "", t.Timezone, t.InsertsOnly,
+				shown.Stored, shown.Sources,
+			}
+			if t.Timeout > 0 {
+				result.Timeout = t.Timeout.String()
+			}
+			return report(a, result, func(result shownTable) string {
+				text := entry + "# Stored in " + printable(result.Stored) + "\n"
+				for _, source := range result.Sources {
+					text += fmt.Sprintf("# Source %s: %s, staged in %s\n", printable(source.Table), source.Capture, source.Staging)
+				}
+				return text
+			})
+		}),
+	})
+}

@@ -1,0 +1,147 @@
+package deferred
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+)
+
+// Method is how a refresh is asked to work.
+type Method string
+
+// The methods.
+const (
+	Auto        Method = "auto"
+	Incremental Method = "incremental"
+	Complete    Method = "complete"
+)
+
+// Job is the refresh of one MQT.
+type Job struct {
+	MQT    *catalog.MQT
+	Method Method
+	// CatchingUp leaves the writers of an immediate or commit MQT alone.
+	CatchingUp bool
+	// Quiet keeps a refresh that changes nothing out of the history.
+	Quiet bool
+}
+
+// Run is a refresh that was done.
+type Run struct {
+	Name       string    `json:"name"`
+	StartedAt  time.Time `json:"started_at"`
+	FinishedAt time.Time `json:"finished_at"`
+	Method     string    `json:"method"`
+	Reason     *string   `json:"reason"`
+	Changes    *int64    `json:"changes"`
+	Updated    *int64    `json:"updated"`
+	Deleted    *int64    `json:"deleted"`
+	Inserted   *int64    `json:"inserted"`
+	Error      *string   `json:"error"`
+}
+
+// Failure is a refresh that failed. It has changed nothing, and lost no staged row.
+type Failure struct {
+	MQT *catalog.MQT
+	Err error
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("refresh %s: %v", f.MQT.Name, f.Err) }
+func (f *Failure) Unwrap() error { return f.Err }
+
+// Refresh runs jobs in order, in one transaction and under one snapshot. An error is a *Failure,
+// and is recorded in the MQT's history and status.
+func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
+	started, current := time.Now(), jobs[0]
+	transaction := catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: current.MQT.ID}
+	if len(jobs) > 1 {
+		transaction.Isolation = pgx.RepeatableRead
+	} else if current.MQT.Inline() && !current.CatchingUp {
+		transaction.LockTimeout = catalog.Briefly
+	}
+	var runs []Run
+	err := db.Do(ctx, transaction, func(tx pgx.Tx) error {
+		runs = nil
+		if err := lockFirst(ctx, tx, jobs); err != nil {
+			return err
+		}
+		for _, current = range jobs {
+			db.Step("refreshing " + current.MQT.Name)
+			run, err := current.run(ctx, tx)
+			if err != nil {
+				return err
+			}
+			runs = append(runs, run)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, &Failure{current.MQT, errors.Join(err, recordFailure(ctx, db, current, started, err))}
+	}
+	return runs, nil
+}
+
+// lockFirst keeps DDL off the sources from before the snapshot, and learns of a refresh that is
+// under way before any work is done that would have to be done again.
+func lockFirst(ctx context.Context, tx pgx.Tx, jobs []Job) error {
+	if len(jobs) == 1 {
+		return nil
+	}
+	var ids []int
+	for _, job := range jobs {
+		if ids = append(ids, int(job.MQT.ID)); !job.MQT.Broken {
+			if _, err := tx.Exec(ctx, "LOCK "+job.MQT.ID.Object("anchor")+" IN ACCESS SHARE MODE"); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = ANY ($1) ORDER BY mqt FOR NO KEY UPDATE", ids)
+	return err
+}
+
+func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
+	if limit := job.MQT.Timeout; limit > 0 && job.MQT.Published {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than its timeout of %s", limit))
+		defer cancel()
+	}
+	runs, err := catalog.Rows[Run](ctx, tx, `
+		SELECT $5::text, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
+		FROM mqtd_internal.refresh($1, $2, $3, $4)`, int(job.MQT.ID), string(job.Method), job.CatchingUp, job.Quiet, job.MQT.Name)
+	if err != nil && ctx.Err() != nil {
+		return Run{}, context.Cause(ctx)
+	} else if err != nil {
+		return Run{}, err
+	}
+	return runs[0], nil
+}
+
+func recordFailure(ctx context.Context, db *catalog.DB, job Job, started time.Time, failure error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	method := "incremental"
+	if job.Method == Complete || job.MQT.Unplanned != "" {
+		method = "complete"
+	}
+	// A refresh that holds the state is about to say how things stand.
+	err := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `
+			WITH noted AS (
+			  UPDATE mqtd_internal.states SET last_error = $3
+			  WHERE mqt = (SELECT mqt FROM mqtd_internal.states WHERE mqt = $1 FOR NO KEY UPDATE SKIP LOCKED)
+			)
+			SELECT mqtd_internal.record(ROW(NULL, id, now() - $4 * interval '1 microsecond', now(), $2::text, NULL, NULL, NULL, NULL, NULL, $3::text))
+			FROM mqtd_internal.mqts WHERE id = $1`,
+			int(job.MQT.ID), method, catalog.Message(failure), time.Since(started).Microseconds())
+		return err
+	})
+	if catalog.Code(err) == "" {
+		return nil // The server is out of reach, which the failure itself says.
+	}
+	return err
+}

@@ -1,0 +1,170 @@
+// Package catalog connects to a database, and reads pg_catalog and mqtd's own tables.
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/mqtd/mqtd/migrations"
+)
+
+const oldestServer = 15
+
+// Reporter hears of work under way.
+type Reporter interface {
+	// Step names what has just begun and may take long.
+	Step(what string)
+	// Notice says something that the user should know even when no one is watching.
+	Notice(text string)
+}
+
+// Querier is a pool or a transaction.
+type Querier interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// DB is a database. It keeps no state in its sessions, so a pooler in transaction mode may stand between.
+// Queries on the pool itself run under the user's search_path; those in a Transaction do not.
+type DB struct {
+	*pgxpool.Pool
+	Reporter
+	// role owns mqtd's schemas, if the connecting role is another one.
+	role string
+}
+
+// Connect opens up to the given number of connections, as they are needed. An empty URL means libpq's PG* variables.
+func Connect(ctx context.Context, url string, connections int, reporter Reporter) (*DB, error) {
+	settings, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's message can quote the URL, password and all.
+		return nil, errors.New("the database URL or a PG* variable is not valid; a URL looks like postgres://user:password@host:5432/database, with %-escapes for special characters")
+	}
+	settings.MaxConns = int32(connections)
+	connection := settings.ConnConfig
+	connection.DefaultQueryExecMode = pgx.QueryExecModeExec
+	connection.RuntimeParams["client_encoding"] = "UTF8"
+	if connection.RuntimeParams["application_name"] == "" {
+		connection.RuntimeParams["application_name"] = "mqtd"
+	}
+	if connection.ConnectTimeout == 0 {
+		connection.ConnectTimeout = 10 * time.Second
+	}
+	connection.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{Pool: pool, Reporter: reporter}
+	if err := db.greet(ctx); err != nil {
+		pool.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+func (db *DB) greet(ctx context.Context) error {
+	var version, owner string
+	var member bool
+	err := db.QueryRow(ctx, `
+		SELECT pg_catalog.current_setting('server_version_num'), coalesce(rolname, ''), coalesce(pg_catalog.pg_has_role(nspowner, 'MEMBER'), true)
+		FROM (SELECT) AS _
+		LEFT JOIN pg_catalog.pg_namespace ON nspname = 'mqtd_internal'
+		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &owner, &member)
+	if err != nil {
+		return fmt.Errorf("cannot reach the database; check that it is up, and --database-url or MQTD_DATABASE_URL: %w", err)
+	}
+	if err := checkVersion(version); err != nil {
+		return err
+	}
+	if !member {
+		return fmt.Errorf("mqtd in this database belongs to the role %s; connect as that role or as a member of it", owner)
+	}
+	db.role = owner
+	return nil
+}
+
+func checkVersion(number string) error {
+	if version, _ := strconv.Atoi(number); version/10000 < oldestServer {
+		return fmt.Errorf("the server runs PostgreSQL %d, and mqtd needs %d or later", version/10000, oldestServer)
+	}
+	return nil
+}
+
+// Install creates or upgrades mqtd's schemas.
+func (db *DB) Install(ctx context.Context) error { return migrations.Up(ctx, db.Pool) }
+
+// Installed tells whether mqtd's schemas are there, and upgrades them if they are.
+func (db *DB) Installed(ctx context.Context) (bool, error) {
+	version, err := migrations.Version(ctx, db.Pool)
+	if err != nil || version == 0 {
+		return false, err
+	}
+	if version < migrations.Latest() {
+		err = db.Install(ctx)
+	}
+	return err == nil, err
+}
+
+// Code returns an error's SQLSTATE, or "".
+func Code(err error) string {
+	if server := (*pgconn.PgError)(nil); errors.As(err, &server) {
+		return server.Code
+	}
+	return ""
+}
+
+// Column runs a query of one column.
+func Column[T any](ctx context.Context, q Querier, sql string, args ...any) ([]T, error) {
+	rows, err := q.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowTo[T])
+}
+
+// Rows runs a query whose columns match the fields of a struct by position.
+func Rows[T any](ctx context.Context, q Querier, sql string, args ...any) ([]T, error) {
+	rows, err := q.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+}
+
+// Run executes statements in order.
+func Run(ctx context.Context, q Querier, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := q.Exec(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Message words an error for people: the server's own text with its detail and hint, without its codes.
+func Message(err error) string {
+	server := (*pgconn.PgError)(nil)
+	if !errors.As(err, &server) {
+		return err.Error()
+	}
+	text := server.Message
+	for _, more := range []string{server.Detail, server.Hint} {
+		if more != "" {
+			text += "\n" + more
+		}
+	}
+	return strings.Replace(err.Error(), server.Error(), text, 1)
+}

@@ -1,0 +1,138 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/planner/schema"
+)
+
+// Reader answers the planner's questions within one transaction.
+type Reader struct {
+	tx        pgx.Tx
+	relations map[Name]*schema.Relation
+	functions map[string]schema.FunctionKind
+	described map[string][]schema.Column
+	types     map[typeKey]schema.Type
+	// scratch names the view through which queries are described. No two transactions share one.
+	scratch string
+}
+
+// NewReader returns a reader for the planning of one MQT.
+func NewReader(tx pgx.Tx, id ID) *Reader {
+	return &Reader{
+		tx: tx, scratch: id.Object("described"), relations: map[Name]*schema.Relation{}, functions: map[string]schema.FunctionKind{},
+		described: map[string][]schema.Column{}, types: map[typeKey]schema.Type{},
+	}
+}
+
+// Request reads a view as a query to plan.
+func (r *Reader) Request(ctx context.Context, view string) (request planner.Request, err error) {
+	if err := r.tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", view).Scan(&request.Query); err != nil {
+		return request, err
+	}
+	if request.Columns, err = r.columns(ctx, view); err != nil {
+		return request, err
+	}
+	request.Functions, err = Rows[planner.Function](ctx, r.tx, `
+		SELECT nspname, proname, provolatile::text
+		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+		WHERE pg_proc.oid IN (SELECT mqtd_internal.functions_of($1))
+		ORDER BY provolatile DESC, 1, 2`, view)
+	return request, err
+}
+
+// Relation implements schema.Catalog.
+func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema.Relation, error) {
+	key := Name{orCatalog(schemaName), name}
+	if known := r.relations[key]; known != nil {
+		return known, nil
+	}
+	relation := &schema.Relation{Schema: key.Schema, Name: name}
+	err := r.tx.QueryRow(ctx, `
+		SELECT c.oid, greatest(c.reltuples, 0), mqts.realtime IS TRUE,
+		       CASE WHEN relkind = 'v' AND mqts.id IS NULL THEN pg_get_viewdef(c.oid) ELSE '' END,
+		       CASE WHEN relkind = 'v' THEN ''
+		            WHEN relkind = 'm' THEN 'a native materialized view, which takes no trigger; mqtd adopt turns it into a table that does'
+		            WHEN relkind = 'f' THEN 'a foreign table, whose changes no trigger sees'
+		            WHEN relkind = 'S' THEN 'a sequence, which takes no trigger'
+		            WHEN relnamespace::regnamespace::text IN ('pg_catalog', 'information_schema', 'mqtd_internal') THEN 'a catalog, which takes no trigger'
+		            WHEN EXISTS (SELECT FROM pg_partition_tree(c.oid) JOIN pg_foreign_table ON ftrelid = relid)
+		              THEN 'partitioned into a foreign table, whose changes no trigger sees'
+		            ELSE '' END,
+		       ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
+		             WHERE indrelid = c.oid AND indisprimary),
+		       ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+		             WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL),
+		       (SELECT coalesce(jsonb_object_agg(attname, pg_get_expr(adbin, adrelid)), '{}')
+		        FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = c.oid AND attgenerated = 'v')
+		FROM pg_class AS c
+		LEFT JOIN mqtd_internal.mqts ON mqts.relation = c.oid
+		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.Merged, &relation.Definition,
+		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Virtual)
+	if err != nil {
+		return nil, err
+	}
+	relation.Columns, err = r.columns(ctx, key.String())
+	r.relations[key] = relation
+	return relation, err
+}
+
+func orCatalog(schemaName string) string {
+	if schemaName == "" {
+		return "pg_catalog"
+	}
+	return schemaName
+}
+
+// Function implements schema.Catalog. Overloads of different kinds would need the arguments'
+// types to tell apart, so they are refused.
+func (r *Reader) Function(ctx context.Context, schemaName, name string, arguments int) (schema.FunctionKind, error) {
+	key := sqltext.Ident(orCatalog(schemaName), name) + strconv.Itoa(arguments)
+	if kind, known := r.functions[key]; known {
+		return kind, nil
+	}
+	kinds, err := Column[schema.FunctionKind](ctx, r.tx, `
+		SELECT DISTINCT CASE WHEN prokind = 'a' THEN $4::int WHEN proretset THEN $5::int ELSE $6::int END
+		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+		WHERE nspname = $1 AND proname = $2 AND prokind IN ('f', 'a')
+		  AND $3::int >= pronargs - pronargdefaults AND ($3::int <= pronargs OR provariadic <> 0)`,
+		orCatalog(schemaName), name, arguments, int(schema.Aggregate), int(schema.SetReturning), int(schema.Scalar))
+	switch {
+	case err != nil:
+		return 0, err
+	case len(kinds) > 1:
+		return 0, &schema.Refusal{Reason: name + "() has overloads of different kinds"}
+	case len(kinds) == 1:
+		r.functions[key] = kinds[0]
+	}
+	return r.functions[key], nil
+}
+
+// Describe implements schema.Catalog. A view shows the collations and domains that a prepared statement hides.
+func (r *Reader) Describe(ctx context.Context, query string) (columns []schema.Column, err error) {
+	if known, done := r.described[query]; done {
+		return known, nil
+	}
+	err = Run(ctx, r.tx, "SAVEPOINT describing", "CREATE VIEW "+r.scratch+" AS "+query)
+	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) && strings.Contains("42 22 0A 54 2B", refused.Code[:2]) {
+		err = &schema.Refusal{Reason: refused.Message}
+	} else if err != nil {
+		return nil, err
+	} else if columns, err = r.columns(ctx, r.scratch); err != nil {
+		return nil, err
+	} else {
+		r.described[query] = columns
+	}
+	if _, undone := r.tx.Exec(ctx, "ROLLBACK TO describing; RELEASE describing"); undone != nil {
+		return nil, undone
+	}
+	return columns, err
+}

@@ -1,0 +1,83 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+)
+
+// Settings are those under which a query is evaluated, whoever writes or refreshes.
+type Settings map[string]string
+
+// SafePath lets no user's object stand in for a built-in one.
+const SafePath = "pg_catalog, pg_temp"
+
+// CurrentSettings reads the connection's settings, with another time zone if one is given.
+func (db *DB) CurrentSettings(ctx context.Context, timezone string) (Settings, error) {
+	var settings Settings
+	err := db.QueryRow(ctx, `
+		SELECT pg_catalog.jsonb_object_agg(name, pg_catalog.current_setting(name)) || pg_catalog.jsonb_build_object(
+		  'TimeZone', pg_catalog.set_config('TimeZone', coalesce(nullif($2, ''), pg_catalog.current_setting('TimeZone')), true),
+		  'search_path', (SELECT pg_catalog.concat_ws(', ', 'pg_catalog', pg_catalog.string_agg(pg_catalog.quote_ident(schema), ', '), 'pg_temp')
+		                  FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) AS schema WHERE schema !~ '^pg_'))
+		FROM pg_catalog.unnest($1::text[]) AS name`, planner.PinnedSettings(), timezone).Scan(&settings)
+	if Code(err) == pgerrcode.InvalidParameterValue {
+		return nil, fmt.Errorf("the server knows no time zone %q; pg_timezone_names lists those that it does", timezone)
+	} else if err != nil {
+		return nil, err
+	}
+	// Rows are told apart by their text, so floats must print in full.
+	settings["extra_float_digits"] = "1"
+	settings["standard_conforming_strings"], settings["array_nulls"], settings["row_security"] = "on", "on", "off"
+	return settings, nil
+}
+
+// With returns the settings with one changed.
+func (s Settings) With(name, value string) Settings {
+	changed := maps.Clone(s)
+	changed[name] = value
+	return changed
+}
+
+// Plain returns the settings without those that only formatting functions, money and XML depend on.
+// Switching locales is slow enough to show in the cost of a write.
+func (s Settings) Plain() Settings {
+	plain := maps.Clone(s)
+	maps.DeleteFunc(plain, func(name, _ string) bool {
+		return strings.HasPrefix(name, "lc_") || strings.HasPrefix(name, "xml") || name == "default_text_search_config"
+	})
+	return plain
+}
+
+func (s Settings) each(verb, separator string) string {
+	var all []string
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		value := sqltext.Literal(s[name])
+		if name == "search_path" {
+			value = s[name] // The server quoted each schema.
+		}
+		all = append(all, verb+" "+name+" = "+value)
+	}
+	return strings.Join(all, separator)
+}
+
+// Clauses pins the settings on a function.
+func (s Settings) Clauses() string { return s.each("SET", "\n") }
+
+// Statements sets them until the transaction ends.
+func (s Settings) Statements() string { return s.each("SET LOCAL", ";\n") }
+
+// ForMerging adds what helps the server plan a merge: steps are mostly index lookups into tables
+// that are in use and so in memory, and a join to a change should be ordered as one whole.
+func (s Settings) ForMerging() Settings {
+	merging := maps.Clone(s)
+	maps.Copy(merging, Settings{"random_page_cost": "1.1", "join_collapse_limit": "11", "from_collapse_limit": "11", "work_mem": "64MB"})
+	return merging
+}

@@ -1,0 +1,204 @@
+// Package summary creates, refreshes, verifies and drops MQTs, and picks the mode that maintains each.
+package summary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/staging"
+)
+
+// Created is a new MQT.
+type Created struct {
+	MQT  *catalog.MQT
+	Plan catalog.Description
+	// Load is nil if it was created empty.
+	Load *deferred.Run
+}
+
+// Create makes and fills an MQT. Writers go on meanwhile, and its name appears only once it is whole.
+func Create(ctx context.Context, db *catalog.DB, table config.Table) (Created, error) {
+	name, err := db.ParseName(ctx, table.Name)
+	if err != nil {
+		return Created{}, err
+	}
+	if taken, err := db.Resolve(ctx, name.String()); err != nil {
+		return Created{}, err
+	} else if taken != "" {
+		return Created{}, fmt.Errorf("the name %s is taken; choose another, or drop what has it", table.Name)
+	}
+	settings, err := db.CurrentSettings(ctx, table.Timezone)
+	if err != nil {
+		return Created{}, err
+	}
+	return build(ctx, db, table, name, settings, func(tx pgx.Tx, m *catalog.MQT) error { return publish(ctx, tx, m, name) })
+}
+
+// build makes an MQT under a hidden name, and then calls finish in a transaction to publish it.
+// If anything fails, it takes away all that it made; if mqtd dies, Tidy does.
+func build(ctx context.Context, db *catalog.DB, table config.Table, name catalog.Name, settings catalog.Settings,
+	finish func(pgx.Tx, *catalog.MQT) error,
+) (created Created, err error) {
+	if err := CheckOptions(table); err != nil {
+		return created, err
+	}
+	if table.Query, err = planner.CleanQuery(table.Query); err != nil {
+		return created, err
+	}
+	if err := db.Install(ctx); err != nil {
+		return created, err
+	}
+	m := &catalog.MQT{Table: table, Settings: settings}
+	release, err := claim(ctx, db, m)
+	if err != nil {
+		return created, err
+	}
+	defer release()
+
+	db.Step("planning " + table.Name)
+	if created.Plan, err = define(ctx, db, m, name); err != nil {
+		return created, err
+	}
+	created.MQT = m
+	if created.Load, err = fill(ctx, db, m); err == nil {
+		err = db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return finish(tx, m) })
+	}
+	if err != nil {
+		undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		if undone := discard(undoing, db, m.ID); undone != nil {
+			db.Notice("the next mqtd command will clear away what is left of " + table.Name)
+		}
+		if failure := (*deferred.Failure)(nil); errors.As(err, &failure) {
+			err = fmt.Errorf("fill %s: %w", table.Name, failure.Err)
+		}
+	}
+	return created, err
+}
+
+// claimLock and an MQT's ID are the advisory lock that its creator holds: "mqtd" in ASCII.
+const claimLock = 0x6d717464
+
+// claim gives an MQT its ID, and holds a lock that shows others that its creator is alive.
+func claim(ctx context.Context, db *catalog.DB, m *catalog.MQT) (release func(), err error) {
+	tx, err := db.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"})
+	if err != nil {
+		return nil, err
+	}
+	release = func() { _ = tx.Rollback(context.WithoutCancel(ctx)) } // It wrote nothing.
+	// The simple protocol leaves no portal open, which would hold a snapshot and keep VACUUM from working.
+	if err := tx.QueryRow(ctx, `
+		SELECT id FROM pg_catalog.nextval('mqtd_internal.mqts_id_seq') AS id, pg_catalog.pg_advisory_xact_lock($1::int, id::int)`,
+		pgx.QueryExecModeSimpleProtocol, claimLock).Scan(&m.ID); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+// define creates an MQT's query view, its empty table and all that its plan needs, except triggers.
+func define(ctx context.Context, db *catalog.DB, m *catalog.MQT, name catalog.Name) (description catalog.Description, err error) {
+	all, err := catalog.Load(ctx, db)
+	if err != nil {
+		return description, err
+	}
+	if m.WaitsFor, err = resolveDependencies(ctx, db, all, m.DependsOn); err != nil {
+		return description, err
+	}
+	// It is made in its own schema, to get that schema's default privileges.
+	m.Stored = sqltext.Ident(name.Schema, "mqtd_"+m.ID.Prefix()+"_unfinished")
+	if m.Realtime {
+		m.Stored = m.ID.Object("stored")
+	}
+	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently}, func(tx pgx.Tx) error {
+		if err := createQueryView(ctx, tx, m); err != nil {
+			return err
+		}
+		if err := catalog.Run(ctx, tx,
+			"CREATE TABLE "+m.Stored+" WITH (fillfactor = 90) AS TABLE "+m.ID.Object("query")+" WITH NO DATA",
+			"ALTER TABLE "+m.Stored+" REPLICA IDENTITY FULL",
+			sqltext.Fill(`
+				CREATE TRIGGER mqtd_refuse_writes BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {table} FOR EACH STATEMENT
+				WHEN (current_setting('mqtd.writing', true) IS DISTINCT FROM '{id}')
+				EXECUTE FUNCTION mqtd_internal.refuse_write()`, sqltext.Holes{"table": m.Stored, "id": m.ID.String()}),
+		); err != nil {
+			return err
+		}
+		if _, err := tx.Exec(ctx, `
+			WITH added AS (
+			  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings)
+			  OVERRIDING SYSTEM VALUE
+			  VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::int[], '{}'), $11 * interval '1 microsecond', $12, $13)
+			)
+			INSERT INTO mqtd_internal.states (mqt) VALUES ($1)`,
+			int(m.ID), m.Stored, m.Name, m.Query, string(m.Refresh), string(m.Method), m.Realtime, string(m.Capture), m.Schedule,
+			catalog.Numbers(m.WaitsFor), m.Timeout.Microseconds(), m.InsertsOnly, catalog.JSON(m.Settings)); err != nil {
+			return err
+		}
+		p, err := plan(ctx, tx, m)
+		if err == nil {
+			description, err = p.install(ctx, tx, all)
+		}
+		return err
+	})
+	return description, err
+}
+
+// fill commits the triggers, and only then loads: a change is either in the load's snapshot, or staged after it.
+func fill(ctx context.Context, db *catalog.DB, m *catalog.MQT) (*deferred.Run, error) {
+	db.Step("installing triggers for " + m.Name)
+	if err := staging.Equip(ctx, db, m); err != nil {
+		return nil, err
+	}
+	if m.NoData {
+		return nil, index(ctx, db, m)
+	}
+	run, err := catchUp(ctx, db, deferred.Job{MQT: m, Method: deferred.Auto})
+	return &run, err
+}
+
+// publish gives a finished MQT its name.
+func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) error {
+	statement := "ALTER TABLE " + m.Stored + " RENAME TO " + sqltext.Ident(name.Relation)
+	if m.Realtime {
+		var err error
+		if statement, err = realtimeView(ctx, tx, m, "CREATE VIEW "+name.String()); err != nil {
+			return err
+		}
+	}
+	if _, err := tx.Exec(ctx, statement); err != nil {
+		return err
+	}
+	if err := withholdDefaultGrants(ctx, tx, m, name); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET relation = $2, published = true WHERE id = $1", int(m.ID), name.String())
+	return err
+}
+
+// withholdDefaultGrants keeps default privileges from opening to all a table that holds rows which
+// row-level security keeps from some.
+func withholdDefaultGrants(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) error {
+	revokes, err := catalog.Column[string](ctx, tx, `
+		SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+		FROM pg_class, aclexplode(relacl)
+		WHERE oid = $1::regclass AND grantee <> relowner AND EXISTS (
+		  SELECT FROM mqtd_internal.mqts, mqtd_internal.relations_of(to_regclass('mqtd_internal.m' || id || '_query')) AS used
+		  JOIN pg_class AS source ON source.oid = used.relation
+		  WHERE source.relrowsecurity AND id IN (
+		    WITH RECURSIVE beneath (id) AS (SELECT $2::int UNION SELECT unnest(reads) FROM beneath JOIN mqtd_internal.mqts USING (id))
+		    TABLE beneath))`, name.String(), int(m.ID))
+	if err != nil {
+		return err
+	}
+	return catalog.Run(ctx, tx, revokes...)
+}

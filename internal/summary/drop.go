@@ -1,0 +1,111 @@
+package summary
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+)
+
+// Drop removes an MQT and all that was installed for it, and returns what it dropped. With cascade,
+// the MQTs and views that read it go too.
+func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT, cascade bool) (catalog.MQTs, error) {
+	if readers := all.Readers(m.ID); len(readers) > 0 && !cascade {
+		return nil, fmt.Errorf("cannot drop %s: %s reads it; drop that first, or pass --cascade", m.Name, strings.Join(readers.Names(), " and "))
+	}
+	doomed := all.WithReaders(catalog.MQTs{m})
+	doomed = slices.DeleteFunc(all.InOrder(doomed), func(other *catalog.MQT) bool { return !slices.Contains(doomed, other) })
+	slices.Reverse(doomed)
+	err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
+		for _, m := range doomed {
+			if err := remove(ctx, tx, m.ID, cascade); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if catalog.Code(err) == pgerrcode.DependentObjectsStillExist {
+		return nil, fmt.Errorf("%w (pass --cascade for that)", err)
+	}
+	return doomed, err
+}
+
+// remove drops an MQT within a transaction.
+func remove(ctx context.Context, tx pgx.Tx, id catalog.ID, cascade bool) error {
+	behaviour := " RESTRICT"
+	if cascade {
+		behaviour = " CASCADE"
+	}
+	drop := func(realtime bool) error {
+		statements, err := catalog.Column[string](ctx, tx, `
+			SELECT format('DROP %s %s', CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'TABLE' END, oid::regclass) || $2
+			FROM mqtd_internal.mqts JOIN pg_class ON oid = relation
+			WHERE id = $1 AND (relkind = 'v') = $3`, int(id), behaviour, realtime)
+		if err != nil {
+			return err
+		}
+		return catalog.Run(ctx, tx, statements...)
+	}
+	if _, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = $1 FOR UPDATE", int(id)); err != nil {
+		return err
+	}
+	// A real-time view depends on the hidden objects, and those depend on a table.
+	if err := drop(true); err != nil {
+		return err
+	}
+	if err := dismantle(ctx, tx, id); err != nil {
+		return err
+	}
+	if err := drop(false); err != nil {
+		return err
+	}
+	return forget(ctx, tx, id)
+}
+
+// forget takes an MQT out of mqtd's own tables.
+func forget(ctx context.Context, tx pgx.Tx, id catalog.ID) error {
+	_, err := tx.Exec(ctx, `
+		WITH history AS (DELETE FROM mqtd_internal.history WHERE mqt = $1),
+		waiting AS (UPDATE mqtd_internal.mqts SET depends_on = array_remove(depends_on, $1) WHERE $1 = ANY (depends_on) AND id <> $1)
+		DELETE FROM mqtd_internal.mqts WHERE id = $1`, int(id))
+	return err
+}
+
+// dismantle drops what an MQT's plan installed, except the named hidden objects.
+func dismantle(ctx context.Context, tx pgx.Tx, id catalog.ID, kept ...string) error {
+	names := []string{}
+	for _, name := range kept {
+		names = append(names, id.Prefix()+"_"+name)
+	}
+	if _, err := tx.Exec(ctx, "CALL mqtd_internal.dismantle($1, $2)", id.Prefix()+"_", names); err != nil {
+		return err
+	}
+	indexes, err := catalog.Column[string](ctx, tx, `
+		WITH sources AS (DELETE FROM mqtd_internal.sources WHERE mqt = $1),
+		modes AS (DELETE FROM mqtd_internal.modes WHERE mqt = $1),
+		canaries AS (DELETE FROM mqtd_internal.canaries WHERE mqt = $1)
+		SELECT 'DROP INDEX ' || indexrelid::regclass
+		FROM mqtd_internal.mqts JOIN pg_index ON indrelid = stored JOIN pg_class ON oid = indexrelid
+		WHERE id = $1 AND starts_with(relname, $2)`, int(id), "mqtd_"+id.Prefix()+"_index_")
+	if err != nil {
+		return err
+	}
+	return catalog.Run(ctx, tx, indexes...)
+}
+
+func discard(ctx context.Context, db *catalog.DB, id catalog.ID) error {
+	return db.Do(ctx, catalog.Transaction{Concerns: id}, func(tx pgx.Tx) error {
+		// A creator that lost its connection while it committed may have finished after all.
+		wanted, err := catalog.Column[bool](ctx, tx, `
+			SELECT published AND EXISTS (SELECT FROM pg_class WHERE oid = relation) FROM mqtd_internal.mqts WHERE id = $1 FOR UPDATE`, int(id))
+		if err != nil || len(wanted) == 0 || wanted[0] {
+			return err
+		}
+		return remove(ctx, tx, id, true)
+	})
+}

@@ -1,0 +1,224 @@
+package summary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/immediate"
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/staging"
+)
+
+// planned is an MQT with the plan for its query view.
+type planned struct {
+	*catalog.MQT
+	request planner.Request
+	plan    *planner.Plan
+}
+
+// plan plans an MQT's query view, and sets its Unplanned. It refuses options that the query cannot meet.
+func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error) {
+	// Constants printed in these styles read back the same under any other.
+	if _, err := tx.Exec(ctx, "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 1"); err != nil {
+		return p, err
+	}
+	reader := catalog.NewReader(tx, m.ID)
+	if p.request, err = reader.Request(ctx, m.ID.Object("query")); err != nil {
+		return p, err
+	}
+	if len(p.request.Columns) == 0 {
+		return p, errors.New("the query has no columns; select at least one")
+	}
+	p.MQT, m.Unplanned = m, ""
+	p.request.Prefix, p.request.Table, p.request.Lookups, p.request.InsertsOnly = m.ID.Prefix(), m.Stored, m.Realtime, m.InsertsOnly
+	if m.Method == config.MethodComplete || m.Method == config.MethodAppend {
+		m.Unplanned, p.plan = "its method is "+string(m.Method), planner.Recomputed(p.request)
+		return p, nil
+	}
+
+	p.plan, err = planner.Build(ctx, reader, p.request)
+	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
+		if option := needsPlan(m.Table); option != "" {
+			return p, fmt.Errorf("%s needs a query that can be maintained from its changes, and this one cannot: %s", option, unsupported.Reason)
+		}
+		m.Unplanned, p.plan = unsupported.Reason, planner.Recomputed(p.request)
+	} else if err != nil {
+		return p, err
+	}
+	return p, p.checkInline()
+}
+
+// needsPlan names an option that rules out complete refresh, if there is one.
+func needsPlan(table config.Table) string {
+	switch {
+	case table.Refresh != config.RefreshDeferred:
+		return "--refresh " + string(table.Refresh)
+	case table.Realtime:
+		return "--realtime"
+	case table.InsertsOnly:
+		return "--inserts-only"
+	case table.Method == config.MethodIncremental:
+		return "--method incremental"
+	}
+	return ""
+}
+
+func (p planned) checkInline() error {
+	if !p.Inline() {
+		return nil
+	}
+	if p.plan.Clock {
+		return fmt.Errorf("--refresh %s cannot follow now() or current_date, which move without a write; use --realtime or a schedule", p.Refresh)
+	}
+	for _, source := range p.plan.Sources {
+		if source.Relation.Merged {
+			return fmt.Errorf("--refresh %s cannot read the real-time table %s, which changes without being written; use --realtime", p.Refresh, source.Relation.Name)
+		}
+	}
+	return nil
+}
+
+// settings are those that the generated functions pin: no more than the query can depend on.
+func (p planned) settings() catalog.Settings {
+	settings := p.Settings
+	// A user's function may count on the search_path that the table was created under.
+	if !slices.ContainsFunc(p.request.Functions, func(f planner.Function) bool { return f.Schema != "pg_catalog" }) {
+		settings = settings.With("search_path", catalog.SafePath)
+	}
+	text := strings.ToLower(p.request.Query + strings.Join(p.plan.Setup, ""))
+	if p.Unplanned == "" && !strings.Contains(text, "money") && !strings.Contains(text, "xml") &&
+		!slices.ContainsFunc(p.request.Functions, func(f planner.Function) bool { return f.Volatility != "i" || f.Schema != "pg_catalog" }) {
+		settings = settings.Plain()
+	}
+	return settings
+}
+
+// install creates the hidden objects of a plan, and records it.
+func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (catalog.Description, error) {
+	m, plan, settings := p.MQT, p.plan, p.settings()
+	anchored := []string{m.ID.Object("query"), plan.Output.View}
+	for _, source := range plan.Sources {
+		anchored = append(anchored, source.View)
+	}
+	// The anchor depends on all that the MQT needs: locking it locks them, and it goes if any of them does.
+	anchor := "CREATE VIEW " + m.ID.Object("anchor") + " AS SELECT FROM " + strings.Join(anchored, ", ") + " WHERE false"
+	if err := catalog.Run(ctx, tx, append(plan.Setup, anchor)...); err != nil {
+		return catalog.Description{}, err
+	}
+	sources, err := staging.Install(ctx, tx, m, plan, all)
+	if err != nil {
+		return catalog.Description{}, err
+	}
+
+	statements := deferred.Functions(m, plan, sources, settings)
+	if m.Unplanned == "" {
+		statements = append(statements, deferred.PendingFunction(m, plan, sources, settings))
+	}
+	if m.Inline() {
+		statements = append(statements, immediate.Setup(m, plan, sources, settings)...)
+	}
+	for _, source := range sources {
+		var hooks staging.Hooks
+		if m.Inline() {
+			hooks = immediate.Hooks(plan, source)
+		}
+		statements = append(statements, source.CaptureFunction(hooks))
+	}
+	statements = append(statements, "CALL mqtd_internal.seal("+sqltext.Literal(m.ID.Prefix()+"_")+")")
+	if m.Realtime {
+		// Readers call it through the view. No one else can name it.
+		statements = append(statements, "GRANT EXECUTE ON FUNCTION "+m.ID.Object("pending")+" TO PUBLIC")
+	}
+	if err := catalog.Run(ctx, tx, statements...); err != nil {
+		return catalog.Description{}, err
+	}
+	description := p.describe(sources)
+	return description, p.record(ctx, tx, description)
+}
+
+func (p planned) describe(sources []staging.Source) catalog.Description {
+	batch := staging.Draining(sources)
+	description := catalog.Description{
+		Parts: p.plan.Parts, Advice: p.plan.Advice, Indexes: p.plan.Indexes, Stores: p.plan.Stores, Program: p.plan.Program,
+		Drain: batch.With, Arguments: batch.Arguments, Values: p.plan.Output.Values,
+		Canonical: p.plan.Canonical, Unordered: p.plan.Unordered, Arbitrary: p.plan.Arbitrary,
+	}
+	for _, column := range p.plan.Output.Columns {
+		description.Columns = append(description.Columns, column.Name)
+	}
+	return description
+}
+
+// record stores the plan, and the definitions that it was made from.
+func (p planned) record(ctx context.Context, tx pgx.Tx, description catalog.Description) error {
+	if _, err := tx.Exec(ctx, `
+		UPDATE mqtd_internal.mqts AS this
+		SET unplanned = $2, whole_rows = $3, plan = $4, indexed = false,
+		    reads = ARRAY(SELECT id FROM mqtd_internal.mqts JOIN mqtd_internal.relations_of($5) AS used ON used.relation IN (mqts.relation, stored) ORDER BY id)
+		WHERE id = $1`, int(p.ID), p.Unplanned, p.plan.WholeRows, catalog.JSON(description), p.ID.Object("query")); err != nil {
+		return err
+	}
+	p.Indexed, p.Outdated, p.Broken = false, "", false
+	_, err := tx.Exec(ctx, `
+		UPDATE mqtd_internal.states
+		SET (views, functions, enums, definitions, facts, outdated, invalid) = (
+		  SELECT views, functions, enums, definitions, mqtd_internal.facts(watched), NULL, 'its plan is new'
+		  FROM mqtd_internal.watch(states) AS watched)
+		WHERE mqt = $1`, int(p.ID))
+	return err
+}
+
+// index creates the plan's indexes, if they are not there yet.
+func index(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+	if m.Indexed {
+		return nil
+	}
+	db.Step("indexing " + m.Name)
+	err := db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error {
+		plans, err := catalog.Column[catalog.Description](ctx, tx,
+			"UPDATE mqtd_internal.mqts SET indexed = true WHERE id = $1 AND NOT indexed RETURNING plan", int(m.ID))
+		if err != nil || len(plans) == 0 {
+			return err
+		}
+		if err := catalog.Run(ctx, tx, plans[0].Indexes...); err != nil {
+			return err
+		}
+		// Statistics that call a table tiny would make for plans that scan it, long after it has grown.
+		analyses, err := catalog.Column[string](ctx, tx,
+			"SELECT 'ANALYZE ' || name FROM unnest($1::regclass[]) AS name WHERE pg_relation_size(name) > 32768", append(plans[0].Stores, m.Stored))
+		if err != nil {
+			return err
+		}
+		return catalog.Run(ctx, tx, analyses...)
+	})
+	m.Indexed = err == nil
+	return err
+}
+
+// realtimeView completes a CREATE VIEW as the view that readers of a real-time MQT see.
+func realtimeView(ctx context.Context, tx pgx.Tx, m *catalog.MQT, opening string) (string, error) {
+	description, err := catalog.Describe(ctx, tx, m.ID)
+	if err != nil {
+		return "", err
+	}
+	columns, err := viewColumns(ctx, tx, m)
+	return opening + " " + columns + " AS\n" + deferred.Merged(m.ID, description, false), err
+}
+
+// viewColumns lists the names that a real-time MQT's columns have for its readers.
+func viewColumns(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (list string, err error) {
+	err = tx.QueryRow(ctx, `
+		SELECT '(' || string_agg(quote_ident(attname), ', ' ORDER BY attnum) || ')'
+		FROM mqtd_internal.mqts JOIN pg_attribute ON attrelid = relation AND attnum > 0 AND NOT attisdropped
+		WHERE id = $1`, int(m.ID)).Scan(&list)
+	return list, err
+}

@@ -1,0 +1,43 @@
+package summary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/schedule"
+)
+
+// CheckOptions refuses a combination of options that cannot be exact, whatever the query.
+func CheckOptions(table config.Table) error {
+	inline := table.Refresh != config.RefreshDeferred
+	uncaptured := table.Method == config.MethodComplete || table.Method == config.MethodAppend
+	switch {
+	case inline && uncaptured:
+		return fmt.Errorf("--refresh %s works from captured changes, and --method %s captures none; leave one out", table.Refresh, table.Method)
+	case inline && table.Realtime:
+		return fmt.Errorf("a table with --refresh %s has no pending changes for --realtime to add; leave one out", table.Refresh)
+	case table.Realtime && uncaptured:
+		return fmt.Errorf("--realtime adds captured changes to each read, and --method %s captures none; leave one out", table.Method)
+	case table.Timeout < 0:
+		return errors.New("--timeout is negative; give a length of time such as 30s")
+	case table.Schedule != "":
+		_, err := schedule.Parse(table.Schedule)
+		return err
+	}
+	return nil
+}
+
+func resolveDependencies(ctx context.Context, db *catalog.DB, all catalog.MQTs, names []string) ([]catalog.ID, error) {
+	var ids []catalog.ID
+	for _, name := range names {
+		m, err := all.Find(ctx, db, name)
+		if err != nil {
+			return nil, fmt.Errorf("--depends-on: %w", err)
+		}
+		ids = append(ids, m.ID)
+	}
+	return ids, nil
+}

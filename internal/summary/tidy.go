@@ -1,0 +1,62 @@
+package summary
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/sqltext"
+)
+
+// choreTime bounds work that a command does on the side, and that a later one can do just as well.
+const choreTime = 3 * time.Second
+
+// Tidy clears away what is left of MQTs whose creator died, that were dropped with DROP TABLE,
+// or that lost a source. What a lock keeps it from, it leaves for next time.
+func Tidy(ctx context.Context, db *catalog.DB) error {
+	type leftover struct {
+		ID               catalog.ID
+		Broken, Realtime bool
+	}
+	leftovers, err := catalog.Rows[leftover](ctx, db, `
+		SELECT id, published AND present, realtime
+		FROM mqtd_internal.mqts, LATERAL (SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relation)) AS _ (present)
+		WHERE NOT pg_catalog.pg_is_in_recovery() AND CASE
+		  WHEN NOT published THEN pg_catalog.pg_try_advisory_xact_lock($1, id)
+		  WHEN NOT present THEN true
+		  ELSE pg_catalog.to_regclass('mqtd_internal.m' || id || '_anchor') IS NULL AND pg_catalog.to_regproc('mqtd_internal.m' || id || '_replace') IS NOT NULL
+		END`, claimLock)
+	if err != nil {
+		return err
+	}
+	chore, cancel := context.WithTimeout(ctx, choreTime)
+	defer cancel()
+	for _, left := range leftovers {
+		if left.Broken {
+			err = db.Do(chore, catalog.Transaction{Concerns: left.ID}, func(tx pgx.Tx) error { return retire(chore, tx, left.ID, left.Realtime) })
+		} else {
+			err = discard(chore, db, left.ID)
+		}
+		if err != nil && chore.Err() == nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// retire drops the plan of an MQT that can no longer be refreshed, and leaves it its rows.
+func retire(ctx context.Context, tx pgx.Tx, id catalog.ID, realtime bool) error {
+	if !realtime {
+		return dismantle(ctx, tx, id)
+	}
+	if err := dismantle(ctx, tx, id, "stored", "table", "pending", "output_row"); err != nil {
+		return err
+	}
+	return catalog.Run(ctx, tx, sqltext.Fill(`
+		CREATE OR REPLACE FUNCTION {name}(mqtd_verifying boolean DEFAULT false) RETURNS SETOF {type} LANGUAGE plpgsql STABLE AS $$
+		BEGIN
+		  RAISE object_not_in_prerequisite_state USING MESSAGE = 'this real-time table is broken: something that its query reads was dropped';
+		END $$`, sqltext.Holes{"name": id.Object("pending"), "type": id.Object("output_row")}))
+}

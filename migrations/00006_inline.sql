@@ -1,0 +1,131 @@
+-- +goose Up
+SET LOCAL search_path = pg_catalog, pg_temp;
+-- What immediate and commit MQTs share. Each has a guard table, in which writers lock the slots
+-- that they change, and which a refresh locks whole.
+
+-- +goose StatementBegin
+CREATE FUNCTION mqtd_internal.set_mode(target integer, new_mode text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE format('LOCK mqtd_internal.m%s_guard IN EXCLUSIVE MODE', target);
+  EXECUTE format('DELETE FROM mqtd_internal.m%s_guard', target);
+  DELETE FROM mqtd_internal.modes WHERE mqt = target;
+  INSERT INTO mqtd_internal.modes VALUES (target, new_mode);
+END $$;
+
+-- The mode, for a writer that holds a lock on the guard table.
+CREATE FUNCTION mqtd_internal.mode(target integer) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  current text;
+BEGIN
+  IF current_setting('transaction_isolation') = 'read committed' THEN
+    SELECT mode INTO current FROM mqtd_internal.modes WHERE mqt = target;
+    RETURN current;
+  END IF;
+  SELECT mode INTO current FROM mqtd_internal.modes WHERE mqt = target FOR KEY SHARE;
+  IF NOT FOUND THEN
+    PERFORM mqtd_internal.too_old(target);
+  END IF;
+  PERFORM mqtd_internal.check_snapshot(target);
+  RETURN current;
+END $$;
+
+CREATE FUNCTION mqtd_internal.is_current(target integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN EXISTS (SELECT FROM mqtd_internal.modes WHERE mqt = target AND mode = 'merge')
+    AND NOT mqtd_internal.hierarchy_changed(target)
+    AND (SELECT gap IS NULL AND NOT truncated FROM mqtd_internal.inspect(target));
+END $$;
+
+CREATE FUNCTION mqtd_internal.hierarchy_changed(target integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT unnest(mqtd_internal.member_facts(sources)) FROM mqtd_internal.sources WHERE mqt = target AND capture = 'rows' ORDER BY 1)
+      <> ARRAY(SELECT fact FROM mqtd_internal.states, unnest(facts) AS fact WHERE mqt = target AND starts_with(fact, 'member ') ORDER BY 1);
+END $$;
+
+-- A refresh under an old snapshot would overlook what writers have merged since. Each of them has
+-- left its mark in the guard table, and validating a constraint is the one read that sees all commits.
+CREATE FUNCTION mqtd_internal.check_writers_seen(target integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    PERFORM FROM mqtd_internal.modes WHERE mqt = target FOR KEY SHARE;
+    EXECUTE format('DELETE FROM mqtd_internal.m%s_guard', target);
+    EXECUTE format('ALTER TABLE mqtd_internal.m%s_guard ADD CONSTRAINT empty CHECK (false)', target);
+    EXECUTE format('ALTER TABLE mqtd_internal.m%s_guard DROP CONSTRAINT empty', target);
+  END IF;
+EXCEPTION WHEN check_violation THEN
+  PERFORM mqtd_internal.too_old(target);
+END $$;
+
+-- A refresh within a writer's transaction, whose error must say what failed. Given a reason, it recomputes.
+CREATE FUNCTION mqtd_internal.refresh_inline(target integer, reason text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM mqtd_internal.refresh(target, CASE WHEN reason IS NULL THEN 'auto' ELSE 'complete' END, reason => reason);
+EXCEPTION WHEN OTHERS THEN
+  PERFORM mqtd_internal.fail_write(target, SQLSTATE, SQLERRM);
+END $$;
+
+CREATE FUNCTION mqtd_internal.fail_write(target integer, code text, message text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE USING ERRCODE = code,
+    MESSAGE = format('could not maintain %s: %s', (SELECT relation FROM mqtd_internal.mqts WHERE id = target), message);
+END $$;
+
+-- One statement can change several sources, through cascades, CTEs and triggers. A setting holds
+-- one mark for each statement under way, and changes are merged only when the last has ended.
+CREATE FUNCTION mqtd_internal.begin_statement() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+  marks pg_catalog.text := pg_catalog.set_config(TG_ARGV[0], pg_catalog.concat(pg_catalog.current_setting(TG_ARGV[0], true), '.'), true);
+BEGIN
+  RETURN NULL;
+END $$;
+
+CREATE FUNCTION mqtd_internal.arm(target integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF NOT EXISTS (SELECT FROM mqtd_internal.armed WHERE xid = pg_current_xact_id() AND mqt = target) THEN
+    -- SET CONSTRAINTS ALL IMMEDIATE would otherwise fire it in the middle of this statement.
+    SET CONSTRAINTS mqtd_internal.settle DEFERRED;
+    INSERT INTO mqtd_internal.armed (mqt) VALUES (target);
+  END IF;
+END $$;
+
+-- Merges what a transaction has staged, for one MQT after another in the order of their creation.
+-- All transactions then take their locks in one order.
+CREATE FUNCTION mqtd_internal.settle() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  target integer;
+BEGIN
+  IF pg_trigger_depth() > 1 THEN
+    -- A trigger has run SET CONSTRAINTS, and its statement is not over.
+    DELETE FROM mqtd_internal.armed WHERE (xid, mqt) = (NEW.xid, NEW.mqt);
+    IF FOUND THEN
+      PERFORM mqtd_internal.arm(NEW.mqt);
+    END IF;
+    RETURN NULL;
+  END IF;
+  LOOP
+    SELECT mqt INTO target FROM mqtd_internal.armed WHERE xid = NEW.xid ORDER BY mqt LIMIT 1;
+    EXIT WHEN NOT FOUND;
+    DELETE FROM mqtd_internal.armed WHERE (xid, mqt) = (NEW.xid, target);
+    -- The transaction may have dropped a source since.
+    CONTINUE WHEN to_regclass('mqtd_internal.m' || target || '_anchor') IS NULL;
+    -- If a statement is under way after all, it will find its mark gone and ask for a recomputation.
+    PERFORM set_config('mqtd.m' || target, '', true);
+    EXECUTE 'SELECT mqtd_internal.m' || target || '_settle()';
+  END LOOP;
+  RETURN NULL;
+END $$;
+
+CREATE CONSTRAINT TRIGGER settle AFTER INSERT ON mqtd_internal.armed
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION mqtd_internal.settle();
+ALTER TABLE mqtd_internal.armed ENABLE ALWAYS TRIGGER settle;
+-- +goose StatementEnd

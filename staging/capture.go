@@ -1,0 +1,107 @@
+package staging
+
+import (
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/sqltext"
+)
+
+// Hooks are PL/pgSQL that a mode runs around the staging of changes.
+type Hooks struct {
+	Declare string
+	// Before may return, and then nothing is staged. It can read mqtd_renamed.
+	Before string
+	// After can read mqtd_staged, which tells whether there was anything to stage.
+	After string
+}
+
+// ChangedRows selects the weights and columns of the rows that an INSERT, UPDATE or DELETE changed, from its transition tables.
+func ChangedRows(operation, selectList string) string {
+	return changed(operation, selectList, "mqtd_old", "mqtd_new")
+}
+
+func changed(operation, selectList, oldRows, newRows string) string {
+	went := "SELECT -1 AS mqtd_weight" + selectList + " FROM " + oldRows + " AS r"
+	came := "SELECT 1 AS mqtd_weight" + selectList + " FROM " + newRows + " AS r"
+	switch operation {
+	case "INSERT":
+		return came
+	case "DELETE":
+		return went
+	}
+	return went + "\nUNION ALL\n" + came
+}
+
+// ByOperation picks among statements by TG_OP.
+func ByOperation(statement func(operation string) string) string {
+	return sqltext.Fill(`
+		IF TG_OP = 'INSERT' THEN
+		  {insert}
+		ELSIF TG_OP = 'UPDATE' THEN
+		  {update}
+		ELSE
+		  {delete}
+		END IF;`, sqltext.Holes{"insert": statement("INSERT"), "update": statement("UPDATE"), "delete": statement("DELETE")})
+}
+
+func (s Source) function() string { return object(s.MQT.ID, s.Number, "capture") }
+
+// CaptureFunction creates the function of all the triggers on a source. It evaluates none of the
+// query, so no value can make it fail a write.
+//
+// Its statements name the columns as they were called when it was made. After a rename it falls
+// back on dynamic SQL. Mentioning the alias view has the server notice the rename, and plan the check again.
+func (s Source) CaptureFunction(hooks Hooks) string {
+	into, member := "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+")\n", ""
+	if s.Capture == Rows {
+		into, member = "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+", mqtd_member)\n", ", TG_RELID"
+	}
+	statements := "NULL;"
+	if s.Capture == Statements {
+		statements = ByOperation(func(operation string) string { return into + ChangedRows(operation, s.SelectList) + ";" })
+	}
+	dynamicMember := ""
+	if s.Capture == Rows {
+		dynamicMember = " || ', $3'"
+	}
+	return sqltext.Fill(`
+		CREATE FUNCTION {name}() RETURNS trigger
+		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} AS {body}`, sqltext.Holes{
+		"name": s.function(), "path": catalog.SafePath,
+		"body": sqltext.Dollar(sqltext.Fill(`
+			DECLARE
+			  mqtd_renamed boolean := (SELECT mqtd_internal.select_list({columns}) <> {compiled} AND NOT EXISTS (SELECT FROM {view} WHERE false));
+			  mqtd_staged boolean := true;
+			  {declare}
+			BEGIN
+			  {before}
+			  IF TG_OP = 'TRUNCATE' THEN
+			    INSERT INTO {staged} (mqtd_weight) VALUES (0);
+			  ELSIF {nothing_to_stage} THEN
+			    mqtd_staged := false;
+			  ELSIF mqtd_renamed THEN
+			    EXECUTE {into} || concat_ws(' UNION ALL ',
+			      CASE WHEN TG_OP <> 'INSERT' THEN format('SELECT -1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
+			        CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'mqtd_old' END) END,
+			      CASE WHEN TG_OP <> 'DELETE' THEN format('SELECT 1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
+			        CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'mqtd_new' END) END)
+			    USING OLD, NEW, TG_RELID;
+			  ELSIF TG_LEVEL = 'ROW' THEN
+			    {rows}
+			  ELSE
+			    {statements}
+			    mqtd_staged := FOUND;
+			  END IF;
+			  {after}
+			  RETURN NULL;
+			END`, sqltext.Holes{
+			"columns": sqltext.Literal(s.columnsFunction()), "compiled": sqltext.Literal(s.SelectList), "view": s.View,
+			"declare": hooks.Declare, "before": hooks.Before, "after": hooks.After,
+			"staged": s.Staged(), "into": sqltext.Literal(into[:len(into)-1] + " "), "member": dynamicMember,
+			"nothing_to_stage": map[Capture]string{Statements: "false", Rows: "TG_LEVEL = 'STATEMENT'"}[s.Capture],
+			"rows": ByOperation(func(operation string) string {
+				return into + changed(operation, s.SelectList+member, "(SELECT OLD.*)", "(SELECT NEW.*)") + ";"
+			}),
+			"statements": statements,
+		})),
+	})
+}
