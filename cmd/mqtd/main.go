@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -63,6 +64,7 @@ func (a *app) root() *cobra.Command {
 			RunE: a.action(func(context.Context, []string) error { return a.printf("mqtd %s\n", buildVersion()) }),
 		},
 	)
+	root.AddCommand(slices.Concat(a.changeCommands(), a.daemonCommands())...)
 	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, buildVersion()
 	root.PersistentFlags().StringVar(&a.databaseURL, "database-url", "", "where to connect (default: MQTD_DATABASE_URL, the config file, then PG* variables)")
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "the config file (default: ./config.yaml, if there is one)")
