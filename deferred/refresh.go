@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 )
 
 // Method is how a refresh is asked to work.
@@ -29,7 +31,22 @@ type Job struct {
 	CatchingUp bool
 	// Quiet keeps a refresh that changes nothing out of the history.
 	Quiet bool
+	// Claim, if set, ties the refresh to a time at which it is due.
+	Claim Claim
 }
+
+// Claim is a due time. It is taken and settled in the refresh's own transaction, so that the
+// refresh happens once however many try, and whenever they die.
+type Claim interface {
+	// Take comes before the work, in every attempt. ErrPostponed calls the refresh off.
+	Take(ctx context.Context, tx pgx.Tx) error
+	// Settle comes after it.
+	Settle(ctx context.Context, tx pgx.Tx, run Run) error
+}
+
+// ErrPostponed ends a refresh that is left for later or for someone else, which is no failure.
+// It may come from a Claim, or be the cause of a context's end.
+var ErrPostponed = errors.New("the refresh was postponed")
 
 // Run is a refresh that was done.
 type Run struct {
@@ -54,8 +71,8 @@ type Failure struct {
 func (f *Failure) Error() string { return fmt.Sprintf("refresh %s: %v", f.MQT.Name, f.Err) }
 func (f *Failure) Unwrap() error { return f.Err }
 
-// Refresh runs jobs in order, in one transaction and under one snapshot. An error is a *Failure,
-// and is recorded in the MQT's history and status.
+// Refresh runs jobs in order, in one transaction and under one snapshot. An error is
+// ErrPostponed, or a *Failure that is recorded in the MQT's history and status.
 func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 	started, current := time.Now(), jobs[0]
 	transaction := catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: current.MQT.ID}
@@ -64,15 +81,28 @@ func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 	} else if current.MQT.Inline() && !current.CatchingUp {
 		transaction.LockTimeout = catalog.Briefly
 	}
+	// Waiting for locks counts too, so the limit spans all attempts.
+	ctx, cancel := withTimeout(ctx, jobs...)
+	defer cancel()
+	// A scheduled refresh that keeps meeting a lock makes way for others. With a timeout it waits that out, and fails.
+	const patience = 2
+	_, limited := ctx.Deadline()
+	makesWay := !limited && slices.ContainsFunc(jobs, func(job Job) bool { return job.Claim != nil })
 	var runs []Run
+	attempts := 0
 	err := db.Do(ctx, transaction, func(tx pgx.Tx) error {
-		runs = nil
+		if runs, attempts = nil, attempts+1; makesWay && attempts > patience {
+			return ErrPostponed
+		}
 		if err := lockFirst(ctx, tx, jobs); err != nil {
 			return err
 		}
 		for _, current = range jobs {
 			db.Step("refreshing " + current.MQT.Name)
 			run, err := current.run(ctx, tx)
+			if err == nil && current.Claim != nil {
+				err = current.Claim.Settle(ctx, tx, run)
+			}
 			if err != nil {
 				return err
 			}
@@ -80,17 +110,35 @@ func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, &Failure{current.MQT, errors.Join(err, recordFailure(ctx, db, current, started, err))}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
 	}
-	return runs, nil
+	switch {
+	case err == nil:
+		return runs, nil
+	case errors.Is(err, ErrPostponed):
+		return nil, err
+	}
+	return nil, &Failure{current.MQT, errors.Join(err, recordFailure(ctx, db, current, started, err))}
+}
+
+// withTimeout allows jobs the sum of their timeouts, if each has one.
+func withTimeout(ctx context.Context, jobs ...Job) (context.Context, context.CancelFunc) {
+	var limit time.Duration
+	for _, job := range jobs {
+		if job.MQT.Timeout <= 0 || !job.MQT.Published {
+			return ctx, func() {}
+		}
+		limit += job.MQT.Timeout
+	}
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than its timeout of %s", limit))
 }
 
 // lockFirst keeps DDL off the sources from before the snapshot, and learns of a refresh that is
 // under way before any work is done that would have to be done again.
 func lockFirst(ctx context.Context, tx pgx.Tx, jobs []Job) error {
 	if len(jobs) == 1 {
-		return nil
+		return takeClaims(ctx, tx, jobs)
 	}
 	var ids []int
 	for _, job := range jobs {
@@ -100,16 +148,28 @@ func lockFirst(ctx context.Context, tx pgx.Tx, jobs []Job) error {
 			}
 		}
 	}
+	if err := takeClaims(ctx, tx, jobs); err != nil {
+		return err
+	}
 	_, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = ANY ($1) ORDER BY mqt FOR NO KEY UPDATE", ids)
 	return err
 }
 
-func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
-	if limit := job.MQT.Timeout; limit > 0 && job.MQT.Published {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than its timeout of %s", limit))
-		defer cancel()
+func takeClaims(ctx context.Context, tx pgx.Tx, jobs []Job) error {
+	for _, job := range jobs {
+		if job.Claim == nil {
+			continue
+		}
+		if err := job.Claim.Take(ctx, tx); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
+	ctx, cancel := withTimeout(ctx, job)
+	defer cancel()
 	runs, err := catalog.Rows[Run](ctx, tx, `
 		SELECT $5::text, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
 		FROM mqtd_internal.refresh($1, $2, $3, $4)`, int(job.MQT.ID), string(job.Method), job.CatchingUp, job.Quiet, job.MQT.Name)
@@ -125,7 +185,9 @@ func recordFailure(ctx context.Context, db *catalog.DB, job Job, started time.Ti
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	method := "incremental"
-	if job.Method == Complete || job.MQT.Unplanned != "" {
+	if job.MQT.Method == config.MethodAppend {
+		method = "append"
+	} else if job.Method == Complete || job.MQT.Unplanned != "" {
 		method = "complete"
 	}
 	// A refresh that holds the state is about to say how things stand.

@@ -20,8 +20,6 @@ type RefreshOptions struct {
 	Method deferred.Method
 	// Only leaves out the MQTs that they read. Cascade adds those that read them.
 	Only, Cascade bool
-	// Quiet keeps a refresh that changes nothing out of the history.
-	Quiet bool
 }
 
 // Refresh brings MQTs up to date, each after those that it reads. Tables that are connected share
@@ -35,11 +33,14 @@ func Refresh(ctx context.Context, db *catalog.DB, all, named catalog.MQTs, optio
 	for _, connected := range components(ordered) {
 		jobs := make([]deferred.Job, len(connected))
 		for i, m := range connected {
-			if jobs[i] = (deferred.Job{MQT: m, Method: deferred.Auto, Quiet: options.Quiet}); slices.Contains(named, m) {
+			if jobs[i] = (deferred.Job{MQT: m, Method: deferred.Auto}); slices.Contains(named, m) {
 				jobs[i].Method = options.Method
 			}
 		}
-		done, failure := refreshTogether(ctx, db, all, jobs)
+		done, failure := RefreshTogether(ctx, db, jobs)
+		if failure == nil {
+			failure = vacuum(ctx, db, jobs, done)
+		}
 		if runs, err = append(runs, done...), errors.Join(err, failure); ctx.Err() != nil {
 			break
 		}
@@ -75,10 +76,12 @@ func components(ordered catalog.MQTs) []catalog.MQTs {
 	return groups
 }
 
-func refreshTogether(ctx context.Context, db *catalog.DB, all catalog.MQTs, jobs []deferred.Job) (runs []deferred.Run, err error) {
+// RefreshTogether runs jobs that are in order. Those of deferred MQTs share one transaction.
+// It leaves the vacuuming of staging tables to its caller.
+func RefreshTogether(ctx context.Context, db *catalog.DB, jobs []deferred.Job) (runs []deferred.Run, err error) {
 	var together []deferred.Job
 	for _, job := range jobs {
-		if err := prepare(ctx, db, all, job); err != nil {
+		if err := prepare(ctx, db, job); err != nil {
 			return runs, err
 		}
 		if !job.MQT.Inline() || job.MQT.Broken {
@@ -100,25 +103,56 @@ func refreshTogether(ctx context.Context, db *catalog.DB, all catalog.MQTs, jobs
 		runs = append(runs, done...)
 	}
 	for _, job := range jobs {
-		run := runs[slices.IndexFunc(runs, func(run deferred.Run) bool { return run.Name == job.MQT.Name })]
-		if err := followUp(ctx, db, all, job, run); err != nil {
+		if err := followUp(ctx, db, job, runOf(job, runs)); err != nil {
 			return runs, err
 		}
 	}
 	return runs, nil
 }
 
+func runOf(job deferred.Job, runs []deferred.Run) deferred.Run {
+	return runs[slices.IndexFunc(runs, func(run deferred.Run) bool { return run.Name == job.MQT.Name })]
+}
+
+// vacuum clears up after large merges.
+func vacuum(ctx context.Context, db *catalog.DB, jobs []deferred.Job, runs []deferred.Run) error {
+	for _, job := range jobs {
+		if *runOf(job, runs).Changes < vacuumAfter {
+			continue
+		}
+		if err := chore(ctx, db, job.MQT, func(ctx context.Context) error { return staging.Vacuum(ctx, db, job.MQT.ID) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // prepare mends what it can of an MQT's capture. The refresh is right without that, only slower.
-func prepare(ctx context.Context, db *catalog.DB, all catalog.MQTs, job deferred.Job) error {
+func prepare(ctx context.Context, db *catalog.DB, job deferred.Job) error {
 	if m := job.MQT; m.Broken || m.Unplanned != "" {
 		return nil
 	}
 	return chore(ctx, db, job.MQT, func(ctx context.Context) error {
 		if job.MQT.Outdated != "" && job.Method != deferred.Incremental {
-			return replan(ctx, db, all, job.MQT)
+			return replanIfOutdated(ctx, db, job.MQT)
 		}
 		return staging.Equip(ctx, db, job.MQT)
 	})
+}
+
+// replanIfOutdated reads the catalog again first: a new plan needs present names, and another
+// process may have made it already.
+func replanIfOutdated(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+	all, err := catalog.Load(ctx, db)
+	if err != nil || all.ByID(m.ID) == nil {
+		return err
+	}
+	name := m.Name // Its runs are found by this.
+	*m = *all.ByID(m.ID)
+	if m.Name = name; m.Outdated == "" {
+		return nil
+	}
+	return replan(ctx, db, all, m)
 }
 
 // chore does work that can wait, and reports a failure without returning it.
@@ -131,22 +165,19 @@ func chore(ctx context.Context, db *catalog.DB, m *catalog.MQT, work func(contex
 	return context.Cause(ctx)
 }
 
-// followUp makes a new plan if a recomputation found the old one outdated, and clears up after a large merge.
-func followUp(ctx context.Context, db *catalog.DB, all catalog.MQTs, job deferred.Job, run deferred.Run) error {
+// followUp makes a new plan if a recomputation found the old one outdated, and indexes a new one.
+func followUp(ctx context.Context, db *catalog.DB, job deferred.Job, run deferred.Run) error {
 	m := job.MQT
 	if run.Reason != nil && m.Unplanned == "" && m.Outdated == "" {
 		if err := db.QueryRow(ctx, "SELECT coalesce(outdated, '') FROM mqtd_internal.states WHERE mqt = $1", int(m.ID)).Scan(&m.Outdated); err != nil {
 			return err
 		}
-		if job.Method = deferred.Auto; m.Outdated != "" {
-			_, err := refreshTogether(ctx, db, all, []deferred.Job{job})
+		if job.Method, job.Claim = deferred.Auto, nil; m.Outdated != "" {
+			_, err := RefreshTogether(ctx, db, []deferred.Job{job})
 			return err
 		}
 	}
-	if err := index(ctx, db, m); err != nil || *run.Changes < vacuumAfter {
-		return err
-	}
-	return chore(ctx, db, m, func(ctx context.Context) error { return staging.Vacuum(ctx, db, m.ID) })
+	return index(ctx, db, m)
 }
 
 func refreshInline(ctx context.Context, db *catalog.DB, job deferred.Job) (deferred.Run, error) {
@@ -177,7 +208,7 @@ func catchUp(ctx context.Context, db *catalog.DB, job deferred.Job) (deferred.Ru
 	}
 	// Each round has only the changes made during the one before.
 	const rounds, few = 10, 200
-	job.Method, job.Quiet = deferred.Auto, true
+	job.Method, job.Quiet, job.Claim = deferred.Auto, true, nil
 	for range rounds {
 		runs, err := deferred.Refresh(ctx, db, job)
 		if err != nil {
