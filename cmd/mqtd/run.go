@@ -1,6 +1,73 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/daemon"
+)
 
 // daemonCommands are run, pause and resume.
-func (a *app) daemonCommands() []*cobra.Command { return nil }
+func (a *app) daemonCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.run(),
+		group("pause", "Stop scheduled refreshes", a.switchTable("Stop a table's scheduled refreshes; capture goes on", "Paused", daemon.Pause)),
+		group("resume", "Restart scheduled refreshes", a.switchTable("Restart a table's scheduled refreshes", "Resumed", daemon.Resume)),
+	}
+}
+
+func (a *app) run() *cobra.Command {
+	var listen, format, level string
+	command := &cobra.Command{
+		Use: "run", Short: "Apply the config file, run schedules, vacuum staging tables and repair gaps", Args: cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			if _, _, err := net.SplitHostPort(cmp.Or(listen, daemon.DefaultListen)); err != nil {
+				return usagef("--listen needs a host and port, such as %s", daemon.DefaultListen)
+			}
+			reload := make(chan os.Signal, 1)
+			signal.Notify(reload, syscall.SIGHUP)
+			loaded, err := a.config()
+			if err != nil {
+				return err
+			}
+			url, err := a.url()
+			if err != nil {
+				return err
+			}
+			return daemon.Run(ctx, daemon.Options{URL: url, Listen: listen, Config: loaded, Reread: a.config, Reload: reload, Log: newLogger(format, level)})
+		}),
+	}
+	command.Flags().StringVar(&listen, "listen", "", "where to serve /metrics, /healthz and /readyz (default: the config file's, else "+daemon.DefaultListen+")")
+	choose(command, &format, "log-format", "how to write the log", "text", "json")
+	choose(command, &level, "log-level", "the least that is logged", "info", "debug", "warn", "error")
+	return command
+}
+
+func newLogger(format, level string) *slog.Logger {
+	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+	options := &slog.HandlerOptions{Level: levels[level]}
+	if format == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+func (a *app) switchTable(short, done string, change func(context.Context, *catalog.DB, *catalog.MQT) error) *cobra.Command {
+	return &cobra.Command{
+		Use: "table NAME", Short: short, Args: cobra.ExactArgs(1),
+		RunE: a.withTable(func(ctx context.Context, _ catalog.MQTs, m *catalog.MQT) error {
+			if err := change(ctx, a.db, m); err != nil {
+				return err
+			}
+			return a.printf("%s %s.\n", done, m.Name)
+		}),
+	}
+}

@@ -1,0 +1,116 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/schedule"
+)
+
+// timetable is the catalog as the scheduler needs it. It does not change once it is made.
+type timetable struct {
+	all     catalog.MQTs
+	entries map[catalog.ID]*entry
+	// version changes with any MQT's definition.
+	version string
+	loaded  time.Time
+}
+
+// entry is an MQT that has a schedule.
+type entry struct {
+	*catalog.MQT
+	schedule schedule.Schedule
+	// group is what its refresh covers, in order: the MQTs beneath it that nothing else would refresh, then itself.
+	group catalog.MQTs
+	// after are the scheduled MQTs that go first.
+	after []catalog.ID
+	// restless is set if it can have work while nothing is staged.
+	restless bool
+}
+
+func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable, error) {
+	// This refuses a schema that a newer mqtd has upgraded meanwhile.
+	if _, err := d.db.Installed(ctx); err != nil {
+		return nil, err
+	}
+	all, err := catalog.Load(ctx, d.db)
+	if err != nil {
+		return nil, err
+	}
+	t := &timetable{all: all, entries: map[catalog.ID]*entry{}, version: version, loaded: time.Now()}
+	clocks, err := catalog.Column[catalog.ID](ctx, d.db, `SELECT id FROM mqtd_internal.mqts WHERE plan -> 'parts' @> '[{"what": "the clock"}]'`)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range all {
+		if m.Schedule == "" || !m.Published || m.Relation == "" {
+			continue
+		}
+		if parsed, err := schedule.Parse(m.Schedule); err != nil {
+			d.log.trouble("cannot schedule "+m.Name, err)
+		} else {
+			t.entries[m.ID] = &entry{MQT: m, schedule: parsed}
+		}
+	}
+	for _, e := range t.entries {
+		t.gather(e, e.MQT, map[catalog.ID]bool{e.ID: true})
+		e.restless = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
+			return m.Unplanned != "" || m.Capture == config.CaptureLogical || slices.Contains(clocks, m.ID) || t.readsRealtime(m)
+		})
+	}
+	t.breakCycles()
+	return t, nil
+}
+
+// gather adds to an entry what an MQT of its group waits for and reads, and then that MQT.
+func (t *timetable) gather(e *entry, m *catalog.MQT, seen map[catalog.ID]bool) {
+	for _, id := range m.WaitsFor {
+		if t.entries[id] != nil {
+			e.after = append(e.after, id)
+		}
+	}
+	for _, id := range m.Reads {
+		switch lower := t.all.ByID(id); {
+		case lower == nil || lower.Paused || seen[id]:
+		case t.entries[id] != nil:
+			e.after = append(e.after, id)
+		case lower.Method != config.MethodAppend: // A snapshot is taken only when it is asked for.
+			seen[id] = true
+			t.gather(e, lower, seen)
+		}
+	}
+	if m == e.MQT || !m.Inline() {
+		e.group = append(e.group, m)
+	}
+}
+
+func (t *timetable) readsRealtime(m *catalog.MQT) bool {
+	return slices.ContainsFunc(m.Reads, func(id catalog.ID) bool {
+		lower := t.all.ByID(id)
+		return lower != nil && lower.Realtime
+	})
+}
+
+// breakCycles drops each wait that closes a circle, in which every MQT would wait for ever.
+func (t *timetable) breakCycles() {
+	entered, left := map[catalog.ID]bool{}, map[catalog.ID]bool{}
+	var visit func(catalog.ID)
+	visit = func(id catalog.ID) {
+		e := t.entries[id]
+		if e == nil || entered[id] {
+			return
+		}
+		entered[id] = true
+		e.after = slices.DeleteFunc(e.after, func(other catalog.ID) bool {
+			visit(other)
+			return !left[other]
+		})
+		left[id] = true
+	}
+	for _, m := range t.all {
+		visit(m.ID)
+	}
+}

@@ -1,0 +1,103 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+)
+
+// turn is a due time that has come.
+type turn struct {
+	*entry
+	due due
+	// seen is when this daemon first found it due.
+	seen time.Time
+	// hasWork is set once it is known not to be idle.
+	hasWork bool
+	// notBefore holds back one that could not be refreshed a moment ago.
+	notBefore time.Time
+}
+
+// noteTurns brings the turns up to date, and returns the moves for due times that are missing or no longer right.
+func (s *scheduler) noteTurns(table *timetable, p poll) (moves []move) {
+	turns := map[catalog.ID]*turn{}
+	for _, d := range p.open {
+		e := table.entries[d.ID]
+		switch {
+		case e == nil:
+		case d.Schedule != e.Schedule && d.Schedule != "" && !e.schedule.FromEnd():
+			moves = append(moves, e.move(d.At, e.schedule.Next(p.now)))
+		case d.Schedule != e.Schedule || d.At == nil:
+			moves = append(moves, e.move(d.At, e.schedule.Next(d.Last)))
+		case d.At.After(p.now) || e.Paused:
+		case e.schedule.FromEnd() && d.Failures == 0 && e.schedule.Next(d.Last).After(p.now):
+			// It has been refreshed by hand since.
+			moves = append(moves, e.move(d.At, e.schedule.Next(d.Last)))
+		default:
+			t := s.turns[d.ID]
+			if t == nil || !t.due.At.Equal(*d.At) {
+				t = &turn{entry: e, due: d, seen: p.now}
+			} else if !s.running[d.ID] {
+				t.entry = e
+			}
+			turns[d.ID] = t
+		}
+	}
+	s.turns = turns
+	return moves
+}
+
+// ready returns the turns that wait for no other, those that have waited longest first. A turn
+// waits only for due times up to when it was seen, so that a busy MQT cannot hold it up for ever.
+func (s *scheduler) ready(p poll) (ready []*turn) {
+	open := map[catalog.ID]due{}
+	for _, d := range p.open {
+		open[d.ID] = d
+	}
+	for _, t := range s.turns {
+		waits := slices.ContainsFunc(t.after, func(id catalog.ID) bool {
+			before, isOpen := open[id]
+			return isOpen && (before.Failures > 0 || before.At == nil || !before.At.After(t.seen))
+		})
+		if !waits && !s.overlaps(t) && time.Now().After(t.notBefore) {
+			ready = append(ready, t)
+		}
+	}
+	slices.SortFunc(ready, func(a, b *turn) int { return a.waitingSince().Compare(b.waitingSince()) })
+	return ready
+}
+
+// waitingSince sends a turn that was postponed to the back of the queue.
+func (t *turn) waitingSince() time.Time {
+	if t.notBefore.IsZero() {
+		return *t.due.At
+	}
+	return t.notBefore
+}
+
+// skipIdle returns the moves for the turns that have nothing to do, and marks the others.
+func (s *scheduler) skipIdle(ctx context.Context, ready []*turn, now time.Time) (moves []move, err error) {
+	var ids []catalog.ID
+	for _, t := range ready {
+		if t.hasWork = t.hasWork || t.restless; !t.hasWork {
+			for _, m := range t.group {
+				ids = append(ids, m.ID)
+			}
+		}
+	}
+	idle, err := s.idle(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range ready {
+		if t.hasWork = t.hasWork || slices.ContainsFunc(t.group, func(m *catalog.MQT) bool { return !idle[m.ID] }); !t.hasWork {
+			skip := t.move(t.due.At, t.schedule.Next(now))
+			skip.Idle, t.notBefore = &now, time.Now().Add(pollEvery)
+			moves = append(moves, skip)
+			s.metrics.lateness.Observe(now.Sub(*t.due.At).Seconds())
+		}
+	}
+	return moves, nil
+}
