@@ -58,20 +58,28 @@ func List(items []string) string {
 	return indent(list.String(), "  ")
 }
 
-// unindentable matches what may hold a line break that is data: quoted text and names.
-// Comments come first so that an apostrophe in one opens nothing.
-var unindentable = regexp.MustCompile(`(?s)--[^\n]*|'[^']*'|"[^"]*"|\n`)
-
-// indent shifts every line but the first, except inside quotes. It does not know dollar
-// quotes: a body quoted that way is code, and the quotes within it are balanced.
+// indent shifts every line but the first, except inside quotes, where a line break is data. It does
+// not know dollar quotes: a body quoted that way is code, and the quotes within it are balanced.
 func indent(sql, margin string) string {
-	if margin == "" || !strings.Contains(sql, "\n") {
+	if margin == "" {
 		return sql
 	}
-	return unindentable.ReplaceAllStringFunc(sql, func(match string) string {
-		if match == "\n" {
-			return "\n" + margin
+	var shifted strings.Builder
+	var closing byte // what ends the quote or the comment that is open
+	for i := range len(sql) {
+		c := sql[i]
+		shifted.WriteByte(c)
+		switch {
+		case c == '\n' && (closing == 0 || closing == c):
+			shifted.WriteString(margin)
+			closing = 0
+		case c == closing:
+			closing = 0
+		case closing == 0 && (c == '\'' || c == '"'):
+			closing = c
+		case closing == 0 && strings.HasPrefix(sql[i:], "--"):
+			closing = '\n'
 		}
-		return match
-	})
+	}
+	return shifted.String()
 }

@@ -1,0 +1,212 @@
+package summary_test
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"pgregory.net/rapid"
+)
+
+// generator draws SQL. Every table and every query has the columns a int, b int and c of a drawn
+// type, so that any of them can stand wherever another can. Values come from tiny ranges, which
+// makes for NULLs, duplicates and ties; but no query's result depends on how a tie is broken.
+type generator struct {
+	t       *rapid.T
+	// tables are what queries may read. The first three are written.
+	tables  []string
+	values  []string
+	aliases int
+}
+
+func (g *generator) pick(choices ...string) string { return rapid.SampledFrom(choices).Draw(g.t, "choice") }
+
+func (g *generator) upTo(most int) int { return rapid.IntRange(0, most).Draw(g.t, "number") }
+
+var slot = regexp.MustCompile(`<[a-z]+>`)
+
+// expand picks a pattern, and fills its slots. The aliases x, y and z become new ones, and o is the enclosing row.
+func (g *generator) expand(depth int, outer string, patterns ...string) string {
+	g.aliases++
+	n := strconv.Itoa(g.aliases)
+	pattern := strings.NewReplacer("x.", "x"+n+".", "y.", "y"+n+".", "z.", "z"+n+".", "o.", outer+".",
+		"AS x", "AS x"+n, "AS y", "AS y"+n, "AS z", "AS z"+n).Replace(g.pick(patterns...))
+	return slot.ReplaceAllStringFunc(pattern, func(name string) string {
+		switch name {
+		case "<from>":
+			return g.from(depth - 1)
+		case "<query>":
+			return "(" + g.query(depth-1) + ")"
+		case "<test>":
+			return g.test(depth-1, "x"+n)
+		case "<number>":
+			return g.number(depth-1, "x"+n)
+		case "<tie>":
+			return strings.NewReplacer("x.", "x"+n+".", "o.", outer+".").Replace(g.pick(ties...))
+		case "<on>":
+			return strings.NewReplacer("x.", "y"+n+".", "o.", "x"+n+".").Replace(g.pick(ties...))
+		case "<aggregate>":
+			return "(" + strings.ReplaceAll(g.pick(aggregates...), "x.", "x"+n+".") + ")::int"
+		case "<window>":
+			return "(" + strings.ReplaceAll(g.pick(windows...), "x.", "x"+n+".") + ")::int"
+		case "<join>":
+			return g.pick("JOIN", "LEFT JOIN", "RIGHT JOIN")
+		case "<op>":
+			return g.pick("=", "<>", "<", ">=")
+		}
+		return strconv.Itoa(g.upTo(3))
+	})
+}
+
+var ties = []string{
+	"x.a = o.a", "x.a = o.b", "x.c = o.c", "x.a = o.a AND x.b = o.b", "x.a = o.a AND x.b < o.b", "x.b > o.a", "x.a + 1 = o.b AND x.b > 0",
+	"x.a = o.a AND o.b > 1", "x.b IS NOT DISTINCT FROM o.b", "(x.a = o.a OR x.b = o.b)",
+}
+
+var aggregates = []string{
+	"count(*)", "count(x.c)", "sum(x.b)", "avg(x.b) * 100", "min(x.b)", "max(x.a) - min(x.b)", "count(DISTINCT x.b)", "count(DISTINCT x.c) + count(*)",
+	"sum(DISTINCT x.a) + max(x.b)", "count(*) FILTER (WHERE x.b > 1)", "sum(x.a) FILTER (WHERE x.b IS NULL)", "bool_and(x.b > 0)", "bool_or(x.a = x.b)",
+	"bit_or(x.b)", "bit_xor(x.b)", "bit_and(x.a)", "sum(x.b::float8)", "sum(x.b / 8.0) * 8", "hashtext(avg(x.b / 3.0 ^ abs(x.a % 3))::text) % 9",
+	"hashtext(stddev(x.b)::text) % 9", "hashtext(var_pop(x.b * 1.5)::text) % 9", "hashtext(string_agg(x.b::text, ',' ORDER BY x.b)) % 9",
+	"percentile_disc(0.5) WITHIN GROUP (ORDER BY x.b)", "cardinality(array_agg(x.a))", "count(DISTINCT (x.a, x.b))",
+}
+
+var windows = []string{
+	"rank() OVER (PARTITION BY x.a ORDER BY x.b)", "sum(x.b) OVER (PARTITION BY x.c)", "count(*) OVER (ORDER BY x.b DESC)",
+	"row_number() OVER (PARTITION BY x.a, x.c ORDER BY x.b)", "lag(x.b) OVER (PARTITION BY x.c ORDER BY x.b, x.a)",
+	"max(x.b) OVER (PARTITION BY x.a % 2) + dense_rank() OVER (PARTITION BY x.b ORDER BY x.c)", "sum(x.a) OVER ()",
+}
+
+func (g *generator) from(depth int) string {
+	if depth <= 0 || g.upTo(2) == 0 {
+		return g.pick(g.tables...)
+	}
+	return "(" + g.query(depth) + ")"
+}
+
+// test is a condition on a row.
+func (g *generator) test(depth int, row string) string {
+	simple := []string{"o.a <op> <n>", "o.b IS NOT NULL", "(o.a < o.b OR o.c IS NULL)"}
+	if depth < 0 {
+		return g.expand(depth, row, simple...)
+	}
+	return g.expand(depth, row, append(simple,
+		"EXISTS (SELECT FROM <from> AS x WHERE <tie>)",
+		"NOT EXISTS (SELECT FROM <from> AS x WHERE <tie> AND <test>)",
+		"o.a IN (SELECT x.b FROM <from> AS x)",
+		"o.b NOT IN (SELECT x.a FROM <from> AS x WHERE <test>)",
+		"(o.a, o.c) NOT IN (SELECT x.a, x.c FROM <from> AS x WHERE <tie>)",
+		"o.a <op> ANY (SELECT x.b FROM <from> AS x WHERE <tie>)",
+		"o.a <op> ALL (SELECT x.b FROM <from> AS x)",
+		"(o.b = <n> OR o.a IN (SELECT x.a FROM <from> AS x))",
+		"o.b <op> (SELECT <aggregate> FROM <from> AS x)",
+		"o.b <op> (SELECT <aggregate> FROM <from> AS x WHERE <tie>)",
+		"EXISTS (SELECT FROM <from> AS x WHERE <tie> GROUP BY x.b HAVING count(*) > 1)",
+	)...)
+}
+
+// number is an int computed from a row.
+func (g *generator) number(depth int, row string) string {
+	return g.expand(depth, row, "o.b", "coalesce(o.a, <n>) % 3",
+		"(SELECT <aggregate> FROM <from> AS x WHERE <tie>)",
+		"(SELECT <aggregate> FROM <from> AS x)",
+		"(SELECT x.b FROM <from> AS x WHERE <tie> ORDER BY x.b DESC LIMIT 1)",
+		"(SELECT x.b FROM <from> AS x ORDER BY 1 LIMIT 1)",
+		"(SELECT count(*)::int FROM <from> AS x <join> <from> AS y ON <on> WHERE <tie>)",
+		"(SELECT max(<number>) FROM <from> AS x WHERE <tie>)",
+		"CASE WHEN o.a > 1 THEN (SELECT min(x.a) FROM <from> AS x WHERE <tie>) ELSE o.b END",
+		"(o.a NOT IN (SELECT x.b FROM <from> AS x))::int",
+		"(ARRAY(SELECT x.b FROM <from> AS x WHERE <tie> ORDER BY 1))[2]",
+	)
+}
+
+func (g *generator) query(depth int) string {
+	x := "x" + strconv.Itoa(g.aliases+1) // The alias that expand is about to give.
+	lateral := func() string {
+		return g.expand(depth, x, "SELECT x.* FROM <from> AS x WHERE <tie>", "SELECT x.* FROM <from> AS x WHERE <tie> ORDER BY x.b, x.a, x.c LIMIT 2",
+			"SELECT o.a, <aggregate> AS b, o.c FROM <from> AS x WHERE <tie>", "SELECT x.a, count(*)::int AS b, o.c FROM <from> AS x WHERE <tie> GROUP BY 1")
+	}
+	query := g.expand(depth, "",
+		"SELECT x.a, x.b, x.c FROM <from> AS x WHERE <test>",
+		"SELECT x.a, <number> AS b, x.c FROM <from> AS x",
+		"SELECT x.a, y.b, y.c FROM <from> AS x <join> <from> AS y ON <on>",
+		"SELECT y.a, x.b, x.c FROM <from> AS x <join> <from> AS y ON <on> AND <test>",
+		"SELECT x.a, z.b, y.c FROM <from> AS x <join> <from> AS y ON <on> <join> <from> AS z ON z.a = y.b WHERE <test>",
+		"SELECT a, x.b + y.b AS b, coalesce(x.c, y.c) AS c FROM <from> AS x FULL JOIN <from> AS y USING (a)",
+		"SELECT x.a, y.b, y.c FROM <from> AS x FULL JOIN <from> AS y ON x.a = y.b AND x.b <op> y.a",
+		"SELECT x.a, y.b, y.c FROM <from> AS x CROSS JOIN LATERAL (@) AS y",
+		"SELECT y.a, y.b, x.c FROM <from> AS x LEFT JOIN LATERAL (@) AS y ON y.b <op> <n>",
+		"SELECT x.a, <aggregate> AS b, x.c FROM <from> AS x GROUP BY 1, 3",
+		"SELECT x.a, <aggregate> AS b, max(x.c) AS c FROM <from> AS x GROUP BY 1 HAVING <aggregate> <op> <n>",
+		"SELECT <aggregate> AS a, <aggregate> AS b, min(x.c) AS c FROM <from> AS x",
+		"SELECT <number> AS a, <aggregate> AS b, x.c FROM <from> AS x GROUP BY 1, 3",
+		"SELECT x.a, <aggregate> + grouping(x.a, x.c) AS b, x.c FROM <from> AS x GROUP BY "+g.pick("ROLLUP", "CUBE")+" (x.a, x.c)",
+		"SELECT DISTINCT x.a, x.b % 2 AS b, x.c FROM <from> AS x",
+		"SELECT x.a, <window> AS b, x.c FROM <from> AS x",
+		"SELECT DISTINCT ON (x.a) x.a, x.b, x.c FROM <from> AS x ORDER BY x.a, x.b DESC, x.c",
+		"SELECT x.* FROM <from> AS x ORDER BY x.b, x.a DESC, x.c LIMIT 3 OFFSET <n>",
+		"SELECT x.* FROM <from> AS x ORDER BY x.b FETCH FIRST 2 ROWS WITH TIES",
+		"SELECT x.* FROM <from> AS x "+g.pick("UNION", "UNION ALL", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL")+" SELECT y.* FROM <from> AS y",
+		"SELECT x.a, y.n AS b, x.c FROM <from> AS x, generate_series(1, x.b % 3) AS y (n)",
+		"SELECT x.a, unnest(ARRAY[x.a, x.b]) AS b, x.c FROM <from> AS x",
+		"SELECT y.a, y.b, x.c FROM <from> AS x <join> (VALUES (1, 2), (2, NULL), (2, 0)) AS y (a, b) ON x.a = y.a",
+		"WITH w AS <query> SELECT x.a, y.b, y.c FROM w AS x <join> w AS y ON <on>",
+		"WITH w AS <query> SELECT x.* FROM w AS x WHERE x.b <op> (SELECT max(y.b) FROM w AS y WHERE <on>)",
+		"WITH RECURSIVE r AS (SELECT y.* FROM <from> AS y WHERE y.a = 0 UNION SELECT z.* FROM r JOIN <from> AS z ON z.a = r.b) TABLE r",
+	)
+	if own := strings.Index(query, "(@)"); own >= 0 {
+		return query[:own] + "(" + lateral() + query[own+2:]
+	}
+	return query
+}
+
+func (g *generator) row() string {
+	number := func() string { return g.pick("0", "1", "2", "3", "NULL") }
+	return fmt.Sprintf("(%s, %s, %s)", number(), number(), g.pick(g.values...))
+}
+
+func (g *generator) rows() string {
+	rows := make([]string, 1+g.upTo(5))
+	for i := range rows {
+		rows[i] = g.row()
+	}
+	return strings.Join(rows, ", ")
+}
+
+// schema creates and fills the tables.
+func (g *generator) schema() string {
+	kind := g.pick("text", "numeric", "citext", "date")
+	g.values = map[string][]string{
+		"text": {"'p'", "'q'", "''", "NULL"}, "numeric": {"1.0", "1.00", "2", "'NaN'", "NULL"},
+		"citext": {"'p'", "'P'", "'q'", "NULL"}, "date": {"'2020-01-01'", "'infinity'", "NULL"},
+	}[kind]
+	g.tables = []string{"t1", "t2", "t3"}
+	var script strings.Builder
+	for _, table := range g.tables {
+		script.WriteString(strings.NewReplacer("@", table, "<type>", kind).Replace(g.pick(
+			"CREATE TABLE @ (a int, b int, c <type>);",
+			"CREATE TABLE @ (a int, b int, c <type>); CREATE INDEX ON @ (a); CREATE INDEX ON @ (b);",
+			"CREATE TABLE @ (a int, b int, c <type>) PARTITION BY LIST (b); CREATE TABLE @_1 PARTITION OF @ FOR VALUES IN (1); CREATE TABLE @_rest PARTITION OF @ DEFAULT;",
+		)))
+		fmt.Fprintf(&script, " INSERT INTO %s VALUES %s;\n", table, g.rows())
+	}
+	return script.String()
+}
+
+// change is a statement, which may write two tables.
+func (g *generator) change() string {
+	write := func(table string) string {
+		where := g.pick("a = 1", "b < 2", "c IS NULL", "a = b", "b IS NULL", "a > 1", "true")
+		return g.pick(
+			"INSERT INTO "+table+" VALUES "+g.rows(), "INSERT INTO "+table+" VALUES "+g.row(), "DELETE FROM "+table+" WHERE "+where,
+			"UPDATE "+table+" SET "+g.pick("a = b", "b = (b + 1) % 4", "a = NULL", "(a, b, c) = "+g.row(), "c = "+g.pick(g.values...))+" WHERE "+where)
+	}
+	switch g.upTo(19) {
+	case 19:
+		return "TRUNCATE " + g.pick(g.tables[:3]...)
+	case 15, 16, 17, 18:
+		return "WITH first AS (" + write("t1") + ") " + write(g.pick("t2", "t3"))
+	}
+	return write(g.pick(g.tables[:3]...))
+}

@@ -1,0 +1,143 @@
+package summary_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pgtest"
+	"github.com/mqtd/mqtd/internal/summary"
+)
+
+const (
+	queriesPerCheck = 4
+	// checksPerDatabase bounds the dead rows in the catalogs, which slow a long run down.
+	checksPerDatabase = 25
+)
+
+// TestRandomQueries draws schemas, queries, modes and changes, and compares with the plain query.
+// Without flags it is a short run from a fixed seed. For a long one:
+//
+//	go test ./internal/summary -run TestRandomQueries -rapid.checks 5000 -timeout 0
+func TestRandomQueries(t *testing.T) {
+	if !strings.Contains(strings.Join(os.Args, " "), "-rapid.") {
+		for name, value := range map[string]string{"rapid.checks": "30", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+			if err := flag.Set(name, value); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	var db *catalog.DB
+	checks := 0
+	rapid.Check(t, func(r *rapid.T) {
+		if checks%checksPerDatabase == 0 {
+			if db != nil {
+				db.Close()
+			}
+			var test *pgtest.DB
+			test, db = open(t)
+			test.Exec(t, "ALTER DATABASE "+test.Name+" SET jit = off")
+			db.Reset()
+		}
+		checks++
+		(&trial{r: r, ctx: t.Context(), db: db, g: &generator{t: r}}).run()
+	})
+	t.Logf("%d queries", checks*queriesPerCheck)
+}
+
+// trial is one schema with its tables and changes.
+type trial struct {
+	r      *rapid.T
+	ctx    context.Context
+	db     *catalog.DB
+	g      *generator
+	tables []config.Table
+	script []string
+}
+
+func (t *trial) fail(format string, args ...any) {
+	t.r.Fatalf("%s\n-- %s", strings.Join(t.script, ";\n"), fmt.Sprintf(format, args...))
+}
+
+func (t *trial) exec(sql string) {
+	t.script = append(t.script, sql)
+	if _, err := t.db.Exec(t.ctx, sql); err != nil {
+		t.fail("%v", err)
+	}
+}
+
+func (t *trial) run() {
+	t.exec("CREATE EXTENSION IF NOT EXISTS citext; " + t.g.schema())
+	defer t.dropAll()
+	for i := range queriesPerCheck {
+		t.create(fmt.Sprintf("v%d", i))
+	}
+	for range 4 {
+		changes := make([]string, 1+t.g.upTo(2))
+		for i := range changes {
+			changes[i] = t.g.change()
+		}
+		t.exec(strings.Join(changes, "; "))
+		for _, table := range t.tables {
+			if table.Refresh == config.RefreshDeferred && (!table.Realtime || t.g.upTo(1) == 0) {
+				t.exec("SELECT mqtd.refresh('" + table.Name + "', 'incremental')")
+			}
+			t.compare(table)
+		}
+	}
+	// Recomputing after an error gives the right rows, and would hide the error.
+	if reasons, err := catalog.Column[string](t.ctx, t.db, "SELECT reason FROM mqtd.refreshes WHERE reason ~ 'error|failed'"); err != nil || len(reasons) > 0 {
+		t.fail("%v %v", reasons, err)
+	}
+}
+
+func (t *trial) create(name string) {
+	table := incremental(name, t.g.query(1+t.g.upTo(2)))
+	switch mode := t.g.pick("deferred", "realtime", "immediate", "commit"); {
+	case mode == "realtime":
+		table.Realtime = true
+	case mode != "deferred" && !t.readsRealtime(table.Query):
+		table.Refresh = config.Refresh(mode)
+	}
+	t.script = append(t.script, fmt.Sprintf("-- %s %s realtime=%t: %s", name, table.Refresh, table.Realtime, table.Query))
+	if _, err := summary.Create(t.ctx, t.db, table); err != nil {
+		t.fail("%v", err)
+	}
+	t.compare(table)
+	if t.tables = append(t.tables, table); len(t.tables) == 1 {
+		t.g.tables = append(t.g.tables, name)
+	}
+}
+
+func (t *trial) readsRealtime(query string) bool {
+	return len(t.tables) > 0 && t.tables[0].Realtime && strings.Contains(query, t.tables[0].Name)
+}
+
+func (t *trial) compare(table config.Table) {
+	wrong, err := catalog.Column[string](t.ctx, t.db, fmt.Sprintf(`
+		WITH held AS (TABLE %s), fresh AS MATERIALIZED (%s)
+		SELECT 'extra ' || _::text FROM (TABLE held EXCEPT ALL TABLE fresh) AS _
+		UNION ALL
+		SELECT 'missing ' || _::text FROM (TABLE fresh EXCEPT ALL TABLE held) AS _`, table.Name, table.Query))
+	if err != nil || len(wrong) > 0 {
+		t.fail("%s: %v %v", table.Name, wrong, err)
+	}
+}
+
+func (t *trial) dropAll() {
+	all, err := catalog.Load(t.ctx, t.db)
+	for i := len(all) - 1; i >= 0 && err == nil; i-- {
+		_, err = summary.Drop(t.ctx, t.db, all[:i+1], all[i], false)
+	}
+	if err != nil {
+		t.fail("%v", err)
+	}
+	t.exec("DROP TABLE t1, t2, t3")
+}
