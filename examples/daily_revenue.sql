@@ -1,0 +1,3 @@
+SELECT sold_at::date AS day, sum(amount) AS revenue
+FROM sales
+GROUP BY 1;
