@@ -27,59 +27,90 @@ type Created struct {
 
 // Create makes and fills an MQT. Writers go on meanwhile, and its name appears only once it is whole.
 func Create(ctx context.Context, db *catalog.DB, table config.Table) (Created, error) {
-	name, err := db.ParseName(ctx, table.Name)
+	b, err := creation(ctx, db, table)
 	if err != nil {
 		return Created{}, err
 	}
-	if taken, err := db.Resolve(ctx, name.String()); err != nil {
-		return Created{}, err
-	} else if taken != "" {
-		return Created{}, fmt.Errorf("the name %s is taken; choose another, or drop what has it", table.Name)
-	}
-	settings, err := db.CurrentSettings(ctx, table.Timezone)
-	if err != nil {
-		return Created{}, err
-	}
-	return build(ctx, db, table, name, settings, func(tx pgx.Tx, m *catalog.MQT) error { return publish(ctx, tx, m, name) })
+	return b.build(ctx, db)
 }
 
-// build makes an MQT under a hidden name, and then calls finish in a transaction to publish it.
-// If anything fails, it takes away all that it made; if mqtd dies, Tidy does.
-func build(ctx context.Context, db *catalog.DB, table config.Table, name catalog.Name, settings catalog.Settings,
-	finish func(pgx.Tx, *catalog.MQT) error,
-) (created Created, err error) {
-	if err := CheckOptions(table); err != nil {
-		return created, err
+// blueprint is an MQT to build.
+type blueprint struct {
+	table    config.Table
+	name     catalog.Name
+	settings catalog.Settings
+	// applied is set for a table that Apply creates.
+	applied bool
+	// replaces is what has the name now, if anything does.
+	replaces *predecessor
+}
+
+func creation(ctx context.Context, db *catalog.DB, table config.Table) (b blueprint, err error) {
+	b.table = table
+	if b.name, err = db.ParseName(ctx, table.Name); err != nil {
+		return b, err
 	}
-	if table.Query, err = planner.CleanQuery(table.Query); err != nil {
+	if taken, err := db.Resolve(ctx, b.name.String()); err != nil {
+		return b, err
+	} else if taken != "" {
+		return b, fmt.Errorf("the name %s is taken; choose another, or drop what has it", table.Name)
+	}
+	b.settings, err = db.CurrentSettings(ctx, table.Timezone)
+	return b, err
+}
+
+// draft checks what needs no database, and returns the MQT without an ID.
+func (b blueprint) draft() (m *catalog.MQT, err error) {
+	if err := CheckOptions(b.table); err != nil {
+		return nil, err
+	}
+	m = &catalog.MQT{Table: b.table, Settings: b.settings, Applied: b.applied}
+	m.Query, err = planner.CleanQuery(m.Query)
+	return m, err
+}
+
+// build makes an MQT under a hidden name, and then gives it its own in one short transaction.
+// If anything fails before that, it takes away all that it made; if mqtd dies, Tidy does.
+func (b blueprint) build(ctx context.Context, db *catalog.DB) (created Created, err error) {
+	m, err := b.draft()
+	if err != nil {
 		return created, err
 	}
 	if err := db.Install(ctx); err != nil {
 		return created, err
 	}
-	m := &catalog.MQT{Table: table, Settings: settings}
+	all, err := catalog.Load(ctx, db)
+	if err != nil {
+		return created, err
+	}
+	if m.WaitsFor, err = resolveDependencies(ctx, db, all, m.DependsOn); err != nil {
+		return created, err
+	}
 	release, err := claim(ctx, db, m)
 	if err != nil {
 		return created, err
 	}
 	defer release()
 
-	db.Step("planning " + table.Name)
-	if created.Plan, err = define(ctx, db, m, name); err != nil {
+	db.Step("planning " + m.Name)
+	if err := db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: b.replaces.id()}, func(tx pgx.Tx) (err error) {
+		created.Plan, err = b.define(ctx, tx, all, m)
+		return err
+	}); err != nil {
 		return created, err
 	}
 	created.MQT = m
-	if created.Load, err = fill(ctx, db, m); err == nil {
-		err = db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return finish(tx, m) })
+	if created.Load, err = b.fill(ctx, db, m); err == nil {
+		err = b.finish(ctx, db, m)
 	}
 	if err != nil {
 		undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 		defer cancel()
 		if undone := discard(undoing, db, m.ID); undone != nil {
-			db.Notice("the next mqtd command will clear away what is left of " + table.Name)
+			db.Notice("the next mqtd command will clear away what is left of " + m.Name)
 		}
 		if failure := (*deferred.Failure)(nil); errors.As(err, &failure) {
-			err = fmt.Errorf("fill %s: %w", table.Name, failure.Err)
+			err = fmt.Errorf("fill %s: %w", m.Name, failure.Err)
 		}
 	}
 	return created, err
@@ -106,64 +137,67 @@ func claim(ctx context.Context, db *catalog.DB, m *catalog.MQT) (release func(),
 }
 
 // define creates an MQT's query view, its empty table and all that its plan needs, except triggers.
-func define(ctx context.Context, db *catalog.DB, m *catalog.MQT, name catalog.Name) (description catalog.Description, err error) {
-	all, err := catalog.Load(ctx, db)
-	if err != nil {
-		return description, err
-	}
-	if m.WaitsFor, err = resolveDependencies(ctx, db, all, m.DependsOn); err != nil {
-		return description, err
-	}
+func (b blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT) (description catalog.Description, err error) {
 	// It is made in its own schema, to get that schema's default privileges.
-	m.Stored = sqltext.Ident(name.Schema, "mqtd_"+m.ID.Prefix()+"_unfinished")
+	m.Stored = sqltext.Ident(b.name.Schema, "mqtd_"+m.ID.Prefix()+"_unfinished")
 	if m.Realtime {
 		m.Stored = m.ID.Object("stored")
 	}
-	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently}, func(tx pgx.Tx) error {
-		if err := createQueryView(ctx, tx, m); err != nil {
-			return err
-		}
-		if err := catalog.Run(ctx, tx,
-			"CREATE TABLE "+m.Stored+" WITH (fillfactor = 90) AS TABLE "+m.ID.Object("query")+" WITH NO DATA",
-			"ALTER TABLE "+m.Stored+" REPLICA IDENTITY FULL",
-			sqltext.Fill(`
-				CREATE TRIGGER mqtd_refuse_writes BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {table} FOR EACH STATEMENT
-				WHEN (current_setting('mqtd.writing', true) IS DISTINCT FROM '{id}')
-				EXECUTE FUNCTION mqtd_internal.refuse_write()`, sqltext.Holes{"table": m.Stored, "id": m.ID.String()}),
-		); err != nil {
-			return err
-		}
-		if _, err := tx.Exec(ctx, `
-			WITH added AS (
-			  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings)
-			  OVERRIDING SYSTEM VALUE
-			  VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::int[], '{}'), $11 * interval '1 microsecond', $12, $13)
-			)
-			INSERT INTO mqtd_internal.states (mqt) VALUES ($1)`,
-			int(m.ID), m.Stored, m.Name, m.Query, string(m.Refresh), string(m.Method), m.Realtime, string(m.Capture), m.Schedule,
-			catalog.Numbers(m.WaitsFor), m.Timeout.Microseconds(), m.InsertsOnly, catalog.JSON(m.Settings)); err != nil {
-			return err
-		}
-		p, err := plan(ctx, tx, m)
-		if err == nil {
-			description, err = p.install(ctx, tx, all)
-		}
-		return err
-	})
-	return description, err
+	if err := createQueryView(ctx, tx, m); err != nil {
+		return description, err
+	}
+	if err := catalog.Run(ctx, tx,
+		"CREATE TABLE "+m.Stored+" WITH (fillfactor = 90) AS TABLE "+m.ID.Object("query")+" WITH NO DATA",
+		"ALTER TABLE "+m.Stored+" REPLICA IDENTITY FULL",
+		sqltext.Fill(`
+			CREATE TRIGGER mqtd_refuse_writes BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {table} FOR EACH STATEMENT
+			WHEN (current_setting('mqtd.writing', true) IS DISTINCT FROM '{id}')
+			EXECUTE FUNCTION mqtd_internal.refuse_write()`, sqltext.Holes{"table": m.Stored, "id": m.ID.String()}),
+	); err != nil {
+		return description, err
+	}
+	if _, err := tx.Exec(ctx, `
+		WITH added AS (
+		  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings, applied)
+		  OVERRIDING SYSTEM VALUE
+		  VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::int[], '{}'), $11 * interval '1 microsecond', $12, $13, $14)
+		)
+		INSERT INTO mqtd_internal.states (mqt) VALUES ($1)`,
+		int(m.ID), m.Stored, m.Name, m.Query, string(m.Refresh), string(m.Method), m.Realtime, string(m.Capture), m.Schedule,
+		catalog.Numbers(m.WaitsFor), m.Timeout.Microseconds(), m.InsertsOnly, catalog.JSON(m.Settings), m.Applied); err != nil {
+		return description, err
+	}
+	p, err := plan(ctx, tx, m)
+	if err != nil {
+		return description, err
+	}
+	if description, err = p.install(ctx, tx, all); err != nil || b.replaces == nil {
+		return description, err
+	}
+	return description, b.rehearse(ctx, tx, m)
 }
 
 // fill commits the triggers, and only then loads: a change is either in the load's snapshot, or staged after it.
-func fill(ctx context.Context, db *catalog.DB, m *catalog.MQT) (*deferred.Run, error) {
+func (b blueprint) fill(ctx context.Context, db *catalog.DB, m *catalog.MQT) (*deferred.Run, error) {
 	db.Step("installing triggers for " + m.Name)
 	if err := staging.Equip(ctx, db, m); err != nil {
 		return nil, err
+	}
+	if b.replaces != nil {
+		return b.fillReplacement(ctx, db, m)
 	}
 	if m.NoData {
 		return nil, index(ctx, db, m)
 	}
 	run, err := catchUp(ctx, db, deferred.Job{MQT: m, Method: deferred.Auto})
 	return &run, err
+}
+
+func (b blueprint) finish(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+	if b.replaces != nil {
+		return b.takeOver(ctx, db, m)
+	}
+	return db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return publish(ctx, tx, m, b.name) })
 }
 
 // publish gives a finished MQT its name.

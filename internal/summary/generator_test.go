@@ -13,14 +13,16 @@ import (
 // type, so that any of them can stand wherever another can. Values come from tiny ranges, which
 // makes for NULLs, duplicates and ties; but no query's result depends on how a tie is broken.
 type generator struct {
-	t       *rapid.T
+	t *rapid.T
 	// tables are what queries may read. The first three are written.
 	tables  []string
 	values  []string
 	aliases int
 }
 
-func (g *generator) pick(choices ...string) string { return rapid.SampledFrom(choices).Draw(g.t, "choice") }
+func (g *generator) pick(choices ...string) string {
+	return rapid.SampledFrom(choices).Draw(g.t, "choice")
+}
 
 func (g *generator) upTo(most int) int { return rapid.IntRange(0, most).Draw(g.t, "number") }
 

@@ -28,16 +28,7 @@ func replan(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQ
 // reinstall plans before it drops the old triggers, since from then on writers wait.
 func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT) error {
 	// The table's columns may have been renamed, and the plan takes their names from the view.
-	renames, err := catalog.Column[string](ctx, tx, `
-		SELECT format('ALTER VIEW %s RENAME %I TO %I', query.attrelid::regclass, old, new)
-		FROM pg_attribute AS query
-		JOIN pg_attribute AS stored ON stored.attrelid = $2::regclass AND stored.attnum = query.attnum AND stored.attname <> query.attname
-		CROSS JOIN LATERAL (VALUES (1, query.attname::text, 'mqtd_' || query.attnum), (2, 'mqtd_' || query.attnum, stored.attname)) AS _ (pass, old, new)
-		WHERE query.attrelid = $1::regclass ORDER BY pass`, m.ID.Object("query"), m.Stored)
-	if err != nil {
-		return err
-	}
-	if err := catalog.Run(ctx, tx, renames...); err != nil {
+	if err := copyColumnNames(ctx, tx, m.Stored, m.ID.Object("query")); err != nil {
 		return err
 	}
 	p, err := plan(ctx, tx, m)
@@ -45,7 +36,14 @@ func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT)
 		return err
 	}
 	opening := "CREATE OR REPLACE VIEW " + m.Relation
+	var options []string
 	if m.Realtime {
+		// Replacing a view resets its options.
+		if options, err = catalog.Column[string](ctx, tx, `
+			SELECT format('ALTER VIEW %s SET (%s)', oid::regclass, array_to_string(reloptions, ', '))
+			FROM pg_class WHERE oid = $1::regclass AND reloptions IS NOT NULL`, m.Relation); err != nil {
+			return err
+		}
 		columns, err := viewColumns(ctx, tx, m)
 		if err != nil {
 			return err
@@ -64,5 +62,19 @@ func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT)
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, view)
+	return catalog.Run(ctx, tx, append([]string{view}, options...)...)
+}
+
+// copyColumnNames renames by position, in two passes since names may have been swapped.
+func copyColumnNames(ctx context.Context, tx pgx.Tx, from, to string) error {
+	renames, err := catalog.Column[string](ctx, tx, `
+		SELECT format('ALTER TABLE %s RENAME %I TO %I', target.attrelid::regclass, old, new)
+		FROM pg_attribute AS target
+		JOIN pg_attribute AS model ON model.attrelid = $1::regclass AND model.attnum = target.attnum AND model.attname <> target.attname
+		CROSS JOIN LATERAL (VALUES (1, target.attname::text, 'mqtd_' || target.attnum), (2, 'mqtd_' || target.attnum, model.attname)) AS _ (pass, old, new)
+		WHERE target.attrelid = $2::regclass ORDER BY pass`, from, to)
+	if err != nil {
+		return err
+	}
+	return catalog.Run(ctx, tx, renames...)
 }

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/summary"
+)
+
+func (a *app) apply() *cobra.Command {
+	var options summary.ApplyOptions
+	command := &cobra.Command{
+		Use: "apply", Short: "Make the database match the config file", Args: cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			// A missing file must not pass for an empty one, which --prune would act on.
+			wanted, err := config.Load(cmp.Or(a.configPath, defaultConfig))
+			if errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%w; name the config file with --config", err)
+			} else if err != nil {
+				return err
+			}
+			if err := a.connect(ctx); err != nil {
+				return err
+			}
+			var printing error
+			options.Planned = func(plan []summary.Change) { printing = report(a, append([]summary.Change{}, plan...), planText) }
+			changes, err := summary.Apply(ctx, a.db, wanted, options)
+			if err != nil || printing != nil || len(changes) == 0 || a.asJSON {
+				return errors.Join(err, printing)
+			} else if options.DryRun {
+				return a.printf("Would make %s.\n", plural(int64(len(changes)), "change"))
+			}
+			return a.printf("Made %s.\n", plural(int64(len(changes)), "change"))
+		}),
+	}
+	flags := command.Flags()
+	flags.BoolVar(&options.DryRun, "dry-run", false, "check and print the plan, and change nothing")
+	flags.BoolVar(&options.Prune, "prune", false, "drop what apply created and the file no longer has")
+	flags.BoolVar(&options.Force, "force", false, "rebuild or prune append and inserts-only tables, and lose their history")
+	return a.withJSON(command)
+}
+
+func planText(plan []summary.Change) string {
+	if len(plan) == 0 {
+		return "Nothing to change.\n"
+	}
+	var text strings.Builder
+	for _, change := range plan {
+		text.WriteString(printable(change.String()) + "\n")
+	}
+	return text.String()
+}

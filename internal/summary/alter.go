@@ -1,0 +1,175 @@
+package summary
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/schedule"
+)
+
+// Altered is what Alter did.
+type Altered struct {
+	// Changed names the options that differ, as the config file spells them.
+	Changed []string
+	// Rebuilt is nil if only the catalog changed.
+	Rebuilt *Created
+}
+
+// Definition is an MQT's options in the form that Alter takes, with the query left as it is.
+func Definition(all catalog.MQTs, m *catalog.MQT) config.Table {
+	table := m.Table
+	table.Query = ""
+	for _, id := range m.WaitsFor {
+		if other := all.ByID(id); other != nil && other.Relation != "" {
+			table.DependsOn = append(table.DependsOn, other.Relation)
+		}
+	}
+	return table
+}
+
+// Alter gives an MQT new options, and a new query unless that is empty. An empty time zone stays
+// too. Readers and writers go on meanwhile, and if it fails the MQT is as it was.
+func Alter(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT, table config.Table, force bool) (altered Altered, err error) {
+	if err := CheckOptions(table); err != nil {
+		return altered, err
+	}
+	waitsFor, err := resolveDependencies(ctx, db, all, table.DependsOn)
+	if err != nil {
+		return altered, err
+	}
+	settings, err := alteredSettings(ctx, db, m, table)
+	if err != nil {
+		return altered, err
+	}
+	structural := structuralChanges(m, table, settings)
+	altered.Changed = slices.Concat(structural, timingChanges(m, table, sameSet(waitsFor, m.WaitsFor)))
+	if len(structural) == 0 {
+		return altered, retime(ctx, db, m, table, waitsFor)
+	}
+	b, err := replacement(ctx, db, m, table, settings, force)
+	if err != nil {
+		return altered, err
+	}
+	created, err := b.build(ctx, db)
+	altered.Rebuilt = &created
+	return altered, err
+}
+
+// alteredSettings are this connection's for a new query, and otherwise those that the old one was written under.
+func alteredSettings(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Table) (catalog.Settings, error) {
+	settings, err := db.CurrentSettings(ctx, cmp.Or(table.Timezone, m.Timezone))
+	if err != nil || table.Query != "" {
+		return settings, err
+	}
+	return m.Settings.With("TimeZone", settings["TimeZone"]), nil
+}
+
+type difference struct {
+	option  string
+	differs bool
+}
+
+func differing(differences ...difference) (options []string) {
+	for _, d := range differences {
+		if d.differs {
+			options = append(options, d.option)
+		}
+	}
+	return options
+}
+
+// structuralChanges are those that need a rebuild.
+func structuralChanges(m *catalog.MQT, table config.Table, settings catalog.Settings) []string {
+	return differing(
+		difference{"query", table.Query != ""},
+		difference{"refresh", table.Refresh != m.Refresh},
+		difference{"method", table.Method != m.Method},
+		difference{"realtime", table.Realtime != m.Realtime},
+		difference{"capture", table.Capture != m.Capture},
+		difference{"inserts_only", table.InsertsOnly != m.InsertsOnly},
+		difference{"timezone", settings["TimeZone"] != m.Timezone},
+	)
+}
+
+// timingChanges are those that only the catalog knows of.
+func timingChanges(m *catalog.MQT, table config.Table, sameDependencies bool) []string {
+	return differing(
+		difference{"schedule", plainSchedule(table.Schedule) != plainSchedule(m.Schedule)},
+		difference{"depends_on", !sameDependencies},
+		difference{"timeout", table.Timeout.Microseconds() != m.Timeout.Microseconds()},
+	)
+}
+
+func plainSchedule(text string) string {
+	if parsed, err := schedule.Parse(text); err == nil {
+		return parsed.String()
+	}
+	return text
+}
+
+func sameSet[T cmp.Ordered](a, b []T) bool {
+	return slices.Equal(slices.Compact(slices.Sorted(slices.Values(a))), slices.Compact(slices.Sorted(slices.Values(b))))
+}
+
+func retime(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Table, waitsFor []catalog.ID) error {
+	return db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error {
+		if plainSchedule(table.Schedule) != plainSchedule(m.Schedule) {
+			if _, err := tx.Exec(ctx, "UPDATE mqtd_internal.states SET next_refresh = NULL WHERE mqt = $1", int(m.ID)); err != nil {
+				return err
+			}
+		}
+		all, err := loadForRewiring(ctx, tx, m)
+		if err != nil {
+			return err
+		}
+		if err := checkCycle(all, m, slices.Concat(m.Reads, waitsFor)); err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, `
+			UPDATE mqtd_internal.mqts SET schedule = $2, depends_on = coalesce($3::int[], '{}'), timeout = $4 * interval '1 microsecond' WHERE id = $1`,
+			int(m.ID), table.Schedule, catalog.Numbers(waitsFor), table.Timeout.Microseconds())
+		return err
+	})
+}
+
+func keepsHistory(m *catalog.MQT) bool { return m.Method == config.MethodAppend || m.InsertsOnly }
+
+// replacement is the blueprint of an MQT's successor.
+func replacement(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Table, settings catalog.Settings, force bool) (b blueprint, err error) {
+	if keepsHistory(m) && !force {
+		return b, fmt.Errorf("%s holds history that cannot be recomputed, and this change rebuilds it; pass --force to lose that history", m.Name)
+	}
+	if m.Broken && table.Query == "" {
+		return b, fmt.Errorf("%s is broken: something that its query reads was dropped; give it a new query", m.Name)
+	}
+	table.Name, table.NoData = m.Name, !m.Filled
+	b = blueprint{table: table, settings: settings, replaces: &predecessor{place: placeOf(m), mqt: m, force: force}}
+	if b.name, err = db.ParseName(ctx, m.Relation); err != nil || table.Query != "" {
+		return b, err
+	}
+	b.replaces.query = m.Query
+	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
+		b.table.Query, err = presentQuery(ctx, tx, m)
+		return err
+	})
+	return b, err
+}
+
+// presentQuery is an MQT's query with the names that its sources and its own columns have now.
+func presentQuery(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (query string, err error) {
+	if _, err := tx.Exec(ctx, portableConstants); err != nil {
+		return "", err
+	}
+	err = tx.QueryRow(ctx, `
+		SELECT CASE WHEN bool_and(shown.attname = selected.attname) THEN pg_get_viewdef($1::regclass)
+		       ELSE format('SELECT * FROM (%s) AS query (%s)', rtrim(pg_get_viewdef($1::regclass), ';'), string_agg(quote_ident(shown.attname), ', ' ORDER BY attnum)) END
+		FROM pg_attribute AS selected JOIN pg_attribute AS shown USING (attnum)
+		WHERE selected.attrelid = $1::regclass AND shown.attrelid = $2::regclass AND attnum > 0`, m.ID.Object("query"), m.Relation).Scan(&query)
+	return query, err
+}

@@ -1,0 +1,125 @@
+package summary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/planner"
+)
+
+// entry is a table of the config, and what it takes to make the database match it.
+type entry struct {
+	blueprint
+	// wanted is the entry as Alter takes it: without its query, if that stays.
+	wanted   config.Table
+	relation string
+	// old is nil if there is no such MQT yet.
+	old *catalog.MQT
+	// action is empty if nothing differs.
+	action  Action
+	changed []string
+	// reads and waitsFor are what it will, by their qualified names.
+	reads, waitsFor []string
+	// columns is its column list, once it has passed its trial. It stays empty if the table has those columns now.
+	columns string
+	tried   bool
+}
+
+// locate gives a name that need not exist yet the spelling of catalog.MQT.Relation.
+func (p *tablePlan) locate(ctx context.Context, text string) (name catalog.Name, relation string, err error) {
+	if name, err = p.db.ParseName(ctx, text); err == nil {
+		err = p.db.QueryRow(ctx, "SELECT pg_catalog.format('%I.%I', $1::text, $2::text)", name.Schema, name.Relation).Scan(&relation)
+	}
+	return name, relation, err
+}
+
+func (p *tablePlan) add(ctx context.Context, table config.Table) (err error) {
+	if err := CheckOptions(table); err != nil {
+		return err
+	}
+	if table.Query, err = planner.CleanQuery(table.Query); err != nil {
+		return err
+	}
+	e := &entry{blueprint: blueprint{table: table}, wanted: table}
+	if e.name, e.relation, err = p.locate(ctx, table.Name); err != nil {
+		return err
+	}
+	if earlier := p.named[e.relation]; earlier != nil {
+		return fmt.Errorf("the entry %s names the same table; remove one", earlier.wanted.Name)
+	}
+	e.old, p.named[e.relation], p.entries = p.existing(e.relation), e, append(p.entries, e)
+	return nil
+}
+
+// compare finds an entry's action, and its blueprint if it needs building.
+func (p *tablePlan) compare(ctx context.Context, e *entry) (err error) {
+	for _, name := range e.table.DependsOn {
+		_, relation, err := p.locate(ctx, name)
+		if err != nil {
+			return err
+		}
+		if p.named[relation] == nil {
+			m, err := p.all.Find(ctx, p.db, name)
+			if err != nil {
+				return fmt.Errorf("depends_on: %w", err)
+			}
+			relation = m.Relation
+		}
+		e.waitsFor = append(e.waitsFor, relation)
+	}
+	if e.old == nil {
+		e.blueprint, err = creation(ctx, p.db, e.table)
+		e.action, e.applied = ActionCreate, true
+		return err
+	}
+	if same, err := p.sameQuery(ctx, e); err != nil {
+		return err
+	} else if same {
+		e.wanted.Query = ""
+	}
+	settings, err := alteredSettings(ctx, p.db, e.old, e.wanted)
+	if err != nil {
+		return err
+	}
+	structural := structuralChanges(e.old, e.wanted, settings)
+	e.changed = slices.Concat(structural, timingChanges(e.old, e.wanted, sameSet(e.waitsFor, p.relationsOf(e.old.WaitsFor))))
+	if len(structural) > 0 {
+		e.action = ActionRebuild
+		e.blueprint, err = replacement(ctx, p.db, e.old, e.wanted, settings, p.options.Force)
+		return err
+	}
+	if e.reads, e.tried = p.relationsOf(e.old.Reads), true; len(e.changed) > 0 {
+		e.action = ActionAlter
+	}
+	return nil
+}
+
+// sameQuery has the server compare, so that layout and comments make no difference.
+func (p *tablePlan) sameQuery(ctx context.Context, e *entry) (same bool, err error) {
+	if e.old.Broken || e.table.Query == e.old.Query {
+		return !e.old.Broken, nil
+	}
+	settings, err := alteredSettings(ctx, p.db, e.old, e.table)
+	if err != nil {
+		return false, err
+	}
+	err = trial(ctx, p.db, e.old.ID, func(tx pgx.Tx, id catalog.ID) error {
+		if err := createQueryView(ctx, tx, &catalog.MQT{ID: id, Table: e.table, Settings: settings}); err != nil {
+			return errors.Join(errInvalidQuery, err)
+		}
+		return tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass) = pg_get_viewdef($2::regclass)", id.Object("query"), e.old.ID.Object("query")).Scan(&same)
+	})
+	if errors.Is(err, errInvalidQuery) {
+		// It may need another entry's change first. If not, its trial says what is wrong.
+		return false, nil
+	}
+	return same, err
+}
+
+var errInvalidQuery = errors.New("the server refuses the query")
