@@ -142,3 +142,20 @@ func TestDaemonRetriesWithBackoff(t *testing.T) {
 	db.WaitEqual(t, "waiter", daemonTotals)
 	db.AssertEqual(t, "failing", shares)
 }
+
+func TestDaemonFollowsAlter(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, daemonSales)
+	createScheduled(t, db, "totals", daemonTotals, rarely)
+	startSidecar(t, db)
+	db.WaitUntil(t, "SELECT next_refresh > now() FROM mqtd.tables")
+	db.Mqtd(t, "alter", "table", "totals", "--schedule", "every 200ms")
+	db.Exec(t, "INSERT INTO sales VALUES (3, 30)")
+	db.WaitEqual(t, "totals", daemonTotals)
+
+	const wider = "SELECT store, sum(amount) AS total, count(*) FROM sales GROUP BY store"
+	db.Mqtd(t, "alter", "table", "totals", "--as", wider)
+	db.Exec(t, "INSERT INTO sales VALUES (4, 40)")
+	db.WaitEqual(t, "totals", wider)
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/summary"
 )
 
 const defaultParallel = 4
@@ -50,4 +51,10 @@ func (d *daemon) reload(ctx context.Context, options Options) error {
 	return nil
 }
 
-func (d *daemon) apply(context.Context, config.Config) error { return nil }
+func (d *daemon) apply(ctx context.Context, c config.Config) error {
+	changes, err := summary.Apply(ctx, d.db, c, summary.ApplyOptions{})
+	for _, change := range changes {
+		d.log.Info("applied", "change", change.String())
+	}
+	return err
+}
