@@ -16,9 +16,10 @@ func (silent) Step(string)   {}
 func (silent) Notice(string) {}
 
 // open returns a new database with mqtd installed.
-func open(t *testing.T) (*pgtest.DB, *catalog.DB) {
+func open(t testing.TB) (*pgtest.DB, *catalog.DB) {
 	t.Helper()
 	test := pgtest.New(t)
+	test.Exec(t, "ALTER DATABASE "+test.Name+" SET jit = off")
 	db, err := catalog.Connect(t.Context(), test.URL, 3, silent{})
 	if err != nil {
 		t.Fatal(err)

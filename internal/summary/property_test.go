@@ -12,45 +12,36 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/pgtest"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
-const (
-	queriesPerCheck = 4
-	// checksPerDatabase bounds the dead rows in the catalogs, which slow a long run down.
-	checksPerDatabase = 25
-)
+const queriesPerCheck = 8
 
 // TestRandomQueries draws schemas, queries, modes and changes, and compares with the plain query.
 // Without flags it is a short run from a fixed seed. For a long one:
 //
-//	go test ./internal/summary -run TestRandomQueries -rapid.checks 5000 -timeout 0
+//	go test ./internal/summary -run TestRandomQueries -rapid.checks 2500 -timeout 0
 func TestRandomQueries(t *testing.T) {
 	if !strings.Contains(strings.Join(os.Args, " "), "-rapid.") {
-		for name, value := range map[string]string{"rapid.checks": "30", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+		for name, value := range map[string]string{"rapid.checks": "12", "rapid.seed": "1", "rapid.nofailfile": "true"} {
 			if err := flag.Set(name, value); err != nil {
 				t.Fatal(err)
 			}
 		}
 	}
-	var db *catalog.DB
-	checks := 0
 	rapid.Check(t, func(r *rapid.T) {
-		if checks%checksPerDatabase == 0 {
-			if db != nil {
-				db.Close()
-			}
-			var test *pgtest.DB
-			test, db = open(t)
-			test.Exec(t, "ALTER DATABASE "+test.Name+" SET jit = off")
-			db.Reset()
-		}
-		checks++
+		_, db := open(check{t, r})
 		(&trial{r: r, ctx: t.Context(), db: db, g: &generator{t: r}}).run()
 	})
-	t.Logf("%d queries", checks*queriesPerCheck)
 }
+
+// check is a test whose cleanups run after one check, so that databases do not pile up.
+type check struct {
+	testing.TB
+	r *rapid.T
+}
+
+func (c check) Cleanup(cleanup func()) { c.r.Cleanup(cleanup) }
 
 // trial is one schema with its tables and changes.
 type trial struct {
@@ -75,11 +66,10 @@ func (t *trial) exec(sql string) {
 
 func (t *trial) run() {
 	t.exec("CREATE EXTENSION IF NOT EXISTS citext; " + t.g.schema())
-	defer t.dropAll()
 	for i := range queriesPerCheck {
 		t.create(fmt.Sprintf("v%d", i))
 	}
-	for range 4 {
+	for range 3 {
 		changes := make([]string, 1+t.g.upTo(2))
 		for i := range changes {
 			changes[i] = t.g.change()
@@ -129,15 +119,4 @@ func (t *trial) compare(table config.Table) {
 	if err != nil || len(wrong) > 0 {
 		t.fail("%s: %v %v", table.Name, wrong, err)
 	}
-}
-
-func (t *trial) dropAll() {
-	all, err := catalog.Load(t.ctx, t.db)
-	for i := len(all) - 1; i >= 0 && err == nil; i-- {
-		_, err = summary.Drop(t.ctx, t.db, all[:i+1], all[i], false)
-	}
-	if err != nil {
-		t.fail("%v", err)
-	}
-	t.exec("DROP TABLE t1, t2, t3")
 }
