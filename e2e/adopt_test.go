@@ -28,6 +28,24 @@ func TestAdoptStackUnderLoad(t *testing.T) {
 		SELECT obj_description(indrelid), has_table_privilege('pg_monitor', indrelid, 'SELECT') FROM pg_index WHERE indexrelid = 'one_each'::regclass`, "sums|t")
 }
 
+func TestAdoptKeepsOwnerAndReaders(t *testing.T) {
+	t.Parallel()
+	db := newLedger(t)
+	admin := db.AsRole("postgres")
+	admin.Exec(t, "CREATE ROLE adopt_reports; GRANT CREATE ON SCHEMA public TO adopt_reports; GRANT adopt_reports TO "+db.Value(t, "SELECT current_user"))
+	db.Exec(t, "CREATE MATERIALIZED VIEW totals AS "+ledgerTotals+"; ALTER MATERIALIZED VIEW totals OWNER TO adopt_reports")
+	db.Mqtd(t, "create", "table", "upper", "--as", "SELECT sum(total) AS grand FROM totals")
+	admin.Exec(t, "CREATE VIEW theirs AS TABLE totals")
+	wantRefusal(t, db, "theirs, which belongs to postgres", "adopt", "totals", "--dry-run")
+	admin.Exec(t, "DROP VIEW theirs")
+	wantRefusal(t, db, "cycle", "adopt", "totals", "--depends-on", "upper")
+
+	db.Mqtd(t, "adopt", "totals")
+	db.Exec(t, "INSERT INTO ledger (account, amount) VALUES (9, 50)")
+	db.Mqtd(t, "refresh", "table", "upper", "--incremental")
+	wantValue(t, db, "SELECT grand, tableowner FROM upper, pg_tables WHERE tablename = 'totals'", "5100|adopt_reports")
+}
+
 func TestAdoptSaysWhatIsIncremental(t *testing.T) {
 	t.Parallel()
 	db := newLedger(t)

@@ -7,6 +7,10 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -186,6 +190,31 @@ func TestAlterWaitsForOlderSnapshots(t *testing.T) {
 	db.WaitUntil(t, "SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'mqtd'")
 	db.Mqtd(t, "verify", "table", "totals")
 	wantValue(t, db, "SELECT name FROM mqtd.tables", "totals")
+}
+
+func TestAlterShowsNoStaleRowToOlderSnapshots(t *testing.T) {
+	t.Parallel()
+	db := newLedger(t)
+	db.Mqtd(t, "create", "table", "totals", "--as", ledgerTotals, "--refresh", "immediate")
+	db.Mqtd(t, "create", "table", "upper", "--as", "SELECT sum(total) AS grand FROM totals", "--realtime")
+	db.Exec(t, "INSERT INTO ledger (account, amount) VALUES (9, 50)")
+	run := func(conn *pgx.Conn, sql string) {
+		t.Helper()
+		if _, err := conn.Exec(t.Context(), sql); err != nil && catalog.Code(err) != pgerrcode.SerializationFailure {
+			t.Fatal(err)
+		}
+	}
+	// The first holds the switch back until the second has its snapshot.
+	first, second := db.Connect(t), db.Connect(t)
+	run(first, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+	alter := db.Start(t, "alter", "table", "totals", "--as", ledgerCounted)
+	alter.WaitForLog(t, "older snapshot")
+	run(second, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+	run(first, "COMMIT")
+	if result := alter.Wait(t); result.ExitCode != 0 {
+		t.Fatal(result.Stderr)
+	}
+	run(second, mustHold("SELECT grand = 5100 FROM upper"))
 }
 
 func TestAlterUnderLoad(t *testing.T) {

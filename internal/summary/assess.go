@@ -3,7 +3,6 @@ package summary
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -76,7 +75,7 @@ func assess(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted []catalog.Na
 		if err != nil {
 			return assessment{}, err
 		} else if len(owners) > 0 {
-			return assessment{fmt.Sprintf("%s, and only its owner may capture its changes", owners[0]), true}, nil
+			return assessment{owners[0] + ", and only its owner may capture its changes", true}, nil
 		}
 	}
 	return assessment{}, planned{MQT: m, plan: plan}.checkInline()

@@ -17,11 +17,11 @@ WITH target AS (
 )
 SELECT CASE WHEN mqts.id IS NOT NULL THEN 'the materialized query table ' || mqts.name
             WHEN view.oid IS NOT NULL THEN 'the ' || pg_describe_object('pg_class'::regclass, view.oid, 0)
-            ELSE 'the ' || pg_describe_object(classid, objid, 0) END,
-       CASE WHEN view.relkind = 'v' AND mqts.id IS NULL THEN view.oid::regclass::text ELSE '' END,
+            ELSE 'the ' || pg_describe_object(classid, objid, 0) END || coalesce(', which belongs to ' || stranger, ''),
+       CASE WHEN view.relkind = 'v' AND mqts.id IS NULL AND stranger IS NULL THEN view.oid::regclass::text ELSE '' END,
        CASE WHEN view.relkind = 'm' THEN view.oid::regclass::text ELSE '' END,
        coalesce(mqts.id, 0),
-       CASE WHEN NOT by_name THEN ''
+       CASE WHEN NOT by_name OR stranger IS NOT NULL THEN ''
             WHEN view.relkind = 'v' THEN format('CREATE OR REPLACE VIEW %s %s AS %s',
               view.oid::regclass, 'WITH (' || array_to_string(view.reloptions, ', ') || ')', pg_get_viewdef(view.oid))
             WHEN prosqlbody IS NOT NULL AND NOT by_type THEN pg_get_functiondef(pg_proc.oid)
@@ -31,6 +31,9 @@ LEFT JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND pg_rewrite.oid = ob
 LEFT JOIN pg_class AS view ON view.oid = ev_class
 LEFT JOIN pg_proc ON classid = 'pg_proc'::regclass AND pg_proc.oid = objid
 LEFT JOIN mqtd_internal.mqts ON view.relnamespace = 'mqtd_internal'::regnamespace AND view.relname = 'm' || mqts.id || '_query'
+LEFT JOIN LATERAL (
+  SELECT owner::regrole FROM coalesce(view.relowner, proowner) AS owner WHERE NOT pg_has_role(owner, 'USAGE')
+) AS _ (stranger) ON true
 WHERE mqts.id IS NOT NULL
    OR coalesce(view.relnamespace::regnamespace::text, (pg_identify_object(classid, objid, 0)).schema) IS DISTINCT FROM 'mqtd_internal'
 ORDER BY objid

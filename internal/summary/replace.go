@@ -135,9 +135,23 @@ func (b blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, re
 		return nil, err
 	}
 	if b.replaces.mqt == nil {
-		_, err = tx.Exec(ctx, "DROP MATERIALIZED VIEW "+s.setAside())
+		err = finishAdoption(ctx, tx, s, m)
 	}
 	return above.ids, err
+}
+
+// finishAdoption drops the materialized view. Only now does the catalog show which MQTs read the new one.
+func finishAdoption(ctx context.Context, tx pgx.Tx, s swap, m *catalog.MQT) error {
+	if len(m.WaitsFor) > 0 {
+		all, err := catalog.Load(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if err := checkCycle(all, m, m.WaitsFor); err != nil {
+			return err
+		}
+	}
+	return catalog.Run(ctx, tx, "DROP MATERIALIZED VIEW "+s.setAside())
 }
 
 // holdPredecessor stops the old MQT's refreshes, and checks that the new one may succeed it.
@@ -164,15 +178,15 @@ func (b blueprint) holdPredecessor(ctx context.Context, tx pgx.Tx, m *catalog.MQ
 func (b blueprint) inherit(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	_, err := tx.Exec(ctx, `
 		WITH old AS (
-		  UPDATE mqtd_internal.mqts SET published = false, name = $3 || ' (old)' WHERE id = $2 RETURNING paused, applied, schedule, created_at
+		  UPDATE mqtd_internal.mqts SET published = false, name = $3 || ' (old)' WHERE id = $2 RETURNING paused, applied, created_at
 		), history AS (
 		  UPDATE mqtd_internal.history SET mqt = $1 WHERE mqt = $2
 		), others AS (
 		  UPDATE mqtd_internal.mqts SET depends_on = array_replace(depends_on, $2, $1), reads = array_replace(reads, $2, $1)
 		  WHERE $2 = ANY (depends_on || reads) AND id NOT IN ($1, $2)
 		), due AS (
-		  UPDATE mqtd_internal.states SET next_refresh = (SELECT next_refresh FROM mqtd_internal.states, old WHERE mqt = $2 AND schedule = $5)
-		  WHERE mqt = $1
+		  UPDATE mqtd_internal.states AS new SET next_refresh = was.next_refresh, scheduled = was.scheduled
+		  FROM mqtd_internal.states AS was WHERE new.mqt = $1 AND was.mqt = $2 AND was.scheduled = $5
 		)
 		UPDATE mqtd_internal.mqts
 		SET name = $3, query = coalesce(nullif($4, ''), query), created_at = coalesce((SELECT created_at FROM old), created_at),

@@ -2,10 +2,12 @@ package summary
 
 import (
 	"context"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
 )
 
@@ -58,11 +60,23 @@ func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT)
 	if _, err := p.install(ctx, tx, all); err != nil || !m.Realtime {
 		return err
 	}
+	if len(p.plan.Sources) > 0 {
+		if err := markForOlderSnapshots(ctx, tx, m.ID); err != nil {
+			return err
+		}
+	}
 	view, err := realtimeView(ctx, tx, m, opening)
 	if err != nil {
 		return err
 	}
 	return catalog.Run(ctx, tx, append([]string{view}, options...)...)
+}
+
+// markForOlderSnapshots stages a TRUNCATE marker that every snapshot sees, as it is frozen. A
+// real-time read under an older one would otherwise take the new staging tables to mean that nothing is pending.
+func markForOlderSnapshots(ctx context.Context, tx pgx.Tx, id catalog.ID) error {
+	_, err := tx.Conn().PgConn().CopyFrom(ctx, strings.NewReader("0\n"), "COPY "+staging.Table(id, 1)+" ("+planner.Weight+") FROM STDIN (FREEZE)")
+	return err
 }
 
 // copyColumnNames renames by position, in two passes since names may have been swapped.
