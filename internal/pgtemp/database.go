@@ -27,6 +27,11 @@ func (s *Server) CreateDatabase(ctx context.Context, name string) error {
 	return s.admin(ctx, "CREATE DATABASE "+pgx.Identifier{name}.Sanitize()+" OWNER "+AppRole)
 }
 
+// CopyDatabase makes a database that AppRole owns from one to which no one is connected.
+func (s *Server) CopyDatabase(ctx context.Context, original, name string) error {
+	return s.admin(ctx, "CREATE DATABASE "+pgx.Identifier{name}.Sanitize()+" OWNER "+AppRole+" TEMPLATE "+pgx.Identifier{original}.Sanitize())
+}
+
 // DropDatabase drops a database, ending its connections.
 func (s *Server) DropDatabase(ctx context.Context, name string) error {
 	// FORCE gives up at a replication slot that is in use.

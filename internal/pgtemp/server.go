@@ -78,13 +78,16 @@ func newServer(options Options) (s *Server, err error) {
 	return s, nil
 }
 
-func (s *Server) initialize(ctx context.Context, settings map[string]string) error {
+func (s *Server) initdb(ctx context.Context, flags ...string) error {
 	locale := "C.UTF-8"
 	if runtime.GOOS == "darwin" {
 		locale = "C" // macOS before 15 has no C.UTF-8
 	}
-	err := s.run(ctx, "initdb", "-D", s.DataDir(), "-U", Superuser, "-A", "trust", "-E", "UTF8", "--locale="+locale, "--no-sync")
-	if err != nil {
+	return s.run(ctx, "initdb", append(flags, "-D", s.DataDir(), "-U", Superuser, "-A", "trust", "-E", "UTF8", "--locale="+locale, "--no-sync")...)
+}
+
+func (s *Server) initialize(ctx context.Context, settings map[string]string) error {
+	if err := s.initdb(ctx); err != nil {
 		return err
 	}
 	if err := s.configure(settings); err != nil {

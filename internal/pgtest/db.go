@@ -38,8 +38,23 @@ func New(t testing.TB) *DB {
 // NewOn returns an empty database that lasts as long as the given server.
 func NewOn(t testing.TB, server *pgtemp.Server) *DB {
 	t.Helper()
+	db := nextDatabase(t, server)
+	must(t, server.CreateDatabase(t.Context(), db.Name))
+	return db
+}
+
+// Copy returns a copy of the database, which is much quicker than setting it up again.
+// No one may be connected to the original. The copy is dropped when the test ends.
+func (db *DB) Copy(t testing.TB) *DB {
+	t.Helper()
+	other := nextDatabase(t, db.Server)
+	must(t, db.Server.CopyDatabase(t.Context(), db.Name, other.Name))
+	t.Cleanup(func() { must(t, db.Server.DropDatabase(context.Background(), other.Name)) })
+	return other
+}
+
+func nextDatabase(t testing.TB, server *pgtemp.Server) *DB {
 	name := fmt.Sprintf("test_%d", databaseCount.Add(1))
-	must(t, server.CreateDatabase(t.Context(), name))
 	return &DB{URL: server.URL(pgtemp.AppRole, name), Name: name, Server: server, Dir: t.TempDir()}
 }
 

@@ -86,6 +86,9 @@ func (p *Process) Wait(t testing.TB) Result {
 	return Result{Stdout: p.Stdout(), Stderr: p.Stderr(), ExitCode: p.cmd.ProcessState.ExitCode()}
 }
 
+// Exited is closed when the process has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
 // Signal sends a signal to the process, which must still run.
 func (p *Process) Signal(t testing.TB, signal os.Signal) {
 	t.Helper()

@@ -56,9 +56,15 @@ func Main(m *testing.M) {
 func NewServer(t testing.TB, options pgtemp.Options) *pgtemp.Server {
 	t.Helper()
 	server, err := pgtemp.Start(t.Context(), withDefaults(options))
+	StopAtEnd(t, server, err)
+	return server
+}
+
+// StopAtEnd takes the results of starting a server, such as a standby, and stops it when the test ends.
+func StopAtEnd(t testing.TB, server *pgtemp.Server, err error) {
+	t.Helper()
 	must(t, err)
 	t.Cleanup(func() { must(t, server.Stop()) })
-	return server
 }
 
 func withDefaults(options pgtemp.Options) pgtemp.Options {
