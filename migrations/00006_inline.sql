@@ -61,13 +61,54 @@ EXCEPTION WHEN check_violation THEN
   PERFORM mqtd_internal.too_old(target);
 END $$;
 
+-- Tells whether no other writer can be merging: all only stage, or this one has a join's only slot.
+CREATE FUNCTION mqtd_internal.writers_kept_out(target integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  has_slot boolean;
+BEGIN
+  EXECUTE format('SELECT EXISTS (SELECT FROM mqtd_internal.m%s_guard WHERE slot = $1 AND xid = pg_current_xact_id())', target)
+  INTO has_slot USING mqtd_internal.only_slot();
+  RETURN has_slot OR EXISTS (SELECT FROM mqtd_internal.modes WHERE mqt = target AND mode = 'stage');
+END $$;
+
+-- The slot of an MQT whose writers all take turns. No key and no process has it.
+CREATE FUNCTION mqtd_internal.only_slot() RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN 2147483647;
+
 -- A refresh within a writer's transaction, whose error must say what failed. Given a reason, it recomputes.
-CREATE FUNCTION mqtd_internal.refresh_inline(target integer, reason text) RETURNS void
+-- Where writers take turns, it takes just their slot: those who wait for that have a lock on the
+-- guard table, so asking for all of it would deadlock.
+CREATE FUNCTION mqtd_internal.refresh_inline(target integer, reason text, in_turn boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-  PERFORM mqtd_internal.refresh(target, CASE WHEN reason IS NULL THEN 'auto' ELSE 'complete' END, reason => reason);
+  IF in_turn THEN
+    EXECUTE format('INSERT INTO mqtd_internal.m%s_guard VALUES ($1, pg_current_xact_id()) ON CONFLICT (slot) DO UPDATE SET xid = excluded.xid', target)
+    USING mqtd_internal.only_slot();
+  END IF;
+  PERFORM mqtd_internal.refresh(target, CASE WHEN reason IS NULL THEN 'auto' ELSE 'complete' END, catching_up => in_turn, reason => reason);
+  IF in_turn THEN
+    UPDATE mqtd_internal.modes SET mode = CASE WHEN coalesce(outdated, invalid) IS NULL THEN 'merge' ELSE 'recompute' END
+    FROM mqtd_internal.states WHERE modes.mqt = target AND states.mqt = target;
+  END IF;
 EXCEPTION WHEN OTHERS THEN
   PERFORM mqtd_internal.fail_write(target, SQLSTATE, SQLERRM);
+END $$;
+
+-- Tells whether users have put something on an MQT's table that can refuse a row. It is called
+-- IMMUTABLE so that a writer pays for it only when its plan is made; it only picks an error's wording.
+CREATE FUNCTION mqtd_internal.can_refuse(target integer) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  RETURN EXISTS (
+    SELECT FROM mqtd_internal.mqts, LATERAL (
+      SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = stored AND (indisunique OR indexprs IS NOT NULL)
+      UNION ALL SELECT conname FROM pg_constraint WHERE conrelid = stored
+      UNION ALL SELECT tgname FROM pg_trigger WHERE tgrelid = stored
+      UNION ALL SELECT attname FROM pg_attribute WHERE attrelid = stored AND attnum > 0 AND attnotnull
+    ) AS added (object)
+    WHERE id = target AND NOT starts_with(object, 'mqtd_'));
 END $$;
 
 CREATE FUNCTION mqtd_internal.fail_write(target integer, code text, message text) RETURNS void
