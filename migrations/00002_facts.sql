@@ -89,8 +89,9 @@ BEGIN
     IF kind = 'f' OR source.capture = 'rows' AND working < 1 OR source.capture = 'statements' AND (working < 4 OR truncation IS NULL) THEN
       facts := facts || ('unfollowed ' || member);
     END IF;
-    IF persistence = 'u' THEN
-      facts := facts || CASE WHEN EXISTS (SELECT FROM mqtd_internal.canaries WHERE mqt = source.mqt) THEN 'unlogged ' ELSE 'crashed ' END || member;
+    -- A standby can read neither such a table nor the canary.
+    IF persistence = 'u' AND NOT pg_is_in_recovery() THEN
+      facts := facts || concat_ws(' ', CASE WHEN EXISTS (SELECT FROM mqtd_internal.canaries WHERE mqt = source.mqt) THEN 'unlogged' ELSE 'crashed' END, member);
     END IF;
 
     IF source.capture = 'rows' THEN
@@ -162,10 +163,10 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   kind text := split_part(fact, ' ', 1);
   subject oid := split_part(fact, ' ', 2);
-  name text := subject::regclass;
+  name text := CASE kind WHEN 'function' THEN subject::regprocedure::text WHEN 'label' THEN subject::regtype::text ELSE subject::regclass::text END;
 BEGIN
-  IF name ~ '^\d+$' AND kind NOT IN ('function', 'label') THEN
-    RETURN CASE kind WHEN 'member' THEN 'a partition was dropped, or the database was restored' ELSE 'the database was restored, or a table dropped' END;
+  IF name ~ '^\d+$' THEN
+    RETURN CASE kind WHEN 'member' THEN 'a partition was dropped, or the database was restored' ELSE 'the database was restored or upgraded, or something that the query used was dropped' END;
   END IF;
   RETURN CASE kind
     WHEN 'unfollowed' THEN format('the capture triggers on %s are disabled or missing', name)
@@ -177,8 +178,8 @@ BEGIN
     WHEN 'generated' THEN format('a generated column of %s has a new expression', name)
     WHEN 'shape' THEN format('the query uses whole rows of %s, whose columns changed', name)
     WHEN 'view' THEN format('the view %s was replaced', name)
-    WHEN 'function' THEN format('the function %s was replaced', subject::regprocedure)
-    WHEN 'label' THEN format('a label of the enum %s was renamed', subject::regtype)
+    WHEN 'function' THEN format('the function %s was replaced', name)
+    WHEN 'label' THEN format('a label of the enum %s was renamed', name)
     ELSE format('the capture triggers on %s were disabled or replaced for a time', name)
   END;
 END $$;
