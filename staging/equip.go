@@ -67,34 +67,59 @@ func (t member) wanted(inline bool) []trigger {
 
 // Equip gives an MQT's sources the triggers that they lack, and takes them off tables that have
 // left. It leaves alone a trigger that someone has disabled. With nothing to do, it takes no lock.
+//
+// Each source gets a transaction of its own. With one locked, the wait for the next would be in
+// vain whenever a writer has taken them in the other order.
 func Equip(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
-	return db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
-		members, err := catalog.Rows[member](ctx, tx, `
-			SELECT number, capture, c.oid::regclass::text, prefix, relispartition AND c.oid <> relation, member IS NULL,
-			       (SELECT coalesce(jsonb_object_agg(substr(tgname, length(prefix) + 1), tgenabled), '{}')
-			        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, prefix))
-			FROM mqtd_internal.sources
-			CROSS JOIN mqtd_internal.trigger_prefix(mqt, number) AS prefix
-			CROSS JOIN LATERAL (
-			  SELECT * FROM mqtd_internal.members(sources)
-			  FULL JOIN (
-			    SELECT DISTINCT tgrelid FROM pg_depend JOIN pg_trigger ON classid = 'pg_trigger'::regclass AND oid = objid
-			    WHERE refclassid = 'pg_class'::regclass AND refobjid = $2::regclass AND starts_with(tgname, prefix)
-			  ) AS equipped ON tgrelid = member
-			) AS tables
-			JOIN pg_class AS c ON c.oid = coalesce(member, tgrelid) AND relkind <> 'f'
-			WHERE mqt = $1
-			ORDER BY number, c.oid <> relation, c.oid`, int(m.ID), m.ID.Object("anchor"))
-		if err != nil {
+	var members []member
+	if err := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) (err error) {
+		members, err = needy(ctx, tx, m)
+		return err
+	}); err != nil {
+		return err
+	}
+	for _, source := range slices.CompactFunc(members, func(a, b member) bool { return a.Number == b.Number }) {
+		if err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return equipSource(ctx, tx, m, source.Number) }); err != nil {
 			return err
 		}
-		for _, table := range members {
-			if err := catalog.Run(ctx, tx, table.repairs(m)...); err != nil {
-				return err
-			}
+	}
+	return nil
+}
+
+// equipSource looks again, as its lock may have been long in coming.
+func equipSource(ctx context.Context, tx pgx.Tx, m *catalog.MQT, number int) error {
+	members, err := needy(ctx, tx, m)
+	if err != nil {
+		return err
+	}
+	var statements []string
+	for _, table := range members {
+		if table.Number == number {
+			statements = append(statements, table.repairs(m)...)
 		}
-		return nil
-	})
+	}
+	return catalog.Run(ctx, tx, statements...)
+}
+
+// needy returns the tables whose triggers are not as they should be, in the order of their sources.
+func needy(ctx context.Context, tx pgx.Tx, m *catalog.MQT) ([]member, error) {
+	members, err := catalog.Rows[member](ctx, tx, `
+		SELECT number, capture, c.oid::regclass::text, prefix, relispartition AND c.oid <> relation, member IS NULL,
+		       (SELECT coalesce(jsonb_object_agg(substr(tgname, length(prefix) + 1), tgenabled), '{}')
+		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, prefix))
+		FROM mqtd_internal.sources
+		CROSS JOIN mqtd_internal.trigger_prefix(mqt, number) AS prefix
+		CROSS JOIN LATERAL (
+		  SELECT * FROM mqtd_internal.members(sources)
+		  FULL JOIN (
+		    SELECT DISTINCT tgrelid FROM pg_depend JOIN pg_trigger ON classid = 'pg_trigger'::regclass AND oid = objid
+		    WHERE refclassid = 'pg_class'::regclass AND refobjid = $2::regclass AND starts_with(tgname, prefix)
+		  ) AS equipped ON tgrelid = member
+		) AS tables
+		JOIN pg_class AS c ON c.oid = coalesce(member, tgrelid) AND relkind <> 'f'
+		WHERE mqt = $1
+		ORDER BY number, c.oid <> relation, c.oid`, int(m.ID), m.ID.Object("anchor"))
+	return slices.DeleteFunc(members, func(t member) bool { return len(t.repairs(m)) == 0 }), err
 }
 
 func (t member) repairs(m *catalog.MQT) (statements []string) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -155,16 +156,20 @@ func Run(ctx context.Context, q Querier, statements ...string) error {
 }
 
 // Message words an error for people: the server's own text with its detail and hint, without its codes.
-func Message(err error) string {
-	server := (*pgconn.PgError)(nil)
-	if !errors.As(err, &server) {
-		return err.Error()
-	}
-	text := server.Message
-	for _, more := range []string{server.Detail, server.Hint} {
-		if more != "" {
-			text += "\n" + more
+func Message(err error) string { return reword(err.Error(), err) }
+
+// reword replaces, in a text, each of the server's errors that err wraps or joins.
+func reword(text string, err error) string {
+	switch err := err.(type) { //nolint:errorlint // It visits every error in the tree.
+	case *pgconn.PgError:
+		parts := slices.DeleteFunc([]string{err.Message, err.Detail, err.Hint}, func(part string) bool { return part == "" })
+		return strings.Replace(text, err.Error(), strings.Join(parts, "\n"), 1)
+	case interface{ Unwrap() error }:
+		return reword(text, err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, joined := range err.Unwrap() {
+			text = reword(text, joined)
 		}
 	}
-	return strings.Replace(err.Error(), server.Error(), text, 1)
+	return text
 }

@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"math/rand/v2"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -37,15 +36,23 @@ type Transaction struct {
 // Do runs work in a transaction, and again after a lock timeout, a deadlock or a serialization
 // failure, until the context ends. No snapshot has been taken when work starts.
 func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) error {
-	reported := ""
+	var before []holder
+	asked, reported := t.LockTimeout, ""
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		err := db.attempt(ctx, t, work)
 		switch Code(err) {
 		case pgerrcode.LockNotAvailable:
-			if holders := db.holders(ctx, t.Concerns); holders != reported && holders != "" {
-				reported = holders
-				db.Notice("waiting for a lock held by " + holders)
+			holders := db.holders(ctx, t.Concerns)
+			if names := describe(holders); names != reported && names != "" {
+				reported = names
+				db.Notice("waiting for a lock held by " + names)
 			}
+			// A stream of transactions that each outlast the timeout would keep it out for ever.
+			// Behind one that stays, a longer wait would only hold up the application.
+			if t.LockTimeout = asked; pause > longestPause/10 && !anyStayed(before, holders) {
+				t.LockTimeout = Patiently
+			}
+			before = holders
 		case pgerrcode.SerializationFailure, pgerrcode.DeadlockDetected:
 		default:
 			return err
@@ -90,26 +97,4 @@ func (db *DB) attempt(ctx context.Context, t Transaction, work func(pgx.Tx) erro
 		return err
 	}
 	return tx.Commit(ctx)
-}
-
-// holders names the other sessions that hold a lock on an MQT's tables, oldest first. The
-// application's short transactions come and go, and are left out where their age is known.
-func (db *DB) holders(ctx context.Context, id ID) string {
-	holders, _ := Column[string](ctx, db, `
-		SELECT coalesce('pid ' || pid || coalesce(' (' || nullif(concat_ws(', ', nullif(application_name, ''), usename, state), '') || ')', ''),
-		                'a prepared transaction')
-		FROM pg_catalog.pg_locks
-		LEFT JOIN pg_catalog.pg_stat_activity USING (pid)
-		WHERE granted AND pid IS DISTINCT FROM pg_catalog.pg_backend_pid()
-		  AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())
-		  AND coalesce(xact_start < pg_catalog.now() - interval '90ms', true)
-		  AND relation IN (
-		    SELECT relation FROM mqtd_internal.relations_of(pg_catalog.to_regclass($1))
-		    UNION SELECT member FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE mqt = $2
-		    UNION SELECT pg_catalog.unnest(ARRAY[relation, stored]) FROM mqtd_internal.mqts WHERE id = $2
-		    UNION SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND pg_catalog.starts_with(relname, $3))
-		GROUP BY pid, application_name, usename, state, xact_start
-		ORDER BY xact_start
-		LIMIT 3`, id.Object("anchor"), int(id), id.Prefix()+"_") // Without an answer the wait just goes unexplained.
-	return strings.Join(holders, ", ")
 }
