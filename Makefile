@@ -1,12 +1,13 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 TEST_TIMEOUT ?= 20m
 TEST_FLAGS ?=
+FAULTS ?= 200
 GOLANGCI_LINT ?= golangci-lint
 
 BUILD = go build -trimpath -ldflags '-X main.version=$(VERSION)'
 RELEASE = mqtd-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 
-.PHONY: build test demo lint dist tools clean
+.PHONY: build test soak demo lint dist tools clean
 
 build:
 	$(BUILD) -o bin/mqtd ./cmd/mqtd
@@ -14,6 +15,10 @@ build:
 # -count=1, because go test's cache cannot see which server PG_BIN leads to.
 test: tools
 	go test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) ./...
+
+# Kills mqtd, its connections and the server at random points, FAULTS times.
+soak: tools
+	MQTD_TEST_FAULTS=$(FAULTS) go test -count=1 -timeout 0 -v -run '^TestCrashes$$' ./e2e
 
 demo: tools
 	go run ./cmd/mqtd demo
