@@ -52,6 +52,14 @@ func TestPartitionedSource(t *testing.T) {
 		s.check(t)
 	})
 
+	s.branch(t, "come and gone within a transaction", func(t *testing.T, s *shopDB) {
+		s.Exec(t, `
+			CREATE TABLE brief PARTITION OF sales FOR VALUES FROM (20) TO (30);
+			INSERT INTO sales (store, amount) VALUES (20, 5), (1, 5); DROP TABLE brief`)
+		s.compare(t, casefile.Commit, casefile.Realtime)
+		s.checkRecovers(t)
+	})
+
 	s.branch(t, "new under load", func(t *testing.T, s *shopDB) {
 		s.Mqtd(t, "drop", "table", "totals_immediate")
 		s.Mqtd(t, "drop", "table", "regions_immediate")
@@ -109,6 +117,13 @@ func TestInheritedSource(t *testing.T) {
 	s.Mqtd(t, "refresh", "table", "--all")
 	s.Exec(t, "INSERT INTO phone (store, amount) VALUES (2, 20);"+shopWrites)
 	s.check(t)
+
+	// It keeps its triggers until a command takes them off.
+	s.Exec(t, "ALTER TABLE phone NO INHERIT sales")
+	s.Exec(t, shopWrites)
+	s.Exec(t, "INSERT INTO phone (store, amount) VALUES (1, 1000)")
+	s.compareFresh(t)
+	s.checkRecovers(t)
 
 	s.Exec(t, "ALTER TABLE online NO INHERIT sales; ALTER TABLE online DROP amount")
 	s.checkGap(t, "online was detached")

@@ -16,9 +16,12 @@ import (
 // it would deadlock. So a writer of slots looks first, and a writer in turn needs only its turn.
 func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
 	batch, inTurn := staging.DrainingOwn(sources), plan.Slots == ""
-	staged := []string{"false"}
+	staged, strays := []string{"false"}, []string(nil)
 	for _, s := range sources {
 		staged = append(staged, "EXISTS (SELECT FROM "+s.Staged()+" WHERE mqtd_xid = pg_current_xact_id())")
+		if s.Capture == staging.Rows {
+			strays = append(strays, dropStrays(s))
+		}
 	}
 	holes := sqltext.Holes{
 		"variables": strings.Join(parameters(plan, func(s planner.Source) string { return declared(s) + ";" }), "\n"),
@@ -26,7 +29,7 @@ func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source
 		"hierarchy": hierarchyChanged(m, sources), "id": m.ID.String(), "guard": m.ID.Object("guard"), "batch": batch.With,
 		"arguments": sqltext.List(append([]string{"truncated"}, batch.Arguments...)),
 		"targets":   sqltext.List(append([]string{"mqtd_truncated"}, parameters(plan, named)...)),
-		"merge":     m.ID.Object("merge_now"), "parameters": sqltext.List(parameters(plan, named)),
+		"merge":     m.ID.Object("merge_now"), "parameters": sqltext.List(parameters(plan, named)), "strays": strings.Join(strays, "\n"),
 	}
 	// It goes on afterwards: if another writer got there first, this refresh has done nothing.
 	refresh := sqltext.Fill(`
@@ -57,6 +60,7 @@ func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source
 			    RETURN;
 			  END IF;
 			  {after}
+			  {strays}
 			  WITH {batch}
 			  SELECT {arguments}
 			  INTO {targets}
@@ -67,4 +71,13 @@ func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source
 			  END IF;
 			END`, holes)),
 	})
+}
+
+// dropStrays discards what was staged from a table that is no part of the source: one that has
+// left but still has its trigger, or that came and went within the transaction.
+func dropStrays(s staging.Source) string {
+	return sqltext.Fill(`
+		DELETE FROM {staged} WHERE mqtd_xid = pg_current_xact_id()
+		  AND mqtd_member NOT IN (SELECT unnest(mqtd_internal.members_in(state.facts, {number})) FROM mqtd_internal.states AS state WHERE state.mqt = {id});`,
+		sqltext.Holes{"staged": s.Staged(), "number": strconv.Itoa(s.Number), "id": s.MQT.ID.String()})
 }
