@@ -80,4 +80,11 @@ func TestUnloggedSourceAfterACrash(t *testing.T) {
 	s.expect(t, "SELECT count(*) FROM sales", "0")
 	s.checkGap(t, "unlogged")
 	s.checkRecovers(t)
+
+	if err := server.Crash(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	s.Exec(t, "ALTER TABLE sales SET LOGGED")
+	s.checkGap(t, "unlogged")
+	s.checkRecovers(t)
 }

@@ -175,6 +175,7 @@ BEGIN
     WHEN 'hidden' THEN format('row-level security hides rows of %s from the owner of the table', name)
     WHEN 'member' THEN format('%s was detached from its parent', name)
     WHEN 'crashed' THEN format('%s is unlogged, and a crash may have emptied it', name)
+    WHEN 'unlogged' THEN format('%s was unlogged, and a crash may have emptied it', name)
     WHEN 'generated' THEN format('a generated column of %s has a new expression', name)
     WHEN 'shape' THEN format('the query uses whole rows of %s, whose columns changed', name)
     WHEN 'view' THEN format('the view %s was replaced', name)
@@ -210,7 +211,10 @@ BEGIN
   FOR fact IN SELECT lost FROM (SELECT unnest(before) EXCEPT SELECT unnest(facts)) AS _ (lost) ORDER BY starts_with(lost, 'member ') DESC, lost LOOP
     CASE split_part(fact, ' ', 1)
     WHEN 'unlogged' THEN
-      NULL;
+      -- It is logged now, and may have been emptied before that.
+      IF NOT pg_is_in_recovery() THEN
+        gap := (SELECT mqtd_internal.cause(fact) WHERE NOT EXISTS (SELECT FROM mqtd_internal.canaries WHERE mqt = target));
+      END IF;
     WHEN 'file' THEN
       truncated := truncated OR NOT EXISTS (SELECT FROM unnest(before) AS had WHERE starts_with(had, 'truncation ' || split_part(fact, ' ', 2) || ' '));
     WHEN 'columns' THEN
