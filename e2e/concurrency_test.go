@@ -39,6 +39,21 @@ func TestConcurrentRefreshesAndCreates(t *testing.T) {
 	s.expect(t, "SELECT total FROM totals_deferred WHERE store = 99", "1")
 }
 
+// Altering gives a table a later place in the order of creation than those that read it.
+func TestConcurrentWritersOfAnAlteredStack(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.create(t, "totals", shopTotals, casefile.Deferred)
+	s.create(t, "regions", "SELECT region, sum(total) FROM totals JOIN stores ON id = store GROUP BY region", casefile.Commit)
+	s.Mqtd(t, "alter", "table", "totals", "--refresh", "commit")
+	s.Exec(t, "DELETE FROM mqtd_internal.history")
+	load := shopStartLoad(t, s.DB, shopReadCommitted(8)...)
+	load.await(t, 60)
+	load.stop(t)
+	s.compare(t, casefile.AllModes...)
+	s.check(t)
+}
+
 func TestConcurrentWriters(t *testing.T) {
 	t.Parallel()
 	for _, mode := range casefile.AllModes {

@@ -138,11 +138,25 @@ BEGIN
   END IF;
 END $$;
 
--- Merges what a transaction has staged, for one MQT after another in the order of their creation.
+-- An MQT's place in the order of creation, but after all that it reads, which an alter may have made anew.
+CREATE FUNCTION mqtd_internal.place(target integer) RETURNS integer[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (
+    WITH RECURSIVE beneath (id, depth) AS (
+      SELECT target, 0
+      UNION
+      SELECT unnest(reads), depth + 1 FROM beneath JOIN mqtd_internal.mqts USING (id)
+    )
+    SELECT ARRAY[max(id), max(depth), target] FROM beneath);
+END $$;
+
+-- Merges what a transaction has staged, for one MQT after another in their places.
 -- All transactions then take their locks in one order.
 CREATE FUNCTION mqtd_internal.settle() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+  targets integer[];
   target integer;
 BEGIN
   IF pg_trigger_depth() > 1 THEN
@@ -154,8 +168,12 @@ BEGIN
     RETURN NULL;
   END IF;
   LOOP
-    SELECT mqt INTO target FROM mqtd_internal.armed WHERE xid = NEW.xid ORDER BY mqt LIMIT 1;
-    EXIT WHEN NOT FOUND;
+    targets := ARRAY(SELECT mqt FROM mqtd_internal.armed WHERE xid = NEW.xid ORDER BY mqt);
+    EXIT WHEN targets = '{}';
+    target := targets[1];
+    IF cardinality(targets) > 1 AND (mqtd_internal.place(target))[1] > target THEN
+      SELECT mqt INTO target FROM unnest(targets) AS mqt ORDER BY mqtd_internal.place(mqt) LIMIT 1;
+    END IF;
     DELETE FROM mqtd_internal.armed WHERE (xid, mqt) = (NEW.xid, target);
     -- The transaction may have dropped a source since.
     CONTINUE WHEN to_regclass('mqtd_internal.m' || target || '_anchor') IS NULL;
