@@ -60,7 +60,7 @@ var crashFaults = []crashFault{
 	}},
 }
 
-// crashRun creates and drops a table named victim, beside those that stay.
+// crashRun creates, alters and drops a table named victim, beside those that stay.
 type crashRun struct {
 	*shopDB
 	// reach is how far into each kind of command a fault may come. It follows how long they take.
@@ -75,11 +75,14 @@ func (r *crashRun) nextCommand(t *testing.T) []string {
 	case choice == 1:
 		return []string{"refresh", "table", "--all", "--complete"}
 	case r.Value(t, "SELECT to_regclass('victim')") == "":
-		if choice == 2 {
-			r.Mqtd(t, shopCreation("victim", query, mode)...)
-			return r.nextCommand(t)
+		if choice < 4 {
+			return shopCreation("victim", query, mode)
 		}
-		return shopCreation("victim", query, mode)
+		// A create that is always broken would leave nothing to alter or drop.
+		r.Mqtd(t, shopCreation("victim", query, mode)...)
+		return r.nextCommand(t)
+	case choice < 5:
+		return append([]string{"alter", "table", "victim", "--as", query, "--refresh", "deferred", "--realtime=false"}, mode.Flags()...)
 	default:
 		return []string{"drop", "table", "victim"}
 	}
