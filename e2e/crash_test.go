@@ -88,7 +88,7 @@ func (r *crashRun) nextCommand(t *testing.T) []string {
 	}
 }
 
-// strike tells whether the fault came while the command was running.
+// strike tells whether the fault broke the command.
 func (r *crashRun) strike(t *testing.T, fault crashFault) bool {
 	args := r.nextCommand(t)
 	reach := cmp.Or(r.reach[args[0]], 200*time.Millisecond)
@@ -110,7 +110,7 @@ func (r *crashRun) strike(t *testing.T, fault crashFault) bool {
 	if strings.Contains(result.Stderr, "panic") {
 		t.Fatal(result.Stderr)
 	}
-	return true
+	return result.ExitCode != 0
 }
 
 // checkAftermath runs while the writers go on: each comparison has one snapshot.
