@@ -43,24 +43,44 @@ func TestStandbyAndPromotion(t *testing.T) {
 
 func TestSourceIsASubscriber(t *testing.T) {
 	t.Parallel()
-	server := pgtest.NewServer(t, pgtemp.Options{Settings: map[string]string{"wal_retrieve_retry_interval": "100ms"}})
+	server := pgtest.NewServer(t, pgtemp.Options{Settings: map[string]string{"wal_retrieve_retry_interval": "100ms", "max_logical_replication_workers": "6"}})
 	publisher := pgtest.NewOn(t, server)
 	publisher.Exec(t, shopSchema+replicationIdentity+"CREATE PUBLICATION shop FOR TABLE sales, stores")
-	publisher.Exec(t, "SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
-	s := shopWithTables(t, pgtest.NewOn(t, server), shopSchema+replicationIdentity+"TRUNCATE sales, stores", casefile.AllModes...)
-	s.create(t, "overall", "SELECT sum(total) FROM totals_immediate", casefile.Immediate)
-	s.AsRole(pgtemp.Superuser).Exec(t, "CREATE SUBSCRIPTION shop CONNECTION '"+publisher.URL+"' PUBLICATION shop WITH (create_slot = false)")
-	s.WaitUntil(t, "SELECT count(*) = 2 FROM pg_subscription_rel WHERE srsubstate IN ('s', 'r')")
-	s.check(t)
-
+	trusting := shopWithTables(t, pgtest.NewOn(t, server), shopSchema+replicationIdentity+"TRUNCATE sales, stores", casefile.AllModes...)
+	trusting.create(t, "overall", "SELECT sum(total) FROM totals_immediate", casefile.Immediate)
+	wary := trusting.at(trusting.Copy(t))
+	// From 16, a superuser's subscription may defer no trigger unless it runs as its own owner.
+	option, lagging := "", "0"
+	if publisher.Value(t, "SELECT current_setting('server_version_num')::int >= 160000") == "t" {
+		option, lagging = ", run_as_owner = true", "4"
+	}
+	for s, option := range map[*shopDB]string{trusting: option, wary: ""} {
+		publisher.Exec(t, "SELECT pg_create_logical_replication_slot('"+s.Name+"', 'pgoutput')")
+		admin := s.AsRole(pgtemp.Superuser)
+		admin.Exec(t, "CREATE SUBSCRIPTION "+s.Name+" CONNECTION '"+publisher.URL+"' PUBLICATION shop WITH (create_slot = false"+option+")")
+		t.Cleanup(func() { admin.Exec(t, "DROP SUBSCRIPTION "+s.Name) })
+	}
+	arrived := func(condition string, check func(*shopDB, *testing.T)) {
+		t.Helper()
+		trusting.WaitUntil(t, condition)
+		trusting.compareFresh(t)
+		check(trusting, t)
+		wary.WaitUntil(t, condition)
+		wary.compare(t, casefile.Realtime)
+		// A TRUNCATE's triggers are not restricted, so its transaction is merged as it commits.
+		if gaps := wary.Value(t, "SELECT count(*) FROM mqtd.tables WHERE state = 'gap'"); gaps == "0" {
+			wary.compareFresh(t)
+		} else if gaps != lagging {
+			t.Fatalf("%s tables show a gap, want %s", gaps, lagging)
+		}
+		wary.Mqtd(t, "refresh", "table", "--all")
+		check(wary, t)
+	}
+	arrived("SELECT count(*) = 2 FROM pg_subscription_rel WHERE srsubstate IN ('s', 'r')", (*shopDB).check)
 	publisher.Exec(t, shopWrites)
-	s.WaitUntil(t, "SELECT region = 'r2x' FROM stores WHERE id = 2")
-	s.check(t)
-
+	arrived("SELECT region = 'r2x' FROM stores WHERE id = 2", (*shopDB).check)
 	publisher.Exec(t, "TRUNCATE sales;"+shopWrites)
-	s.WaitUntil(t, "SELECT region = 'r2xx' FROM stores WHERE id = 2")
-	s.compareFresh(t)
-	s.repair(t)
+	arrived("SELECT region = 'r2xx' FROM stores WHERE id = 2", (*shopDB).repair)
 }
 
 func TestPublicationForAllTables(t *testing.T) {

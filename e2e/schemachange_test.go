@@ -122,7 +122,7 @@ func TestGeneratedColumns(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	kind := db.Value(t, "SELECT CASE WHEN current_setting('server_version_num')::int >= 180000 THEN 'VIRTUAL' ELSE 'STORED' END")
-	s := shopOpen(t, db, shopSchema+"ALTER TABLE sales ADD gross int GENERATED ALWAYS AS (amount * 2 + till) "+kind)
+	s := shopOpen(t, db, shopSchema+"ALTER TABLE sales DROP CONSTRAINT sane, ADD gross int GENERATED ALWAYS AS (amount * 2 + till) "+kind)
 	s.createEach(t, "gross", "SELECT store, sum(gross), max(gross) FROM sales GROUP BY store", casefile.AllModes...)
 	s.Exec(t, shopWrites+"UPDATE sales SET till = 4 WHERE store = 1")
 	s.check(t)

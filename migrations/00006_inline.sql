@@ -131,11 +131,34 @@ END $$;
 CREATE FUNCTION mqtd_internal.arm(target integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-  IF NOT EXISTS (SELECT FROM mqtd_internal.armed WHERE xid = pg_current_xact_id() AND mqt = target) THEN
-    -- SET CONSTRAINTS ALL IMMEDIATE would otherwise fire it in the middle of this statement.
-    SET CONSTRAINTS mqtd_internal.settle DEFERRED;
+  IF EXISTS (SELECT FROM mqtd_internal.armed WHERE xid = pg_current_xact_id() AND mqt = target) THEN
+    RETURN;
+  END IF;
+  -- SET CONSTRAINTS ALL IMMEDIATE would otherwise fire it in the middle of this statement.
+  SET CONSTRAINTS mqtd_internal.settle DEFERRED;
+  IF current_setting('session_replication_role') = 'replica' THEN
+    PERFORM mqtd_internal.arm_subscriber(target);
+  ELSE
     INSERT INTO mqtd_internal.armed (mqt) VALUES (target);
   END IF;
+END $$;
+
+-- From PostgreSQL 16, a subscription that acts as a table's less privileged owner may defer no
+-- trigger. Rather than stop replication, it has all writers only stage until a refresh catches up.
+CREATE FUNCTION mqtd_internal.arm_subscriber(target integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF EXISTS (SELECT FROM mqtd_internal.modes WHERE mqt = target AND mode = 'stage') THEN
+    EXECUTE format('LOCK mqtd_internal.m%s_guard IN ROW EXCLUSIVE MODE', target);
+    IF mqtd_internal.mode(target) = 'stage' THEN
+      RETURN;
+    END IF;
+  END IF;
+  BEGIN
+    INSERT INTO mqtd_internal.armed (mqt) VALUES (target);
+  EXCEPTION WHEN insufficient_privilege THEN
+    PERFORM mqtd_internal.set_mode(target, 'stage');
+  END;
 END $$;
 
 -- An MQT's place in the order of creation, but after all that it reads, which an alter may have made anew.
