@@ -76,11 +76,15 @@ func recompute(m *catalog.MQT, batch staging.Batch, statement planner.Statement)
 }
 
 // changes computes a changeset into mqtd_result, or NULL where the batch does not tell the whole story.
+// An inserts-only MQT has nothing better to go by.
 func changes(m *catalog.MQT, plan *planner.Plan, batch staging.Batch, trusted string) string {
+	if trusted += " AND NOT mqtd_found.truncated"; m.InsertsOnly {
+		trusted = "true"
+	}
 	return sqltext.Fill(`
 		WITH {batch}
 		SELECT facts, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
-		  CASE WHEN {trusted} AND NOT mqtd_found.truncated AND NOT mqtd_batch.truncated THEN {changes}(
+		  CASE WHEN {trusted} AND NOT mqtd_batch.truncated THEN {changes}(
 		    {arguments}
 		  ) END AS changeset
 		INTO mqtd_result

@@ -1,6 +1,8 @@
 package deferred
 
 import (
+	"strconv"
+
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
@@ -26,7 +28,7 @@ func PendingFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Sourc
 			    {changes};
 			    mqtd_changeset := mqtd_result.changeset;
 			  EXCEPTION WHEN OTHERS THEN
-			    IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
+			    IF {irreplaceable} OR NOT mqtd_internal.recoverable(SQLSTATE) THEN
 			      RAISE;
 			    ELSIF mqtd_verifying AND SQLSTATE = 'XX001' THEN
 			      RETURN;
@@ -42,7 +44,8 @@ func PendingFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Sourc
 			  END IF;
 			  PERFORM mqtd_internal.check_snapshot({id});
 			END`, sqltext.Holes{
-			"changeset": plan.Changeset, "changes": changes(m, plan, staging.Reading(sources), "(gap IS NULL OR mqtd_verifying)"),
+			"irreplaceable": strconv.FormatBool(m.InsertsOnly),
+			"changeset":     plan.Changeset, "changes": changes(m, plan, staging.Reading(sources), "(gap IS NULL OR mqtd_verifying)"),
 			"type": plan.Output.ChangeType, "difference": sqltext.Parens(plan.Output.Difference(m.ID.Object("query"))), "id": m.ID.String(),
 		})),
 	})

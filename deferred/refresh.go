@@ -11,6 +11,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // Method is how a refresh is asked to work.
@@ -29,6 +30,8 @@ type Job struct {
 	Method Method
 	// CatchingUp leaves the writers of an immediate or commit MQT alone.
 	CatchingUp bool
+	// Force lets an inserts-only MQT be recomputed, and lose its history.
+	Force bool
 	// Quiet keeps a refresh that changes nothing out of the history.
 	Quiet bool
 	// Claim, if set, ties the refresh to a time at which it is due.
@@ -76,7 +79,7 @@ func (f *Failure) Unwrap() error { return f.Err }
 func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 	started, current := time.Now(), jobs[0]
 	transaction := catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: current.MQT.ID}
-	if len(jobs) > 1 {
+	if len(jobs) > 1 || readsWAL(jobs) {
 		transaction.Isolation = pgx.RepeatableRead
 	} else if current.MQT.Inline() && !current.CatchingUp {
 		transaction.LockTimeout = catalog.Briefly
@@ -90,12 +93,18 @@ func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 	makesWay := !limited && slices.ContainsFunc(jobs, func(job Job) bool { return job.Claim != nil })
 	var runs []Run
 	attempts := 0
-	err := db.Do(ctx, transaction, func(tx pgx.Tx) error {
+	attempt := func(tx pgx.Tx) error {
 		if runs, attempts = nil, attempts+1; makesWay && attempts > patience {
 			return ErrPostponed
 		}
 		if err := lockFirst(ctx, tx, jobs); err != nil {
 			return err
+		}
+		if readsWAL(jobs) {
+			db.Step("reading the WAL")
+			if err := wal.Stage(ctx, db, tx); err != nil {
+				return err
+			}
 		}
 		for _, current = range jobs {
 			db.Step("refreshing " + current.MQT.Name)
@@ -109,7 +118,17 @@ func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 			runs = append(runs, run)
 		}
 		return nil
-	})
+	}
+	var err error
+	if readsWAL(jobs) {
+		err = wal.Prepare(ctx, db)
+	}
+	if err == nil {
+		err = db.Do(ctx, transaction, attempt)
+	}
+	if err == nil && readsWAL(jobs) {
+		_ = wal.Confirm(ctx, db) // The next reader confirms it otherwise.
+	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -120,6 +139,10 @@ func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
 		return nil, err
 	}
 	return nil, &Failure{current.MQT, errors.Join(err, recordFailure(ctx, db, current, started, err))}
+}
+
+func readsWAL(jobs []Job) bool {
+	return slices.ContainsFunc(jobs, func(job Job) bool { return job.MQT.Capture == config.CaptureLogical })
 }
 
 // withTimeout allows jobs the sum of their timeouts, if each has one.
@@ -137,7 +160,11 @@ func withTimeout(ctx context.Context, jobs ...Job) (context.Context, context.Can
 // lockFirst keeps DDL off the sources from before the snapshot, and learns of a refresh that is
 // under way before any work is done that would have to be done again.
 func lockFirst(ctx context.Context, tx pgx.Tx, jobs []Job) error {
-	if len(jobs) == 1 {
+	if readsWAL(jobs) {
+		if err := wal.Lock(ctx, tx); err != nil {
+			return err
+		}
+	} else if len(jobs) == 1 {
 		return takeClaims(ctx, tx, jobs)
 	}
 	var ids []int
@@ -170,6 +197,11 @@ func takeClaims(ctx context.Context, tx pgx.Tx, jobs []Job) error {
 func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
 	ctx, cancel := withTimeout(ctx, job)
 	defer cancel()
+	if job.MQT.InsertsOnly {
+		if _, err := tx.Exec(ctx, "SELECT set_config('mqtd.force', CASE WHEN $1 THEN 'on' ELSE 'off' END, true)", job.Force); err != nil {
+			return Run{}, err
+		}
+	}
 	runs, err := catalog.Rows[Run](ctx, tx, `
 		SELECT $5::text, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
 		FROM mqtd_internal.refresh($1, $2, $3, $4)`, int(job.MQT.ID), string(job.Method), job.CatchingUp, job.Quiet, job.MQT.Name)

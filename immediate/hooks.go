@@ -60,8 +60,11 @@ func direct(plan *planner.Plan, s staging.Source, holes sqltext.Holes) string {
 			return "'{}'"
 		}))})
 	})
+	if holes["counts"] = "TG_OP <> 'TRUNCATE'"; s.InsertsOnly() {
+		holes["counts"] = "TG_OP = 'INSERT'"
+	}
 	return sqltext.Fill(`
-		IF mqtd_ends AND mqtd_marks = '.' AND TG_OP <> 'TRUNCATE' AND NOT mqtd_renamed
+		IF mqtd_ends AND mqtd_marks = '.' AND {counts} AND NOT mqtd_renamed
 		  AND NOT EXISTS (SELECT FROM mqtd_internal.armed WHERE xid = pg_current_xact_id() AND mqt = {id})
 		THEN
 		  {merge}

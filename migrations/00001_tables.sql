@@ -42,7 +42,7 @@ CREATE TABLE mqtd_internal.sources (
   relation regclass NOT NULL,
   -- Set when the query says ONLY.
   alone boolean NOT NULL,
-  -- statements: statement triggers. rows: row triggers, on each table of a hierarchy.
+  -- statements: statement triggers. rows: row triggers, on each table of a hierarchy. wal: none.
   capture text NOT NULL,
   PRIMARY KEY (mqt, number)
 );

@@ -139,7 +139,11 @@ DECLARE
   facts text[] := '{}';
 BEGIN
   FOR source IN SELECT * FROM mqtd_internal.sources WHERE mqt = state.mqt ORDER BY number LOOP
-    facts := facts || mqtd_internal.source_facts(source);
+    IF source.capture = 'wal' THEN
+      facts := facts || mqtd_internal.wal_facts(source);
+    ELSE
+      facts := facts || mqtd_internal.source_facts(source);
+    END IF;
   END LOOP;
   IF state.views <> '{}' THEN
     facts := facts || ARRAY(SELECT concat_ws(' ', 'view', ev_class, xmin) FROM pg_rewrite WHERE ev_class = ANY (state.views) ORDER BY 1);
@@ -172,6 +176,9 @@ BEGIN
     WHEN 'unfollowed' THEN format('the capture triggers on %s are disabled or missing', name)
     WHEN 'hierarchy' THEN format('%s has become a partition, or part of an inheritance tree', name)
     WHEN 'columns' THEN format('%s may have been a partition or an inheritance child for a time', name)
+    WHEN 'unsafe' THEN format('%s needs triggers now: %s', name, mqtd_internal.wal_obstacle(subject))
+    WHEN 'unread' THEN format('the replication slot or the publication for %s is lost', name)
+    WHEN 'published' THEN format('the publication mqtd left out %s for a time', name)
     WHEN 'hidden' THEN format('row-level security hides rows of %s from the owner of the table', name)
     WHEN 'member' THEN format('%s was detached from its parent', name)
     WHEN 'crashed' THEN format('%s is unlogged, and a crash may have emptied it', name)
@@ -200,7 +207,7 @@ BEGIN
   before := state.facts; facts := mqtd_internal.facts(state); truncated := false;
   gap := coalesce(state.outdated, state.invalid);
   FOREACH fact IN ARRAY facts LOOP
-    IF gap IS NULL AND split_part(fact, ' ', 1) IN ('unfollowed', 'hierarchy', 'hidden', 'crashed') THEN
+    IF gap IS NULL AND split_part(fact, ' ', 1) IN ('unfollowed', 'hierarchy', 'hidden', 'crashed', 'unsafe', 'unread') THEN
       gap := mqtd_internal.cause(fact);
     END IF;
   END LOOP;

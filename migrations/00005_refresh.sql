@@ -113,7 +113,7 @@ BEGIN
     END IF;
   END LOOP;
   FOREACH fact IN ARRAY facts LOOP
-    IF starts_with(fact, 'hierarchy ') THEN
+    IF fact ~ '^(hierarchy|unsafe) ' THEN
       state.outdated := mqtd_internal.cause(fact);
     ELSIF starts_with(fact, 'crashed ') THEN
       INSERT INTO mqtd_internal.canaries VALUES (state.mqt) ON CONFLICT DO NOTHING;
@@ -173,8 +173,9 @@ DECLARE
   run mqtd_internal.history;
   stop_writers boolean;
   took_ms double precision;
+  missed text;
 BEGIN
-  SELECT relation, refresh, method, unplanned INTO STRICT mqt FROM mqtd_internal.mqts WHERE id = target;
+  SELECT relation, refresh, method, capture, inserts_only, unplanned INTO STRICT mqt FROM mqtd_internal.mqts WHERE id = target;
   IF to_regclass('mqtd_internal.m' || target || '_anchor') IS NULL THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s is broken: something that its query reads was dropped', mqt.relation),
@@ -183,11 +184,23 @@ BEGIN
   IF wanted = 'incremental' AND mqt.unplanned <> '' THEN
     RAISE feature_not_supported USING MESSAGE = format('%s has no incremental plan: %s', mqt.relation, mqt.unplanned);
   END IF;
+  IF mqt.capture = 'logical' AND current_setting('mqtd.wal', true) IS DISTINCT FROM 'staged' THEN
+    IF EXISTS (SELECT FROM mqtd_internal.sources WHERE sources.mqt = target AND capture = 'wal') THEN
+      RAISE feature_not_supported USING
+        MESSAGE = format('%s takes its changes from the WAL, which SQL cannot read; run mqtd refresh table %1$s', mqt.relation);
+    END IF;
+  END IF;
   stop_writers := mqt.refresh <> 'deferred' AND NOT catching_up;
   IF stop_writers AND wanted <> 'complete' AND mqtd_internal.is_current(target) THEN
     RETURN ROW(NULL, target, clock_timestamp(), clock_timestamp(), 'incremental', 'its writers keep it up to date', 0, 0, 0, 0, NULL)::mqtd_internal.history;
   END IF;
   state := mqtd_internal.take_turn(target, stop_writers);
+  -- Another refresh may have finished catching up first, and set the writers to work.
+  IF catching_up AND mqt.refresh <> 'deferred' THEN
+    IF NOT mqtd_internal.writers_kept_out(target) THEN
+      stop_writers := true; state := mqtd_internal.take_turn(target, true);
+    END IF;
+  END IF;
   IF stop_writers THEN
     PERFORM mqtd_internal.check_writers_seen(target);
   END IF;
@@ -199,18 +212,30 @@ BEGIN
     run.reason := reason;
   ELSIF state.last_success IS NULL THEN
     run.reason := 'it is the first load';
+  ELSIF mqt.inserts_only THEN
+    run.reason := state.invalid;
   ELSIF wanted = 'auto' AND mqt.method = 'auto' THEN
     run.reason := mqtd_internal.too_costly(state);
   END IF;
   IF run.reason IS NULL THEN
     result := mqtd_internal.merge(target);
     outcome := result.outcome; run.reason := result.reason;
-    IF result.is_gap AND wanted = 'incremental' THEN
+    IF mqt.inserts_only AND outcome.mixed IS NOT NULL THEN
+      missed := 'inserts may have been missed: ' || outcome.gap; run.reason := NULL;
+    ELSIF result.is_gap AND wanted = 'incremental' THEN
       RAISE object_not_in_prerequisite_state USING
         MESSAGE = format('%s cannot be refreshed incrementally: %s', mqt.relation, run.reason),
         HINT = 'A refresh without --incremental recomputes it.';
     END IF;
     run.changes := outcome.changes;
+  END IF;
+
+  -- A new plan has nothing to lose: it comes with a new table, or was forced.
+  IF run.reason IS NOT NULL AND mqt.inserts_only AND state.invalid IS DISTINCT FROM 'its plan is new'
+    AND current_setting('mqtd.force', true) IS DISTINCT FROM 'on' THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = format('%s would have to be recomputed (%s), and it holds history that its source may no longer have', mqt.relation, run.reason),
+      HINT = 'mqtd refresh table --where reloads some groups; with --complete --force it recomputes them all.';
   END IF;
 
   IF run.reason IS NULL THEN
@@ -247,7 +272,8 @@ BEGIN
   SET facts = coalesce(outcome.facts, '{}'), invalid = state.invalid, outdated = state.outdated, last_success = run.finished_at, last_error = NULL,
       complete_ms = state.complete_ms, merge_ms = state.merge_ms, merge_changes = state.merge_changes
   WHERE states.mqt = target;
-  IF NOT quiet OR run.changes + run.updated + run.deleted + run.inserted > 0 THEN
+  run.reason := coalesce(run.reason, missed);
+  IF NOT quiet OR missed IS NOT NULL OR run.changes + run.updated + run.deleted + run.inserted > 0 THEN
     PERFORM mqtd_internal.record(run);
   END IF;
   RETURN run;
@@ -270,17 +296,18 @@ CREATE FUNCTION mqtd.refresh(name regclass, method text DEFAULT 'auto') RETURNS 
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target integer;
+  rereads_nothing boolean;
   wanted text := lower(method);
 BEGIN
   IF wanted IS NULL OR wanted NOT IN ('auto', 'incremental', 'complete') THEN
     RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', method);
   END IF;
-  SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
+  SELECT id, inserts_only INTO target, rereads_nothing FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
   IF NOT FOUND THEN
     RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
   END IF;
   -- Within a statement that writes a source, some changes are in the table but not yet staged.
-  IF pg_trigger_depth() > 0 OR current_query() ~* '^\s*(with|insert|update|delete|merge)\M' THEN
+  IF NOT rereads_nothing AND (pg_trigger_depth() > 0 OR current_query() ~* '^\s*(with|insert|update|delete|merge)\M') THEN
     IF EXISTS (SELECT FROM pg_locks JOIN mqtd_internal.sources ON mqt = target
                WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND pg_locks.relation IN (SELECT member FROM mqtd_internal.members(sources))) THEN
       IF (SELECT mqts.refresh FROM mqtd_internal.mqts WHERE id = target) = 'deferred' THEN

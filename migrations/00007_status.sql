@@ -2,13 +2,13 @@
 SET LOCAL search_path = pg_catalog, pg_temp;
 
 -- +goose StatementBegin
-CREATE FUNCTION mqtd_internal.condition(target integer, OUT state text, OUT detail text, OUT pending_changes bigint)
+CREATE FUNCTION mqtd_internal.condition(target integer, OUT state text, OUT detail text, OUT pending_changes bigint, OUT wal_bytes bigint)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
   mqt record;
   truncated boolean;
 BEGIN
-  SELECT published, refresh, unplanned, paused, last_success, last_error INTO mqt
+  SELECT published, refresh, capture, unplanned, paused, last_success, last_error INTO mqt
   FROM mqtd_internal.mqts JOIN mqtd_internal.states ON states.mqt = id WHERE id = target;
   IF NOT mqt.published THEN
     state := 'creating';
@@ -16,6 +16,9 @@ BEGIN
   ELSIF to_regclass('mqtd_internal.m' || target || '_anchor') IS NULL THEN
     state := 'broken'; detail := 'a table, column, view or function that its query reads was dropped';
     RETURN;
+  END IF;
+  IF mqt.capture = 'logical' THEN
+    wal_bytes := mqtd_internal.wal_held();
   END IF;
   pending_changes := mqtd_internal.pending_changes(target);
   IF mqt.unplanned = '' AND mqt.last_success IS NOT NULL THEN
@@ -45,7 +48,7 @@ SELECT names.name, refresh,
        CASE WHEN method = 'auto' THEN CASE unplanned WHEN '' THEN 'incremental' ELSE 'complete' END ELSE method END AS method,
        realtime, capture, state, detail, pending_changes, last_success,
        CASE WHEN NOT paused AND schedule <> '' THEN next_refresh END AS next_refresh, last_error,
-       nullif(schedule, '') AS schedule, paused, nullif(unplanned, '') AS reason, id
+       nullif(schedule, '') AS schedule, paused, nullif(unplanned, '') AS reason, wal_bytes, id
 FROM mqtd_internal.mqts
 JOIN mqtd_internal.names USING (id)
 JOIN mqtd_internal.states ON mqt = id

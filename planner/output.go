@@ -90,7 +90,7 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 // Replace writes the difference between the table and the rows of a view with the same columns.
 func (o Output) Replace(view string) Statement {
 	p := &rel.Printer{}
-	return o.replace(p, o.typed(p, view))
+	return o.replace(p, o.store.rows(), o.typed(p, view))
 }
 
 // Append adds the rows of a view with the same columns.
@@ -107,9 +107,9 @@ func (o Output) typed(p *rel.Printer, view string) rel.Select {
 	return rel.FromItem(rel.Aliased(view, p.Alias(), names), names...)
 }
 
-func (o Output) replace(p *rel.Printer, fresh rel.Select) Statement {
+func (o Output) replace(p *rel.Printer, stored, fresh rel.Select) Statement {
 	writes := o.store.writes("difference")
-	writes.With = "difference AS MATERIALIZED " + sqltext.Parens(o.store.difference(p, o.store.rows(), fresh).String()) + ", " + writes.With
+	writes.With = "difference AS MATERIALIZED " + sqltext.Parens(o.store.difference(p, stored, fresh).String()) + ", " + writes.With
 	return writes
 }
 

@@ -72,6 +72,8 @@ type Plan struct {
 	// Load and Rebuild compute everything afresh from the sources, and need the Stores to be empty.
 	// Load needs Request.Table to be empty too; Rebuild applies only the difference to it.
 	Load, Rebuild Statement
+	// Reload is set if the request was InsertsOnly.
+	Reload Reload
 	// Canonical is the query with every tie broken as the plan breaks it.
 	Canonical string
 	// Unordered is set when an aggregate collects values in an order that the query leaves open,
@@ -95,6 +97,15 @@ type Statement struct {
 	With string
 	// Counts gives the bigint columns updated, deleted and inserted.
 	Counts string
+}
+
+// Reload recomputes some groups, in the stores and in the table.
+type Reload struct {
+	Statement
+	// Test names the function that picks them, which whoever runs the statement creates. Its
+	// arguments are the table's columns at the positions Keys, from 0.
+	Test string
+	Keys []int
 }
 
 // Source is a table that the query reads.

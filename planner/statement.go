@@ -8,3 +8,14 @@ const MaxQueryBytes = parse.MaxBytes
 // CleanQuery checks that text as a user typed it is one SELECT that writes nothing, and returns it
 // without a trailing semicolon or comment.
 func CleanQuery(text string) (string, error) { return parse.Clean(text) }
+
+// Table names a relation.
+type Table = parse.Table
+
+// Tables lists the relations that a query, as the server prints it, names. Those in FROM come first.
+func Tables(query string) ([]Table, error) { return parse.Tables(query) }
+
+// OverBatch rewrites a query, as the server prints it, to read a subquery wherever it names a table.
+func OverBatch(query string, table Table, batch string) (string, error) {
+	return parse.Substitute(query, table, "("+batch+")")
+}

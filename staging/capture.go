@@ -1,6 +1,9 @@
 package staging
 
 import (
+	"cmp"
+	"strings"
+
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
@@ -43,6 +46,18 @@ func ByOperation(statement func(operation string) string) string {
 		END IF;`, sqltext.Holes{"insert": statement("INSERT"), "update": statement("UPDATE"), "delete": statement("DELETE")})
 }
 
+// ignored is the condition under which a trigger has nothing to stage.
+func (s Source) ignored() string {
+	var reasons []string
+	if s.Capture == Rows {
+		reasons = append(reasons, "TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE'")
+	}
+	if s.InsertsOnly() {
+		reasons = append(reasons, "TG_OP <> 'INSERT'")
+	}
+	return cmp.Or(strings.Join(reasons, " OR "), "false")
+}
+
 func (s Source) function() string { return object(s.MQT.ID, s.Number, "capture") }
 
 // CaptureFunction creates the function of all the triggers on a source. It evaluates none of the
@@ -65,19 +80,19 @@ func (s Source) CaptureFunction(hooks Hooks) string {
 	}
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}() RETURNS trigger
-		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} AS {body}`, sqltext.Holes{
+		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} SET row_security = on AS {body}`, sqltext.Holes{
 		"name": s.function(), "path": catalog.SafePath,
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
-			  mqtd_renamed boolean := (SELECT mqtd_internal.select_list({columns}) <> {compiled} AND NOT EXISTS (SELECT FROM {view} WHERE false));
+			  mqtd_renamed boolean := (SELECT mqtd_internal.select_list({columns}) <> {compiled} OR false AND EXISTS (SELECT FROM {view}));
 			  mqtd_staged boolean := true;
 			  {declare}
 			BEGIN
 			  {before}
-			  IF TG_OP = 'TRUNCATE' THEN
-			    INSERT INTO {staged} (mqtd_weight) VALUES (0);
-			  ELSIF {nothing_to_stage} THEN
+			  IF {ignored} THEN
 			    mqtd_staged := false;
+			  ELSIF TG_OP = 'TRUNCATE' THEN
+			    INSERT INTO {staged} (mqtd_weight) VALUES (0);
 			  ELSIF mqtd_renamed THEN
 			    EXECUTE {into} || concat_ws(' UNION ALL ',
 			      CASE WHEN TG_OP <> 'INSERT' THEN format('SELECT -1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
@@ -97,7 +112,7 @@ func (s Source) CaptureFunction(hooks Hooks) string {
 			"columns": sqltext.Literal(s.columnsFunction()), "compiled": sqltext.Literal(s.SelectList), "view": s.View,
 			"declare": hooks.Declare, "before": hooks.Before, "after": hooks.After,
 			"staged": s.Staged(), "into": sqltext.Literal(into[:len(into)-1] + " "), "member": dynamicMember,
-			"nothing_to_stage": map[Capture]string{Statements: "false", Rows: "TG_LEVEL = 'STATEMENT'"}[s.Capture],
+			"ignored": s.ignored(),
 			"rows": ByOperation(func(operation string) string {
 				return into + changed(operation, s.SelectList+member, "(SELECT OLD.*)", "(SELECT NEW.*)") + ";"
 			}),

@@ -20,12 +20,12 @@ type Batch struct {
 
 // Reading leaves the changes where they are.
 func Reading(sources []Source) Batch {
-	return batch(sources, false, true, func(s Source) string { return "TABLE " + s.Staged() })
+	return batch(sources, false, true, func(s Source) string { return "SELECT * FROM " + s.Staged() + s.visible() })
 }
 
 // Draining takes them.
 func Draining(sources []Source) Batch {
-	return batch(sources, true, true, func(s Source) string { return "DELETE FROM " + s.Staged() + " RETURNING *" })
+	return batch(sources, true, true, func(s Source) string { return "DELETE FROM " + s.Staged() + s.visible() + " RETURNING *" })
 }
 
 // DrainingOwn takes those of the transaction itself, once it has checked that no table has joined a hierarchy.
@@ -33,6 +33,14 @@ func DrainingOwn(sources []Source) Batch {
 	return batch(sources, true, false, func(s Source) string {
 		return "DELETE FROM " + s.Staged() + " WHERE mqtd_xid = pg_current_xact_id() RETURNING *"
 	})
+}
+
+// visible leaves for later the rows that the WAL gave ahead of the snapshot.
+func (s Source) visible() string {
+	if s.Capture != WAL {
+		return ""
+	}
+	return " WHERE pg_visible_in_snapshot(mqtd_xid, (SELECT pg_current_snapshot()))"
 }
 
 func batch(sources []Source, takes, findsMembers bool, staged func(Source) string) Batch {
@@ -44,7 +52,7 @@ func batch(sources []Source, takes, findsMembers bool, staged func(Source) strin
 		selected := "SELECT mqtd_weight" + s.Fields() + " FROM "
 		queries, weights = append(queries, name+" AS ("+staged(s)+")"), append(weights, "SELECT mqtd_weight FROM "+name)
 		rows := selected + name
-		if s.Capture == Rows && findsMembers {
+		if s.Capture == Rows && findsMembers && !s.InsertsOnly() {
 			// All that a new partition holds is its change, whatever was staged for it.
 			rows = sqltext.Fill(`
 				{rows} WHERE mqtd_member IN (SELECT unnest(mqtd_internal.members_in(mqtd_found.before, {number})))

@@ -46,16 +46,27 @@ type member struct {
 	Triggers map[string]string
 }
 
-func (t member) wanted(inline bool) []trigger {
+// rowTriggers are those of a table in a hierarchy.
+func (t member) rowTriggers(m *catalog.MQT) []trigger {
+	if !m.InsertsOnly || t.Number != 1 {
+		return []trigger{onRow}
+	}
+	movement := MovementFor(m.ID)
+	return []trigger{
+		{onRow.job, "AFTER INSERT", onRow.level, movement.Inserted, onRow.enabled},
+		{"updating", "BEFORE UPDATE", onRow.level, movement.Updating, onRow.enabled},
+		{"leaving", "AFTER DELETE", onRow.level, movement.Leaving, onRow.enabled},
+	}
+}
+
+func (t member) wanted(m *catalog.MQT) []trigger {
+	inline := m.Inline()
 	if t.Left {
 		return nil
 	}
 	wanted := []trigger{onInsert, onUpdate, onDelete, onReplica, onEmpty}
 	if t.Capture == Rows {
-		if wanted = []trigger{onEmpty}; !t.Cloned {
-			wanted = append(wanted, onRow)
-		}
-		if inline {
+		if wanted = append(t.rowTriggers(m), onEmpty); inline {
 			wanted = append(wanted, onEnd)
 		}
 	}
@@ -117,21 +128,23 @@ func needy(ctx context.Context, tx pgx.Tx, m *catalog.MQT) ([]member, error) {
 		  ) AS equipped ON tgrelid = member
 		) AS tables
 		JOIN pg_class AS c ON c.oid = coalesce(member, tgrelid) AND relkind <> 'f'
-		WHERE mqt = $1
+		WHERE mqt = $1 AND capture <> 'wal'
 		ORDER BY number, c.oid <> relation, c.oid`, int(m.ID), m.ID.Object("anchor"))
 	return slices.DeleteFunc(members, func(t member) bool { return len(t.repairs(m)) == 0 }), err
 }
 
 func (t member) repairs(m *catalog.MQT) (statements []string) {
-	wanted := t.wanted(m.Inline())
+	wanted := t.wanted(m)
 	for job := range t.Triggers {
-		if job != onRow.job && !slices.ContainsFunc(wanted, func(w trigger) bool { return w.job == job }) || t.Left {
+		if !slices.ContainsFunc(wanted, func(w trigger) bool { return w.job == job }) {
 			statements = append(statements, "DROP TRIGGER IF EXISTS "+t.Prefix+job+" ON "+t.Table)
 		}
 	}
 	for _, w := range wanted {
 		state, exists := t.Triggers[w.job]
-		if !exists {
+		if !exists && t.Cloned && w.level == onRow.level {
+			continue
+		} else if !exists {
 			statements, state = append(statements, t.create(m.ID, w)), "O"
 		}
 		if state != w.enabled && state != "D" {

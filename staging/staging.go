@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/planner/schema"
@@ -29,6 +30,8 @@ const (
 	// Rows is row triggers, for a table in a hierarchy: writes to its other members fire no
 	// statement trigger of its own.
 	Rows Capture = "rows"
+	// WAL is no triggers: package wal fills the staging table.
+	WAL Capture = "wal"
 )
 
 // Source is a source of one MQT, with its capture.
@@ -47,6 +50,9 @@ type Source struct {
 	names      []string
 	SelectList string
 }
+
+// InsertsOnly tells whether only the inserts into this source count.
+func (s Source) InsertsOnly() bool { return s.MQT.InsertsOnly && s.Number == 1 }
 
 // Staged is the staging table.
 func (s Source) Staged() string { return Table(s.MQT.ID, s.Number) }
@@ -86,18 +92,24 @@ func (s *Source) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error
 	var lower catalog.ID
 	var owned bool
 	var names []string
+	var obstacle *string
+	logical := s.MQT.Capture == config.CaptureLogical
 	err := tx.QueryRow(ctx, `
 		SELECT c.oid::regclass::text, coalesce(mqts.id, 0), pg_has_role(relowner, 'USAGE'),
 		       CASE WHEN relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)) THEN 'rows' ELSE 'statements' END,
+		       CASE WHEN $2 THEN mqtd_internal.wal_obstacle(c.oid) END,
 		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
 		FROM (SELECT) AS _
 		LEFT JOIN mqtd_internal.mqts ON mqts.relation = $1::oid AND realtime
-		JOIN pg_class AS c ON c.oid = coalesce(stored, $1::oid)`, s.Relation.OID).Scan(&s.Table, &lower, &owned, &s.Capture, &names)
+		JOIN pg_class AS c ON c.oid = coalesce(stored, $1::oid)`, s.Relation.OID, logical).Scan(&s.Table, &lower, &owned, &s.Capture, &obstacle, &names)
 	if err != nil {
 		return err
 	}
 	if !owned {
-		return fmt.Errorf("only the owner of %s may put capture triggers on it; connect as that role, or use --method complete", s.Table)
+		return fmt.Errorf("only the owner of %s may capture its changes; connect as that role, or use --method complete", s.Table)
+	}
+	if logical && obstacle == nil {
+		s.Capture = WAL
 	}
 	s.Lower, s.lowerWidth = all.ByID(lower), len(names)
 	for _, column := range s.Columns {
@@ -107,9 +119,9 @@ func (s *Source) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error
 		return err
 	}
 	return tx.QueryRow(ctx, `
-		INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture) VALUES ($1, $2, $3, $4, $5)
+		INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture, obstacle) VALUES ($1, $2, $3, $4, $5, $7)
 		RETURNING mqtd_internal.select_list($6)`,
-		int(s.MQT.ID), s.Number, s.Table, s.Only, string(s.Capture), s.columnsFunction()).Scan(&s.SelectList)
+		int(s.MQT.ID), s.Number, s.Table, s.Only, string(s.Capture), s.columnsFunction(), obstacle).Scan(&s.SelectList)
 }
 
 func (s Source) position(column planner.SourceColumn) int {
@@ -118,27 +130,22 @@ func (s Source) position(column planner.SourceColumn) int {
 
 func (s Source) setup() []string {
 	columns := []string{planner.Weight + " integer"}
-	var selected strings.Builder
-	for i, column := range s.Columns {
+	for _, column := range s.Columns {
 		columns = append(columns, column.As+" "+column.Type.Declaration())
-		// An alias that no column has makes the server print every name the same way.
-		selected.WriteString(", r." + sqltext.Ident(s.names[i]) + " AS mqtd_" + strconv.Itoa(i+1))
 	}
 	if s.Capture == Rows {
 		columns = append(columns, "mqtd_member oid")
 	}
-	if s.MQT.Inline() {
+	if s.Capture == WAL {
+		columns = append(columns, "mqtd_xid xid8")
+	} else if s.MQT.Inline() {
 		columns = append(columns, "mqtd_xid xid8 DEFAULT pg_current_xact_id()")
 	}
 	statements := []string{
 		// Its statistics would be stale at once, and nothing is planned by them.
 		"CREATE TABLE " + s.Staged() + " " + sqltext.Parens(strings.Join(columns, ",\n")) +
 			" WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000)",
-		sqltext.Fill(`
-			CREATE FUNCTION {name}() RETURNS void LANGUAGE sql
-			BEGIN ATOMIC
-			  SELECT 0 AS mqtd_first{columns}, 0 AS mqtd_last FROM {table} AS r, (SELECT) AS other;
-			END`, sqltext.Holes{"name": s.columnsFunction(), "columns": selected.String(), "table": s.Table}),
+		ColumnsFunction(s.columnsFunction(), s.Table, s.names),
 	}
 	if s.MQT.Inline() {
 		statements = append(statements, "CREATE INDEX ON "+s.Staged()+" (mqtd_xid)")

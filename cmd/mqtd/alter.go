@@ -15,7 +15,7 @@ import (
 
 // changeCommands are alter, adopt, apply and uninstall.
 func (a *app) changeCommands() []*cobra.Command {
-	return []*cobra.Command{group("alter", "Change something", a.alterTable()), a.adopt(), a.apply(), a.uninstall()}
+	return []*cobra.Command{group("alter", "Change a table or a feed", a.alterTable(), a.alterFeed()), a.adopt(), a.apply(), a.uninstall()}
 }
 
 func (a *app) alterTable() *cobra.Command {

@@ -19,8 +19,8 @@ import (
 
 const (
 	defaultConfig = "config.yaml"
-	// commandConnections is what one command uses at most: one to work, and two that hold locks.
-	commandConnections = 3
+	// commandConnections is what one command uses at most: one to work, one to read the WAL, and two that hold locks.
+	commandConnections = 4
 )
 
 // app is what the commands share.
@@ -64,13 +64,10 @@ func (a *app) withTable(run func(ctx context.Context, all catalog.MQTs, m *catal
 
 // config reads the config file. The default one need not exist.
 func (a *app) config() (config.Config, error) {
-	loaded, err := config.Load(cmp.Or(a.configPath, defaultConfig))
-	if a.configPath == "" && errors.Is(err, fs.ErrNotExist) {
-		if _, missing := os.Stat(defaultConfig); missing != nil {
-			return config.Config{}, nil
-		}
+	if _, err := os.Stat(defaultConfig); a.configPath == "" && errors.Is(err, fs.ErrNotExist) {
+		return config.Config{}, nil
 	}
-	return loaded, err
+	return config.Load(cmp.Or(a.configPath, defaultConfig))
 }
 
 func (a *app) url() (string, error) {

@@ -41,6 +41,11 @@ func createdText(verb string, created summary.Created) string {
 	if load := created.Load; load != nil {
 		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
 	}
+	for _, source := range created.Sources {
+		if source.Obstacle != "" {
+			text += fmt.Sprintf("%s keeps its triggers: %s.\n", source.Table, source.Obstacle)
+		}
+	}
 	return text + explanationText(summary.Explanation{Reason: m.Unplanned, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
 }
 

@@ -62,7 +62,7 @@ func (a *app) demo() *cobra.Command {
 				return err
 			}
 			return a.printf("\nThe server is still running. To go on:\n  export MQTD_DATABASE_URL='%s'\n  mqtd status\nTo end it:\n  kill -INT $(head -1 %s/postmaster.pid) && rm -r %s\n",
-				a.databaseURL, server.DataDir(), server.Dir)
+				a.databaseURL, server.DataDir(), server.Dir())
 		}),
 	}
 	command.Flags().BoolVar(&keep, "keep", false, "leave the server running, to try more")

@@ -52,10 +52,11 @@ func main() {
 
 func (a *app) root() *cobra.Command {
 	root := group("mqtd", "Keep tables equal to queries, at a cost that follows the change",
-		group("create", "Create something", a.createTable()),
+		group("create", "Create a table, a feed or an inlet", a.createTable(), a.createFeed(), a.createInlet()),
 		group("refresh", "Bring tables up to date", a.refreshTable()),
-		group("drop", "Drop something", a.dropTable()),
-		group("show", "Show a definition", a.showTable()),
+		group("drop", "Drop a table, a feed or an inlet", a.dropTable(), a.dropFeed(), a.dropInlet()),
+		group("retry", "Deliver kept rows again", a.retryFeed()),
+		group("show", "Show a definition", a.showTable(), a.showFeed(), a.showInlet()),
 		group("explain", "Explain how something is maintained", a.explainTable(), a.explainQuery(), a.explainWrites()),
 		group("verify", "Compare tables with their queries", a.verifyTable()),
 		a.status(), a.history(), a.demo(),

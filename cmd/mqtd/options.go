@@ -61,7 +61,7 @@ func tableFlags(command *cobra.Command, table *config.Table) {
 		config.RefreshDeferred, config.RefreshImmediate, config.RefreshCommit)
 	choose(command, &table.Method, "method", "how: from the changes where that is cheaper, only from them, by recomputing, or by adding the query's rows",
 		config.MethodAuto, config.MethodIncremental, config.MethodComplete, config.MethodAppend)
-	table.Capture = config.CaptureTrigger
+	choose(command, &table.Capture, "capture", "how changes are noticed: by triggers, or in the WAL", config.CaptureTrigger, config.CaptureLogical)
 	flags := command.Flags()
 	flags.BoolVar(&table.Realtime, "realtime", false, "have reads include pending changes")
 	flags.StringVar(&table.Schedule, "schedule", "", "when mqtd run refreshes it: a cron line, 'every 5s' or 'after 10 minutes'")
@@ -73,5 +73,6 @@ func tableFlags(command *cobra.Command, table *config.Table) {
 		return err
 	})
 	flags.StringVar(&table.Timezone, "timezone", "", "the zone in which the query is evaluated (default: this connection's)")
+	flags.BoolVar(&table.InsertsOnly, "inserts-only", false, "count the inserts into its first source and nothing else, so that it outlives the rows")
 	flags.BoolVar(&table.NoData, "no-data", false, "create it empty; the first refresh fills it")
 }

@@ -16,6 +16,7 @@ import (
 func (a *app) refreshTable() *cobra.Command {
 	options := summary.RefreshOptions{Method: deferred.Auto}
 	var incremental, complete bool
+	var where string
 	command := &cobra.Command{
 		Use: "table NAME...", Short: "Refresh tables, after those that they read",
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) error {
@@ -23,7 +24,9 @@ func (a *app) refreshTable() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if incremental {
+			if where != "" {
+				return a.reload(ctx, named, where)
+			} else if incremental {
 				options.Method = deferred.Incremental
 			} else if complete {
 				options.Method = deferred.Complete
@@ -38,8 +41,23 @@ func (a *app) refreshTable() *cobra.Command {
 	flags.BoolVar(&complete, "complete", false, "recompute, and apply the difference")
 	flags.BoolVar(&options.Only, "only", false, "leave out the tables that it reads")
 	flags.BoolVar(&options.Cascade, "cascade", false, "also refresh the tables that read it")
-	command.MarkFlagsMutuallyExclusive("incremental", "complete")
+	flags.StringVar(&where, "where", "", "for an inserts-only table: recompute just the groups that meet this `condition`")
+	flags.BoolVar(&options.Force, "force", false, "let an inserts-only table be recomputed, and lose its history")
+	command.MarkFlagsMutuallyExclusive("incremental", "complete", "where")
+	command.MarkFlagsMutuallyExclusive("where", "all")
+	command.MarkFlagsMutuallyExclusive("where", "cascade")
 	return a.withJSON(command)
+}
+
+func (a *app) reload(ctx context.Context, named catalog.MQTs, condition string) error {
+	if len(named) > 1 {
+		return usagef("--where takes one table")
+	}
+	run, err := summary.Reload(ctx, a.db, named[0], condition)
+	if err != nil {
+		return err
+	}
+	return report(a, []deferred.Run{run}, runsText)
 }
 
 func runsText(runs []deferred.Run) string {

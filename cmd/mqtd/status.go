@@ -11,6 +11,7 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/feed"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -18,21 +19,52 @@ func (a *app) status() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "status [NAME...]", Short: "Show each table's state, under the tables that it reads",
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) (err error) {
+			feeds, err := feed.Statuses(ctx, a.db)
+			if err != nil {
+				return err
+			}
 			shown := all
 			if len(names) > 0 {
-				if shown, err = a.pick(ctx, all, names); err != nil {
-					return err
+				feeds = slices.DeleteFunc(feeds, func(s feed.Status) bool { return !slices.Contains(names, s.Name) })
+				names = slices.DeleteFunc(names, func(name string) bool {
+					return slices.ContainsFunc(feeds, func(s feed.Status) bool { return s.Name == name })
+				})
+				if shown = nil; len(names) > 0 {
+					if shown, err = a.pick(ctx, all, names); err != nil {
+						return err
+					}
 				}
 			}
 			if !a.asJSON {
 				shown = all.InOrder(shown)
 			}
+			summary.CountLogged(ctx, a.db, shown)
 			statuses, err := summary.Statuses(ctx, a.db, shown)
 			if err != nil {
 				return err
 			}
-			return report(a, statuses, func(statuses []summary.Status) string { return statusText(shown, statuses) })
+			return a.printStatus(shown, statuses, feeds)
 		}),
+	})
+}
+
+// printStatus lists the tables, and then the feeds and inlets.
+func (a *app) printStatus(shown catalog.MQTs, tables []summary.Status, feeds []feed.Status) error {
+	rows := []any{} // The two kinds have different keys.
+	for _, status := range tables {
+		rows = append(rows, status)
+	}
+	for _, status := range feeds {
+		rows = append(rows, status)
+	}
+	return report(a, rows, func([]any) string {
+		switch {
+		case len(feeds) == 0:
+			return statusText(shown, tables)
+		case len(tables) == 0:
+			return feedsText(feeds)
+		}
+		return statusText(shown, tables) + "\n" + feedsText(feeds)
 	})
 }
 
@@ -68,7 +100,11 @@ func statusText(shown catalog.MQTs, statuses []summary.Status) string {
 		}
 	}
 	draw(0, "")
-	return columns(rows)
+	text := columns(rows)
+	if i := slices.IndexFunc(statuses, func(s summary.Status) bool { return s.WALBytes != nil }); i >= 0 {
+		text += fmt.Sprintf("The replication slot holds back %.1f MB of WAL.\n", float64(*statuses[i].WALBytes)/1e6)
+	}
+	return text
 }
 
 func (a *app) history() *cobra.Command {
@@ -148,6 +184,9 @@ func (a *app) showTable() *cobra.Command {
 				text := entry + "# Stored in " + printable(result.Stored) + "\n"
 				for _, source := range result.Sources {
 					text += fmt.Sprintf("# Source %s: %s, staged in %s\n", printable(source.Table), source.Capture, source.Staging)
+					if source.Obstacle != "" {
+						text += "#   It keeps its triggers: " + source.Obstacle + "\n"
+					}
 				}
 				return text
 			})

@@ -41,6 +41,8 @@ type MQT struct {
 	Published, Indexed, Paused, Applied bool
 	// Filled is set once it has been refreshed.
 	Filled bool
+	// OverInlet is set when it reads an inlet, and so is InsertsOnly whether that was asked for or not.
+	OverInlet bool
 }
 
 // Inline tells whether writers maintain it.
@@ -57,11 +59,13 @@ type Description struct {
 	Drain     string   `json:"drain"`
 	Arguments []string `json:"arguments"`
 	// Columns and Values are those of planner.Output.
-	Columns   []string `json:"columns"`
-	Values    []string `json:"values"`
-	Canonical string   `json:"canonical"`
-	Unordered bool     `json:"unordered"`
-	Arbitrary bool     `json:"arbitrary"`
+	Columns   []string       `json:"columns"`
+	Values    []string       `json:"values"`
+	Reload    planner.Reload `json:"reload"`
+	Clock     bool           `json:"clock"`
+	Canonical string         `json:"canonical"`
+	Unordered bool           `json:"unordered"`
+	Arbitrary bool           `json:"arbitrary"`
 }
 
 // MQTs is all of a database's MQTs, oldest first.
@@ -76,7 +80,8 @@ func Load(ctx context.Context, q Querier) (MQTs, error) {
 		       query, refresh, method, realtime, capture, schedule, (extract(epoch FROM timeout) * 1e9)::bigint, inserts_only,
 		       settings, depends_on, reads, unplanned, coalesce(outdated, ''),
 		       pg_catalog.to_regclass('mqtd_internal.m' || id || '_anchor') IS NULL,
-		       published, indexed, paused, applied, last_success IS NOT NULL
+		       published, indexed, paused, applied, last_success IS NOT NULL,
+		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation))
 		FROM mqtd_internal.mqts
 		JOIN mqtd_internal.names USING (id)
 		JOIN mqtd_internal.states ON mqt = id
@@ -91,7 +96,7 @@ func Load(ctx context.Context, q Querier) (MQTs, error) {
 		var timeout int64
 		if err := rows.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
 			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.Unplanned, &m.Outdated, &m.Broken,
-			&m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.Filled); err != nil {
+			&m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.Filled, &m.OverInlet); err != nil {
 			return nil, err
 		}
 		m.Timeout, m.Timezone = time.Duration(timeout), m.Settings["TimeZone"]
@@ -190,6 +195,6 @@ func Numbers(ids []ID) []int {
 
 // JSON encodes settings or a description for use as a query's argument.
 func JSON[T Settings | Description](value T) string {
-	encoded, _ := json.Marshal(value) // Both hold only strings and booleans.
+	encoded, _ := json.Marshal(value) // Both hold only plain values.
 	return string(encoded)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // chore is background work in a goroutine of its own. Other daemons do it too, so it must be safe
@@ -26,6 +27,8 @@ func (d *daemon) chores() []chore {
 		{what: "look for gaps", every: time.Second, pass: newRepairer(d).pass},
 		{what: "put triggers on new partitions", every: 2 * time.Second, pass: d.equip},
 		{what: "vacuum staging tables", every: time.Second, pass: d.vacuum},
+		{what: "read the WAL", every: 2 * time.Second, pass: func(ctx context.Context) error { return wal.Pump(ctx, d.db) }},
+		{what: "look after the sources that are read from the WAL", every: 250 * time.Millisecond, pass: func(ctx context.Context) error { return wal.Prepare(ctx, d.db) }},
 		{what: "clear away leftovers", every: 5 * time.Second, pass: func(ctx context.Context) error { return summary.Tidy(ctx, d.db) }},
 	}
 }

@@ -73,6 +73,7 @@ var (
 	upDesc        = prometheus.NewDesc("mqtd_database_up", "Whether the tables' states could be read for this scrape.", nil, nil)
 	stateDesc     = prometheus.NewDesc("mqtd_table_state", "1 for the state that mqtd status shows.", []string{"table", "state"}, nil)
 	pendingDesc   = prometheus.NewDesc("mqtd_pending_changes", "Captured changes that no refresh has taken yet.", []string{"table"}, nil)
+	walDesc       = prometheus.NewDesc("mqtd_wal_held_bytes", "WAL that the server keeps for the replication slot.", nil, nil)
 	stalenessDesc = prometheus.NewDesc("mqtd_staleness_seconds", "Time since the table was last known to equal its query.", []string{"table"}, nil)
 )
 
@@ -81,7 +82,7 @@ type statusCollector struct{ *daemon }
 
 // Describe implements prometheus.Collector.
 func (statusCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, stateDesc, pendingDesc, stalenessDesc} {
+	for _, desc := range []*prometheus.Desc{upDesc, stateDesc, pendingDesc, walDesc, stalenessDesc} {
 		out <- desc
 	}
 }
@@ -104,6 +105,9 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	gauge(upDesc, 1)
+	if i := slices.IndexFunc(statuses, func(s summary.Status) bool { return s.WALBytes != nil }); i >= 0 {
+		gauge(walDesc, float64(*statuses[i].WALBytes))
+	}
 	for _, s := range statuses {
 		gauge(stateDesc, 1, s.Name, s.State)
 		if s.PendingChanges != nil {

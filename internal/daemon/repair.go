@@ -16,7 +16,7 @@ import (
 	"github.com/mqtd/mqtd/staging"
 )
 
-// gap is an MQT that promises current rows and has missed changes. Other MQTs wait for their next refresh.
+// gap is an MQT that has missed changes, and promises current rows or may need triggers in place of the WAL. Other MQTs wait for their next refresh.
 type gap struct {
 	ID    catalog.ID
 	Cause string
@@ -29,7 +29,7 @@ const findGaps = `
 	SELECT id, coalesce(gap, 'it has changes to catch up with'), md5(facts::text)
 	FROM (
 	  SELECT id FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id
-	  WHERE (refresh <> 'deferred' OR realtime) AND published AND NOT paused AND unplanned = '' AND last_success IS NOT NULL
+	  WHERE (refresh <> 'deferred' OR realtime OR capture = 'logical') AND published AND NOT paused AND unplanned = '' AND last_success IS NOT NULL
 	    AND to_regclass('mqtd_internal.m' || id || '_anchor') IS NOT NULL
 	  OFFSET 0
 	) AS watched

@@ -41,7 +41,7 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 		return nil, err
 	}
 	t := &timetable{all: all, entries: map[catalog.ID]*entry{}, version: version, loaded: time.Now()}
-	clocks, err := catalog.Column[catalog.ID](ctx, d.db, `SELECT id FROM mqtd_internal.mqts WHERE plan -> 'parts' @> '[{"what": "the clock"}]'`)
+	clocks, err := catalog.Column[catalog.ID](ctx, d.db, `SELECT id FROM mqtd_internal.mqts WHERE plan @> '{"clock": true}'`)
 	if err != nil {
 		return nil, err
 	}

@@ -92,7 +92,7 @@ func structuralChanges(m *catalog.MQT, table config.Table, settings catalog.Sett
 		difference{"method", table.Method != m.Method},
 		difference{"realtime", table.Realtime != m.Realtime},
 		difference{"capture", table.Capture != m.Capture},
-		difference{"inserts_only", table.InsertsOnly != m.InsertsOnly},
+		difference{"inserts_only", table.InsertsOnly != m.InsertsOnly && !m.OverInlet},
 		difference{"timezone", settings["TimeZone"] != m.Timezone},
 	)
 }
@@ -163,7 +163,7 @@ func replacement(ctx context.Context, db *catalog.DB, m *catalog.MQT, table conf
 
 // presentQuery is an MQT's query with the names that its sources and its own columns have now.
 func presentQuery(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (query string, err error) {
-	if _, err := tx.Exec(ctx, portableConstants); err != nil {
+	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 		return "", err
 	}
 	err = tx.QueryRow(ctx, `

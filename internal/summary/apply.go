@@ -34,7 +34,7 @@ const (
 // Change is one step of a plan.
 type Change struct {
 	Action Action `json:"action"`
-	// Kind is what it changes: "table".
+	// Kind is what it changes: a table, a feed or an inlet.
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 	// Changed names the keys that differ.
@@ -53,7 +53,7 @@ func (c Change) String() string {
 
 // Apply makes the database match a config, and returns the changes that it made or, in a dry run,
 // would make. It tries every entry before it changes anything. Applies take turns, and each uses
-// up to three connections.
+// up to four connections.
 func Apply(ctx context.Context, db *catalog.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
 	unlock, err := takeApplyLock(ctx, db)
 	if err != nil {
@@ -81,7 +81,7 @@ func Apply(ctx context.Context, db *catalog.DB, wanted config.Config, options Ap
 // planChanges lists the changes of every kind, in the order in which they run. Drops come last,
 // so that a failed load has cost nothing.
 func planChanges(ctx context.Context, db *catalog.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
-	if len(wanted.Tables) > 0 && !options.DryRun {
+	if len(wanted.Tables)+len(wanted.Feeds)+len(wanted.Inlets) > 0 && !options.DryRun {
 		if err := db.Install(ctx); err != nil {
 			return nil, err
 		}
@@ -97,6 +97,19 @@ func planChanges(ctx context.Context, db *catalog.DB, wanted config.Config, opti
 	if err != nil {
 		return nil, err
 	}
-	tables, dropped, err := planTables(ctx, db, all, wanted.Tables, options)
-	return slices.Concat(tables, dropped), err
+	p, err := newFeedPlan(ctx, db, installed, options)
+	if err != nil {
+		return nil, err
+	}
+	inlets, err := p.planInlets(ctx, wanted.Inlets)
+	if err != nil {
+		return nil, err
+	}
+	tables, droppedTables, err := planTables(ctx, db, all, wanted.Tables, options, p.rehearse)
+	if err != nil {
+		return nil, err
+	}
+	feeds, err := p.planFeeds(ctx, wanted.Feeds, tables)
+	droppedFeeds, droppedInlets := p.drops()
+	return slices.Concat(inlets, tables, feeds, droppedFeeds, droppedTables, droppedInlets), err
 }

@@ -21,11 +21,15 @@ type tablePlan struct {
 	options ApplyOptions
 	entries []*entry
 	named   map[string]*entry
+	// rehearse creates, within a trial, the inlets that the plan will have created by then.
+	rehearse func(pgx.Tx) error
 }
 
 // planTables returns the changes that create and alter tables, and those that drop them.
-func planTables(ctx context.Context, db *catalog.DB, all catalog.MQTs, tables []config.Table, options ApplyOptions) (changes, drops []Change, err error) {
-	p := &tablePlan{db: db, all: all, options: options, named: map[string]*entry{}}
+func planTables(ctx context.Context, db *catalog.DB, all catalog.MQTs, tables []config.Table, options ApplyOptions,
+	rehearse func(pgx.Tx) error,
+) (changes, drops []Change, err error) {
+	p := &tablePlan{db: db, all: all, options: options, rehearse: rehearse, named: map[string]*entry{}}
 	var faults []error
 	for _, table := range tables {
 		faults = append(faults, entryError(table.Name, p.add(ctx, table)))

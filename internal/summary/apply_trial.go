@@ -57,6 +57,9 @@ func (p *tablePlan) try(ctx context.Context, e *entry) (awaits []string, err err
 	}
 	err = trial(ctx, p.db, e.replaces.id(), func(tx pgx.Tx, id catalog.ID) (err error) {
 		m.ID = id
+		if err := p.rehearse(tx); err != nil {
+			return err
+		}
 		if err := catalog.Run(ctx, tx, p.standIns(e)...); err != nil {
 			return err
 		}

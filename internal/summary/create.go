@@ -15,12 +15,14 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // Created is a new MQT.
 type Created struct {
-	MQT  *catalog.MQT
-	Plan catalog.Description
+	MQT     *catalog.MQT
+	Plan    catalog.Description
+	Sources []Source
 	// Load is nil if it was created empty.
 	Load *deferred.Run
 }
@@ -86,11 +88,17 @@ func (b blueprint) build(ctx context.Context, db *catalog.DB) (created Created, 
 	if m.WaitsFor, err = resolveDependencies(ctx, db, all, m.DependsOn); err != nil {
 		return created, err
 	}
-	release, err := claim(ctx, db, m)
-	if err != nil {
+	if m.Capture == config.CaptureLogical {
+		if err := wal.Check(ctx, db); err != nil {
+			return created, err
+		}
+	}
+	var release func()
+	if m.ID, release, err = db.Claim(ctx); err != nil {
 		return created, err
 	}
 	defer release()
+	defer releaseWAL(ctx, db)
 
 	db.Step("planning " + m.Name)
 	if err := db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: b.replaces.id()}, func(tx pgx.Tx) (err error) {
@@ -100,6 +108,9 @@ func (b blueprint) build(ctx context.Context, db *catalog.DB) (created Created, 
 		return created, err
 	}
 	created.MQT = m
+	if created.Sources, err = sourcesOf(ctx, db, m.ID); err != nil {
+		return created, err
+	}
 	if created.Load, err = b.fill(ctx, db, m); err == nil {
 		err = b.finish(ctx, db, m)
 	}
@@ -116,24 +127,8 @@ func (b blueprint) build(ctx context.Context, db *catalog.DB) (created Created, 
 	return created, err
 }
 
-// claimLock and an MQT's ID are the advisory lock that its creator holds: "mqtd" in ASCII.
-const claimLock = 0x6d717464
-
-// claim gives an MQT its ID, and holds a lock that shows others that its creator is alive.
-func claim(ctx context.Context, db *catalog.DB, m *catalog.MQT) (release func(), err error) {
-	tx, err := db.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"})
-	if err != nil {
-		return nil, err
-	}
-	release = func() { _ = tx.Rollback(context.WithoutCancel(ctx)) } // It wrote nothing.
-	// The simple protocol leaves no portal open, which would hold a snapshot and keep VACUUM from working.
-	if err := tx.QueryRow(ctx, `
-		SELECT id FROM pg_catalog.nextval('mqtd_internal.mqts_id_seq') AS id, pg_catalog.pg_advisory_xact_lock($1::int, id::int)`,
-		pgx.QueryExecModeSimpleProtocol, claimLock).Scan(&m.ID); err != nil {
-		release()
-		return nil, err
-	}
-	return release, nil
+func createQueryView(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	return catalog.CreateQueryView(ctx, tx, m.ID.Object("query"), m.Query, m.Settings)
 }
 
 // define creates an MQT's query view, its empty table and all that its plan needs, except triggers.
@@ -171,7 +166,10 @@ func (b blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	if err != nil {
 		return description, err
 	}
-	if description, err = p.install(ctx, tx, all); err != nil || b.replaces == nil {
+	if description, err = p.install(ctx, tx, all); err != nil {
+		return description, err
+	}
+	if err := withholdDefaultGrants(ctx, tx, m, m.Stored); err != nil || b.replaces == nil {
 		return description, err
 	}
 	return description, b.rehearse(ctx, tx, m)
@@ -212,7 +210,7 @@ func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) 
 	if _, err := tx.Exec(ctx, statement); err != nil {
 		return err
 	}
-	if err := withholdDefaultGrants(ctx, tx, m, name); err != nil {
+	if err := withholdDefaultGrants(ctx, tx, m, name.String()); err != nil {
 		return err
 	}
 	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET relation = $2, published = true WHERE id = $1", int(m.ID), name.String())
@@ -221,7 +219,7 @@ func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) 
 
 // withholdDefaultGrants keeps default privileges from opening to all a table that holds rows which
 // row-level security keeps from some.
-func withholdDefaultGrants(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) error {
+func withholdDefaultGrants(ctx context.Context, tx pgx.Tx, m *catalog.MQT, relation string) error {
 	revokes, err := catalog.Column[string](ctx, tx, `
 		SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
 		FROM pg_class, aclexplode(relacl)
@@ -230,7 +228,7 @@ func withholdDefaultGrants(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name 
 		  JOIN pg_class AS source ON source.oid = used.relation
 		  WHERE source.relrowsecurity AND id IN (
 		    WITH RECURSIVE beneath (id) AS (SELECT $2::int UNION SELECT unnest(reads) FROM beneath JOIN mqtd_internal.mqts USING (id))
-		    TABLE beneath))`, name.String(), int(m.ID))
+		    TABLE beneath))`, relation, int(m.ID))
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT,
 	doomed := all.WithReaders(catalog.MQTs{m})
 	doomed = slices.DeleteFunc(all.InOrder(doomed), func(other *catalog.MQT) bool { return !slices.Contains(doomed, other) })
 	slices.Reverse(doomed)
+	defer releaseWAL(ctx, db)
 	err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
 		for _, m := range doomed {
 			if err := remove(ctx, tx, m.ID, cascade); err != nil {

@@ -70,7 +70,12 @@ func Explain(ctx context.Context, db *catalog.DB, m *catalog.MQT, options Explai
 	if m.Broken {
 		return explanation, fmt.Errorf("%s is broken: something that its query reads was dropped", m.Name)
 	}
-	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
+	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
+		if options.Analyze {
+			if err := seePending(ctx, db, tx, m); err != nil {
+				return err
+			}
+		}
 		description, err := catalog.Describe(ctx, tx, m.ID)
 		if err != nil {
 			return err

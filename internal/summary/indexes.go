@@ -23,7 +23,7 @@ func (s swap) indexCopies(ctx context.Context, tx pgx.Tx) ([]indexCopy, error) {
 func (s swap) copyIndexes(ctx context.Context, db *catalog.DB, id catalog.ID) error {
 	var copies []indexCopy
 	err := db.Do(ctx, catalog.Transaction{Concerns: id}, func(tx pgx.Tx) (err error) {
-		if _, err = tx.Exec(ctx, portableConstants); err == nil {
+		if _, err = tx.Exec(ctx, catalog.PortableConstants); err == nil {
 			copies, err = s.indexCopies(ctx, tx)
 		}
 		return err

@@ -27,8 +27,7 @@ type planned struct {
 
 // plan plans an MQT's query view, and sets its Unplanned. It refuses options that the query cannot meet.
 func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error) {
-	// Constants printed in these styles read back the same under any other.
-	if _, err := tx.Exec(ctx, "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 1"); err != nil {
+	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 		return p, err
 	}
 	reader := catalog.NewReader(tx, m.ID)
@@ -38,7 +37,15 @@ func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error)
 	if len(p.request.Columns) == 0 {
 		return p, errors.New("the query has no columns; select at least one")
 	}
-	p.MQT, m.Unplanned = m, ""
+	inlets, err := catalog.Column[uint32](ctx, tx,
+		"SELECT relation::oid FROM mqtd_internal.inlets WHERE relation IN (SELECT relation FROM mqtd_internal.relations_of($1))", m.ID.Object("query"))
+	if err != nil {
+		return p, err
+	}
+	p.MQT, m.Unplanned, m.InsertsOnly = m, "", m.InsertsOnly || len(inlets) > 0
+	if err := CheckOptions(m.Table); err != nil {
+		return p, fmt.Errorf("a table over an inlet is always --inserts-only: %w", err)
+	}
 	p.request.Prefix, p.request.Table, p.request.Lookups, p.request.InsertsOnly = m.ID.Prefix(), m.Stored, m.Realtime, m.InsertsOnly
 	if m.Method == config.MethodComplete || m.Method == config.MethodAppend {
 		m.Unplanned, p.plan = "its method is "+string(m.Method), planner.Recomputed(p.request)
@@ -54,18 +61,21 @@ func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error)
 	} else if err != nil {
 		return p, err
 	}
+	if len(inlets) > 1 || len(inlets) == 1 && inlets[0] != p.plan.Sources[0].Relation.OID {
+		return p, errors.New("an inlet keeps no rows, so only a query's first source can be one; feed them into one table or inlet first")
+	}
 	return p, p.checkInline()
 }
 
 // needsPlan names an option that rules out complete refresh, if there is one.
 func needsPlan(table config.Table) string {
 	switch {
+	case table.InsertsOnly:
+		return "--inserts-only"
 	case table.Refresh != config.RefreshDeferred:
 		return "--refresh " + string(table.Refresh)
 	case table.Realtime:
 		return "--realtime"
-	case table.InsertsOnly:
-		return "--inserts-only"
 	case table.Method == config.MethodIncremental:
 		return "--method incremental"
 	}
@@ -127,6 +137,9 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 		statements = append(statements, immediate.Setup(m, plan, sources, settings)...)
 	}
 	for _, source := range sources {
+		if source.Capture == staging.WAL {
+			continue
+		}
 		var hooks staging.Hooks
 		if m.Inline() {
 			hooks = immediate.Hooks(plan, source)
@@ -150,7 +163,7 @@ func (p planned) describe(sources []staging.Source) catalog.Description {
 	description := catalog.Description{
 		Parts: p.plan.Parts, Advice: p.plan.Advice, Indexes: p.plan.Indexes, Stores: p.plan.Stores, Program: p.plan.Program,
 		Drain: batch.With, Arguments: batch.Arguments, Values: p.plan.Output.Values,
-		Canonical: p.plan.Canonical, Unordered: p.plan.Unordered, Arbitrary: p.plan.Arbitrary,
+		Reload: p.plan.Reload, Clock: p.plan.Clock, Canonical: p.plan.Canonical, Unordered: p.plan.Unordered, Arbitrary: p.plan.Arbitrary,
 	}
 	for _, column := range p.plan.Output.Columns {
 		description.Columns = append(description.Columns, column.Name)
@@ -162,9 +175,9 @@ func (p planned) describe(sources []staging.Source) catalog.Description {
 func (p planned) record(ctx context.Context, tx pgx.Tx, description catalog.Description) error {
 	if _, err := tx.Exec(ctx, `
 		UPDATE mqtd_internal.mqts AS this
-		SET unplanned = $2, whole_rows = $3, plan = $4, indexed = false,
+		SET unplanned = $2, whole_rows = $3, inserts_only = $6, plan = $4, indexed = false,
 		    reads = ARRAY(SELECT id FROM mqtd_internal.mqts JOIN mqtd_internal.relations_of($5) AS used ON used.relation IN (mqts.relation, stored) ORDER BY id)
-		WHERE id = $1`, int(p.ID), p.Unplanned, p.plan.WholeRows, catalog.JSON(description), p.ID.Object("query")); err != nil {
+		WHERE id = $1`, int(p.ID), p.Unplanned, p.plan.WholeRows, catalog.JSON(description), p.ID.Object("query"), p.InsertsOnly); err != nil {
 		return err
 	}
 	p.Indexed, p.Outdated, p.Broken = false, "", false

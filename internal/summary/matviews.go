@@ -21,7 +21,7 @@ type matview struct {
 
 func readMatviews(ctx context.Context, db *catalog.DB, relations []string) (views []matview, err error) {
 	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently}, func(tx pgx.Tx) (err error) {
-		if _, err := tx.Exec(ctx, portableConstants); err != nil {
+		if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 			return err
 		}
 		views, err = catalog.Rows[matview](ctx, tx, `

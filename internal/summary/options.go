@@ -13,6 +13,7 @@ import (
 // CheckOptions refuses a combination of options that cannot be exact, whatever the query.
 func CheckOptions(table config.Table) error {
 	inline := table.Refresh != config.RefreshDeferred
+	logical := table.Capture == config.CaptureLogical
 	uncaptured := table.Method == config.MethodComplete || table.Method == config.MethodAppend
 	switch {
 	case inline && uncaptured:
@@ -21,6 +22,14 @@ func CheckOptions(table config.Table) error {
 		return fmt.Errorf("a table with --refresh %s has no pending changes for --realtime to add; leave one out", table.Refresh)
 	case table.Realtime && uncaptured:
 		return fmt.Errorf("--realtime adds captured changes to each read, and --method %s captures none; leave one out", table.Method)
+	case logical && (inline || table.Realtime):
+		return errors.New("--capture logical sees a change only after it has committed, too late for --realtime, --refresh immediate or --refresh commit; leave one out")
+	case logical && uncaptured:
+		return fmt.Errorf("--method %s captures no changes, so --capture logical has nothing to do; leave one out", table.Method)
+	case table.InsertsOnly && uncaptured:
+		return fmt.Errorf("--inserts-only counts captured inserts, and --method %s captures none; leave one out", table.Method)
+	case table.InsertsOnly && logical:
+		return errors.New("an --inserts-only table cannot be recomputed, and with --capture logical a lost slot would cost it rows; leave one out")
 	case table.Timeout < 0:
 		return errors.New("--timeout is negative; give a length of time such as 30s")
 	case table.Schedule != "":

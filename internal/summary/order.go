@@ -11,7 +11,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 )
 
-// With claimLock, these name advisory locks. No MQT has such an ID.
+// With catalog.ClaimLock, these name advisory locks. No MQT has such an ID.
 const (
 	// applyLock is held throughout an apply or an uninstall.
 	applyLock = 0
@@ -68,7 +68,7 @@ func checkCycle(all catalog.MQTs, m *catalog.MQT, needs []catalog.ID) error {
 
 // loadForRewiring reads the catalog under wiringLock, and checks that an MQT is still what it was.
 func loadForRewiring(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (catalog.MQTs, error) {
-	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1::int, $2::int)", claimLock, wiringLock); err != nil {
+	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1::int, $2::int)", catalog.ClaimLock, wiringLock); err != nil {
 		return nil, err
 	}
 	all, err := catalog.Load(ctx, tx)
@@ -90,7 +90,7 @@ func takeApplyLock(ctx context.Context, db *catalog.DB) (release func(), err err
 	release = func() { _ = tx.Rollback(context.WithoutCancel(ctx)) } // It wrote nothing.
 	for poll := 0; err == nil; poll++ {
 		var taken bool
-		err = tx.QueryRow(ctx, "SELECT pg_catalog.pg_try_advisory_xact_lock($1::int, $2::int)", pgx.QueryExecModeSimpleProtocol, claimLock, applyLock).Scan(&taken)
+		err = tx.QueryRow(ctx, "SELECT pg_catalog.pg_try_advisory_xact_lock($1::int, $2::int)", pgx.QueryExecModeSimpleProtocol, catalog.ClaimLock, applyLock).Scan(&taken)
 		if taken {
 			return release, nil
 		} else if poll == quietPolls {

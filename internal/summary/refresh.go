@@ -20,6 +20,8 @@ type RefreshOptions struct {
 	Method deferred.Method
 	// Only leaves out the MQTs that they read. Cascade adds those that read them.
 	Only, Cascade bool
+	// Force lets a named inserts-only MQT be recomputed.
+	Force bool
 }
 
 // Refresh brings MQTs up to date, each after those that it reads. Tables that are connected share
@@ -34,7 +36,7 @@ func Refresh(ctx context.Context, db *catalog.DB, all, named catalog.MQTs, optio
 		jobs := make([]deferred.Job, len(connected))
 		for i, m := range connected {
 			if jobs[i] = (deferred.Job{MQT: m, Method: deferred.Auto}); slices.Contains(named, m) {
-				jobs[i].Method = options.Method
+				jobs[i].Method, jobs[i].Force = options.Method, options.Force
 			}
 		}
 		done, failure := RefreshTogether(ctx, db, jobs)

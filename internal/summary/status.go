@@ -2,12 +2,14 @@ package summary
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/staging"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // Status is a row of the view mqtd.tables.
@@ -26,6 +28,7 @@ type Status struct {
 	Schedule       *string    `json:"schedule"`
 	Paused         bool       `json:"paused"`
 	Reason         *string    `json:"reason"`
+	WALBytes       *int64     `json:"wal_bytes"`
 	ID             catalog.ID `json:"id"`
 }
 
@@ -44,8 +47,15 @@ func Statuses(ctx context.Context, db *catalog.DB, some catalog.MQTs) ([]Status,
 	}
 	return catalog.Rows[Status](ctx, db, `
 		SELECT name, refresh, method, realtime, capture, state, detail, pending_changes, last_success, next_refresh, last_error,
-		       schedule, paused, reason, id
+		       schedule, paused, reason, wal_bytes, id
 		FROM mqtd.tables WHERE id = ANY ($1) ORDER BY id`, idsOf(some))
+}
+
+// CountLogged stages the changes that are still in the WAL, if that is quickly done, so that a status counts them.
+func CountLogged(ctx context.Context, db *catalog.DB, some catalog.MQTs) {
+	if i := slices.IndexFunc(some, func(m *catalog.MQT) bool { return m.Capture == config.CaptureLogical }); i >= 0 {
+		_ = chore(ctx, db, some[i], func(ctx context.Context) error { return wal.Pump(ctx, db) }) // It fails only if ctx has ended.
+	}
 }
 
 // History returns the last refreshes of some MQTs, newest first.
@@ -63,6 +73,8 @@ type Source struct {
 	Table   string `json:"table"`
 	Capture string `json:"capture"`
 	Staging string `json:"staging_table"`
+	// Obstacle says why it has triggers although the WAL was asked for.
+	Obstacle string `json:"obstacle,omitempty"`
 }
 
 // Shown is an MQT's definition and its parts.
@@ -81,11 +93,16 @@ func Show(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT)
 		}
 	}
 	var err error
-	shown.Sources, err = catalog.Rows[Source](ctx, db, `
-		SELECT relation::text, CASE capture WHEN 'rows' THEN 'row triggers' ELSE 'statement triggers' END, ''
-		FROM mqtd_internal.sources WHERE mqt = $1 ORDER BY number`, int(m.ID))
-	for i := range shown.Sources {
-		shown.Sources[i].Staging = staging.Table(m.ID, i+1)
-	}
+	shown.Sources, err = sourcesOf(ctx, db, m.ID)
 	return shown, err
+}
+
+func sourcesOf(ctx context.Context, db *catalog.DB, id catalog.ID) ([]Source, error) {
+	sources, err := catalog.Rows[Source](ctx, db, `
+		SELECT relation::text, CASE capture WHEN 'rows' THEN 'row triggers' WHEN 'wal' THEN 'the WAL' ELSE 'statement triggers' END, '', coalesce(obstacle, '')
+		FROM mqtd_internal.sources WHERE mqt = $1 ORDER BY number`, int(id))
+	for i := range sources {
+		sources[i].Staging = staging.Table(id, i+1)
+	}
+	return sources, err
 }

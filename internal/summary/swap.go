@@ -103,7 +103,7 @@ func lockAlone(ctx context.Context, tx pgx.Tx, relations ...string) error {
 
 // moves lists all that there is to carry over, or refuses.
 func (s swap) moves(ctx context.Context, tx pgx.Tx) ([]move, error) {
-	if _, err := tx.Exec(ctx, portableConstants); err != nil {
+	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 		return nil, err
 	}
 	rebindings, err := s.rebindings(ctx, tx)
@@ -117,9 +117,6 @@ func (s swap) moves(ctx context.Context, tx pgx.Tx) ([]move, error) {
 	traits, err := s.traits(ctx, tx)
 	return slices.Concat(indexes, traits, rebindings), err
 }
-
-// portableConstants has the server print definitions that read back the same under any settings.
-const portableConstants = "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 1"
 
 func carry(ctx context.Context, tx pgx.Tx, what, statements string) error {
 	if statements == "" {

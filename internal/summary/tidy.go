@@ -2,12 +2,15 @@ package summary
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/feed"
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // choreTime bounds work that a command does on the side, and that a later one can do just as well.
@@ -27,7 +30,7 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 		  WHEN NOT published THEN pg_catalog.pg_try_advisory_xact_lock($1, id)
 		  WHEN NOT present THEN true
 		  ELSE pg_catalog.to_regclass('mqtd_internal.m' || id || '_anchor') IS NULL AND pg_catalog.to_regproc('mqtd_internal.m' || id || '_replace') IS NOT NULL
-		END`, claimLock)
+		END`, catalog.ClaimLock)
 	if err != nil {
 		return err
 	}
@@ -43,7 +46,21 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 			return err
 		}
 	}
+	if err := feed.Tidy(chore, db); err != nil && chore.Err() == nil {
+		return err
+	}
+	releaseWAL(ctx, db)
 	return ctx.Err()
+}
+
+// releaseWAL gives up what no MQT needs any more of logical capture, even after an interrupt:
+// a forgotten slot can fill the server's disk.
+func releaseWAL(ctx context.Context, db *catalog.DB) {
+	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), choreTime)
+	defer cancel()
+	if err := wal.Release(limited, db); catalog.Code(err) != "" || limited.Err() != nil {
+		db.Notice("the next mqtd command will finish undoing logical capture: " + catalog.Message(errors.Join(err, limited.Err())))
+	}
 }
 
 // retire drops the plan of an MQT that can no longer be refreshed, and leaves it its rows.

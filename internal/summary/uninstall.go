@@ -11,7 +11,9 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/feed"
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 //go:embed outsiders.sql
@@ -35,6 +37,9 @@ func Uninstall(ctx context.Context, db *catalog.DB) (kept catalog.MQTs, err erro
 	if err := checkUninstall(ctx, db, all); err != nil {
 		return nil, err
 	}
+	if err := feed.Uninstall(ctx, db); err != nil {
+		return nil, err
+	}
 	// The bulk of the pending changes is merged before any reader has to wait.
 	realtime := slices.DeleteFunc(slices.Clone(all), func(m *catalog.MQT) bool { return !m.Realtime || m.Broken })
 	if _, err := Refresh(ctx, db, all, realtime, RefreshOptions{Method: deferred.Auto, Only: true}); err != nil {
@@ -50,6 +55,9 @@ func Uninstall(ctx context.Context, db *catalog.DB) (kept catalog.MQTs, err erro
 			return kept, fmt.Errorf("release %s: %w", m.Name, err)
 		}
 		kept = append(kept, m)
+	}
+	if err := wal.Release(ctx, db); err != nil {
+		return kept, err
 	}
 	return kept, db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return dropSchemas(ctx, tx) })
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/schema"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 const samples = 5
@@ -41,7 +42,7 @@ func Verify(ctx context.Context, db *catalog.DB, m *catalog.MQT) (verdict Verdic
 	}
 	db.Step("verifying " + m.Name)
 	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "LOCK "+m.ID.Object("anchor")+" IN ACCESS SHARE MODE"); err != nil {
+		if err := seePending(ctx, db, tx, m); err != nil {
 			return err
 		}
 		verdict, err = verify(ctx, tx, m)
@@ -49,6 +50,17 @@ func Verify(ctx context.Context, db *catalog.DB, m *catalog.MQT) (verdict Verdic
 	})
 	verdict.Name = m.Name
 	return verdict, err
+}
+
+// seePending starts a REPEATABLE READ transaction so that it sees all of an MQT's pending changes.
+func seePending(ctx context.Context, db *catalog.DB, tx pgx.Tx, m *catalog.MQT) error {
+	if _, err := tx.Exec(ctx, "LOCK "+m.ID.Object("anchor")+" IN ACCESS SHARE MODE"); err != nil || m.Capture != config.CaptureLogical {
+		return err
+	}
+	if err := wal.Lock(ctx, tx); err != nil {
+		return err
+	}
+	return wal.Stage(ctx, db, tx)
 }
 
 func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {

@@ -3,9 +3,11 @@ package summary
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/feed"
 )
 
 // Effect is something that a write to a table sets off.
@@ -27,20 +29,33 @@ func ExplainWrites(ctx context.Context, db *catalog.DB, all catalog.MQTs, table 
 	if relation == "" {
 		return nil, fmt.Errorf("there is no table %s", table)
 	}
-	if len(all) == 0 {
-		return nil, nil
+	if installed, err := db.Installed(ctx); err != nil || !installed {
+		return nil, err
 	}
-	return effectsOn(ctx, db, all, relation)
+	feeds, err := feed.Load(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	return effectsOn(ctx, db, all, feeds, relation)
 }
 
-func effectsOn(ctx context.Context, db *catalog.DB, all catalog.MQTs, relation string) (effects []Effect, err error) {
+func effectsOn(ctx context.Context, db *catalog.DB, all catalog.MQTs, feeds []feed.Feed, relation string) (effects []Effect, err error) {
 	ids, err := catalog.Column[catalog.ID](ctx, db, `
-		SELECT DISTINCT mqt FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass ORDER BY mqt`, relation)
+		SELECT DISTINCT mqt FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass AND capture <> 'wal'
+		UNION SELECT id FROM mqtd_internal.feeds WHERE source IN (SELECT $1::regclass UNION SELECT pg_catalog.pg_partition_ancestors($1::regclass))
+		ORDER BY 1`, relation)
 	if err != nil {
 		return nil, err
 	}
 	var atCommit []Effect
 	for _, id := range ids {
+		if i := slices.IndexFunc(feeds, func(f feed.Feed) bool { return f.ID == id && f.Target != "" }); i >= 0 {
+			effect := Effect{When: "statement", Name: feeds[i].Name, Does: "runs over the inserted rows, and appends to " + feeds[i].Target}
+			if effect.Then, err = effectsOn(ctx, db, all, feeds, feeds[i].Target); err != nil {
+				return nil, err
+			}
+			effects = append(effects, effect)
+		}
 		m := all.ByID(id)
 		if m == nil {
 			continue
@@ -50,7 +65,7 @@ func effectsOn(ctx context.Context, db *catalog.DB, all catalog.MQTs, relation s
 			effect.Does = "stages the changed rows, which its reads then include"
 		}
 		if m.Inline() {
-			if effect.Then, err = effectsOn(ctx, db, all, m.Stored); err != nil {
+			if effect.Then, err = effectsOn(ctx, db, all, feeds, m.Stored); err != nil {
 				return nil, err
 			}
 			effect.Does = "merges the changed rows"
@@ -61,5 +76,7 @@ func effectsOn(ctx context.Context, db *catalog.DB, all catalog.MQTs, relation s
 		}
 		effects = append(effects, effect)
 	}
-	return append(effects, atCommit...), nil
+	order, err := catalog.Column[string](ctx, db, "SELECT name FROM mqtd_internal.names ORDER BY mqtd_internal.place(id)")
+	slices.SortFunc(atCommit, func(a, b Effect) int { return slices.Index(order, a.Name) - slices.Index(order, b.Name) })
+	return append(effects, atCommit...), err
 }

@@ -55,28 +55,34 @@ type failure struct{ err error }
 
 // Translate plans a query that pg_get_viewdef printed under an empty search_path.
 func Translate(ctx context.Context, catalog schema.Catalog, sql string) (query *Query, err error) {
-	defer func() {
-		switch recovered := recover().(type) {
-		case nil:
-		case failure:
-			err = recovered.err
-		default:
-			panic(recovered)
-		}
-	}()
+	defer recoverFailure(&err)
 	t := &translator{ctx: ctx, catalog: catalog, query: Query{Names: NewNames()}}
 	result := t.statement(sql)
 	t.query.Root, t.query.Columns = result.node, result.columns()
 	return &t.query, nil
 }
 
-func (t *translator) statement(sql string) table {
+func recoverFailure(err *error) {
+	switch recovered := recover().(type) {
+	case nil:
+	case failure:
+		*err = recovered.err
+	default:
+		panic(recovered)
+	}
+}
+
+func statementOf(sql string) *pg.Node {
 	checkDepth(sql)
 	tree, err := pg.Parse(sql)
 	if err != nil {
 		unsupported("it uses syntax that mqtd cannot read (%v)", err)
 	}
-	statement := tree.Stmts[0].Stmt
+	return tree.Stmts[0].Stmt
+}
+
+func (t *translator) statement(sql string) table {
+	statement := statementOf(sql)
 	return t.selectStmt(statement.GetSelectStmt(), &scope{text: survey(statement)})
 }
 

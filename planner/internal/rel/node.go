@@ -163,7 +163,7 @@ type Recursive struct {
 	node
 	Base, Step Arm
 	All        bool
-	// Handle stands for the work table: a node that reads it has Handle free.
+	// Handle stands for the work table: a node that reads it has Handle free. It has no type.
 	Handle *Column
 }
 

@@ -112,10 +112,10 @@ func (p *Printer) Arm(arm Arm, columns []*Column, rows Select, extra ...string) 
 
 func (p *Printer) joinArms(n *Join) []Select {
 	lefts, rights := p.Arms(n.Left), p.Arms(n.Right)
-	if n.Kind != Inner || len(lefts)*len(rights) > maxArms {
+	if n.Kind != Inner || len(lefts)*len(rights) > maxArms || recurs(n.Left) {
 		rights = []Select{p.UnionAll(rights)}
 	}
-	if n.Kind == Full || len(lefts) > maxArms {
+	if n.Kind == Full || len(lefts) > maxArms || recurs(n.Right) {
 		lefts = []Select{p.UnionAll(lefts)}
 	}
 	var arms []Select
@@ -125,6 +125,11 @@ func (p *Printer) joinArms(n *Join) []Select {
 		}
 	}
 	return arms
+}
+
+// recurs tells whether a node reads a work table, which SQL lets a query name only once.
+func recurs(n Node) bool {
+	return slices.ContainsFunc(Free(n), func(free *Column) bool { return free.Type.Name == "" })
 }
 
 func (p *Printer) values(n *Values) Select {

@@ -1,4 +1,4 @@
-package summary
+package catalog
 
 import (
 	"context"
@@ -10,27 +10,28 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/mqtd/mqtd/internal/catalog"
 )
 
-// createQueryView has the server resolve the user's query under the user's settings, and check that
+// PortableConstants has the server print constants in styles that read back the same under any other.
+const PortableConstants = "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 1"
+
+// CreateQueryView has the server resolve the user's query under the user's settings, and check that
 // this role may read all of it. The view then follows renames, and guards the columns in use.
-func createQueryView(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
-	opening := "CREATE OR REPLACE VIEW " + m.ID.Object("query") + " AS "
-	if _, err := tx.Exec(ctx, m.Settings.Statements()); err != nil {
+func CreateQueryView(ctx context.Context, tx pgx.Tx, view, query string, settings Settings) error {
+	opening := "CREATE OR REPLACE VIEW " + view + " AS "
+	if _, err := tx.Exec(ctx, settings.Statements()); err != nil {
 		return err
 	}
 	// The extended protocol takes one statement only.
-	if err := tx.Conn().PgConn().ExecParams(ctx, opening+m.Query, nil, nil, nil, nil).Read().Err; err != nil {
-		return queryError(err, m.Query, len(opening))
+	if err := tx.Conn().PgConn().ExecParams(ctx, opening+query, nil, nil, nil, nil).Read().Err; err != nil {
+		return queryError(err, query, len(opening))
 	}
-	if _, err := tx.Exec(ctx, "EXPLAIN TABLE "+m.ID.Object("query")); catalog.Code(err) == pgerrcode.InsufficientPrivilege {
+	if _, err := tx.Exec(ctx, "EXPLAIN TABLE "+view); Code(err) == pgerrcode.InsufficientPrivilege {
 		return fmt.Errorf("this role may not read every row that the query does: %w", err)
 	} else if err != nil {
 		return err
 	}
-	_, err := tx.Exec(ctx, "SET LOCAL search_path = "+catalog.SafePath)
+	_, err := tx.Exec(ctx, "SET LOCAL search_path = "+SafePath)
 	return err
 }
 

@@ -1,0 +1,144 @@
+package wal
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/staging"
+)
+
+//go:embed publish.sql
+var publishSQL string
+
+// task is a statement that brings the publication in line with the sources.
+type task struct {
+	SQL string
+	// Notice is for the user, if the statement changes one of their tables.
+	Notice string
+	// Releases is set for what undoes an earlier task.
+	Releases bool
+}
+
+// Prepare publishes the sources that are to be read from the WAL, and makes sure of a slot. A new
+// slot starts from now, so the MQTs that read the WAL are then recomputed.
+func Prepare(ctx context.Context, db *catalog.DB) error {
+	if used, err := inUse(ctx, db); err != nil || !used {
+		return err
+	}
+	if err := Release(ctx, db); err != nil {
+		return err
+	}
+	if err := publish(ctx, db, false); err != nil {
+		return err
+	}
+	// The old position goes first, so that no crash can pair it with a new slot.
+	const slotless = "NOT EXISTS (SELECT FROM mqtd_internal.slot) AND EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal')"
+	if err := lockedIf(ctx, db, slotless, func(tx pgx.Tx) error {
+		return catalog.Run(ctx, tx, "UPDATE mqtd_internal.wal SET position = NULL")
+	}); err != nil {
+		return err
+	}
+	return lockedIf(ctx, db, slotless, func(tx pgx.Tx) error { return createSlot(ctx, db, tx) })
+}
+
+// Release gives a source that is no longer read from the WAL, or no longer safely, its replica
+// identity back. After the last one it drops the slot and the publication.
+func Release(ctx context.Context, db *catalog.DB) error {
+	if used, err := inUse(ctx, db); err != nil || !used {
+		return err
+	}
+	// The slot goes first: unlike the rest it can fill a disk, and it waits for no lock of the application's.
+	const unused = "NOT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal') AND "
+	if err := lockedIf(ctx, db, unused+"EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name())",
+		func(pgx.Tx) error { return dropSlot(ctx, db) }); err != nil {
+		return err
+	}
+	return publish(ctx, db, true)
+}
+
+// inUse is a quick look, for the many databases that never read the WAL.
+func inUse(ctx context.Context, db *catalog.DB) (used bool, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal') OR EXISTS (SELECT FROM mqtd_internal.identities)`).Scan(&used)
+	return used, err
+}
+
+// lockedIf does work under the readers' lock if a condition holds. If it does not, it takes no lock.
+func lockedIf(ctx context.Context, db *catalog.DB, condition string, work func(pgx.Tx) error) error {
+	holds := func(q catalog.Querier) (yes bool, err error) {
+		err = q.QueryRow(ctx, "SELECT NOT pg_catalog.pg_is_in_recovery() AND "+condition).Scan(&yes)
+		return yes, err
+	}
+	if yes, err := holds(db); err != nil || !yes {
+		return err
+	}
+	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+		if err := Lock(ctx, tx); err != nil {
+			return err
+		}
+		if yes, err := holds(tx); err != nil || !yes {
+			return err
+		}
+		return waitingForSlot(work(tx))
+	})
+}
+
+func publish(ctx context.Context, db *catalog.DB, releasing bool) error {
+	var tasks []task
+	pending := fmt.Sprintf("(%s) AS tasks WHERE releases = %t", publishSQL, releasing)
+	err := lockedIf(ctx, db, "EXISTS (SELECT FROM "+pending+")", func(tx pgx.Tx) (err error) {
+		if tasks, err = catalog.Rows[task](ctx, tx, "SELECT sql, notice, releases FROM "+pending+" ORDER BY step, sql"); err != nil {
+			return err
+		}
+		for _, t := range tasks {
+			if _, err := tx.Exec(ctx, t.SQL); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, t := range tasks {
+		if err == nil && t.Notice != "" {
+			db.Notice(t.Notice)
+		}
+	}
+	return err
+}
+
+func dropSlot(ctx context.Context, db *catalog.DB) error {
+	_, err := db.Exec(ctx, `
+		SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name()`)
+	return err
+}
+
+// createSlot runs beside a transaction that has not written yet, since it waits for all that have.
+func createSlot(ctx context.Context, db *catalog.DB, tx pgx.Tx) error {
+	db.Step("creating a replication slot, which waits for the server's open transactions")
+	if err := dropSlot(ctx, db); err != nil {
+		return err
+	}
+	var position string
+	if err := db.QueryRow(ctx, "SELECT lsn::text FROM pg_catalog.pg_create_logical_replication_slot(mqtd_internal.slot_name(), 'pgoutput')").Scan(&position); err != nil {
+		return fmt.Errorf("create a replication slot: %w", err)
+	}
+	type source struct {
+		MQT    catalog.ID
+		Number int
+	}
+	sources, err := catalog.Rows[source](ctx, tx, `
+		WITH moved AS (UPDATE mqtd_internal.wal SET position = $1),
+		lost AS (
+		  UPDATE mqtd_internal.states SET invalid = coalesce(invalid, 'its replication slot was lost')
+		  WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')
+		)
+		SELECT mqt, number FROM mqtd_internal.sources WHERE capture = 'wal'`, position)
+	// After a restore, the staged rows carry another server's transaction ids.
+	for i := 0; i < len(sources) && err == nil; i++ {
+		_, err = tx.Exec(ctx, "DELETE FROM "+staging.Table(sources[i].MQT, sources[i].Number))
+	}
+	return err
+}

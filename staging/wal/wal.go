@@ -1,0 +1,132 @@
+// Package wal fills staging tables from the write-ahead log, for sources that have no triggers.
+//
+// A refresh locks out other readers, takes its snapshot, and then stages, in its own transaction,
+// everything that has committed so far. Each row carries its transaction's id, and the refresh takes
+// only those that its snapshot sees. The position is stored with the rows, and confirmed to the slot
+// after they commit, so each change counts once whatever dies when.
+//
+// The slot is read through SQL, in turns, and not over a replication connection that one process
+// would hold. Commands and daemons can then share it, also through a pooler.
+package wal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+)
+
+// Check tells the user how to get what reading the WAL needs, if something is missing.
+func Check(ctx context.Context, db *catalog.DB) error {
+	var level, role string
+	if err := db.QueryRow(ctx, "SELECT pg_catalog.current_setting('wal_level'), pg_catalog.quote_ident(current_user)").Scan(&level, &role); err != nil {
+		return err
+	}
+	if level != "logical" {
+		return fmt.Errorf("--capture logical needs wal_level = logical, and the server has %s; run ALTER SYSTEM SET wal_level = logical, "+
+			"or turn on logical replication in your provider's settings, and restart the server", level)
+	}
+	// Providers grant the right in their own ways, so it is tried, on a slot that does not exist.
+	_, err := db.Exec(ctx, "SELECT pg_catalog.pg_replication_slot_advance('mqtd_none', '0/1')")
+	switch catalog.Code(err) {
+	case pgerrcode.InsufficientPrivilege:
+		return fmt.Errorf("--capture logical needs the replication right; have an administrator run ALTER ROLE %s REPLICATION, "+
+			"or grant your provider's replication role", role)
+	case pgerrcode.UndefinedObject:
+		return nil
+	}
+	return err
+}
+
+// Lock keeps other readers out until the transaction ends. It takes no snapshot.
+func Lock(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, "LOCK mqtd_internal.wal IN EXCLUSIVE MODE")
+	return err
+}
+
+// Stage stages all that the transaction's snapshot can see, and maybe more. The transaction must be
+// REPEATABLE READ, and must have called Lock before it took its snapshot.
+func Stage(ctx context.Context, db *catalog.DB, tx pgx.Tx) error {
+	if _, err := tx.Exec(ctx, "SET LOCAL mqtd.wal = staged"); err != nil {
+		return err
+	}
+	r, err := newReader(ctx, tx)
+	if err != nil || r == nil {
+		return err
+	}
+	// A commit can be visible before it is flushed, and only what is flushed can be read.
+	if err := pgx.BeginFunc(ctx, db, func(flush pgx.Tx) error {
+		return catalog.Run(ctx, flush, "SET LOCAL synchronous_commit = local; SELECT pg_catalog.pg_logical_emit_message(true, 'mqtd', '')")
+	}); err != nil {
+		return err
+	}
+	return r.read(ctx, db)
+}
+
+// idleBytes is more WAL than storing a position writes, so that doing so does not call for doing it again.
+const idleBytes = 512
+
+// Pump stages what has committed and lets the server drop that WAL, also when only other tables
+// were written. If someone else is reading, it leaves the work to them.
+func Pump(ctx context.Context, db *catalog.DB) error {
+	if used, err := inUse(ctx, db); err != nil || !used {
+		return err
+	}
+	err := unlessBusy(ctx, db, func(tx pgx.Tx) error {
+		behind, err := catalog.Column[bool](ctx, tx, "SELECT pg_current_wal_flush_lsn() - position > $1 FROM mqtd_internal.slot", idleBytes)
+		if err != nil || len(behind) == 0 || !behind[0] {
+			return err
+		}
+		r, err := newReader(ctx, tx)
+		if err != nil || r == nil {
+			return err
+		}
+		return r.read(ctx, db)
+	})
+	if err != nil {
+		return err
+	}
+	return Confirm(ctx, db)
+}
+
+// Confirm tells the slot the position that is stored.
+func Confirm(ctx context.Context, db *catalog.DB) error {
+	return unlessBusy(ctx, db, func(pgx.Tx) error {
+		// The right to use a slot is the connecting role's, which the transaction may have set aside.
+		_, err := db.Exec(ctx, `
+			SELECT pg_catalog.pg_replication_slot_advance(mqtd_internal.slot_name(), position)
+			FROM mqtd_internal.slot WHERE confirmed < position`)
+		return err
+	})
+}
+
+var errBusy = errors.New("someone else is reading the WAL")
+
+func unlessBusy(ctx context.Context, db *catalog.DB, work func(pgx.Tx) error) error {
+	err := db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+		if err := Lock(ctx, tx); catalog.Code(err) == pgerrcode.LockNotAvailable {
+			return errBusy
+		} else if err != nil {
+			return err
+		}
+		return waitingForSlot(work(tx))
+	})
+	if errors.Is(err, errBusy) {
+		return nil
+	}
+	return err
+}
+
+// waitingForSlot has a transaction tried again if the slot is still held, as it is for a moment
+// by the server process of a reader that was killed.
+func waitingForSlot(err error) error {
+	if catalog.Code(err) == pgerrcode.ObjectInUse {
+		return &pgconn.PgError{Code: pgerrcode.LockNotAvailable, Message: err.Error()}
+	}
+	return err
+}
