@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/casefile"
+	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -29,6 +30,22 @@ func TestCases(t *testing.T) {
 					(&caseRun{Case: c, mode: mode, db: pgtest.New(t)}).run(t)
 				})
 			}
+		}
+	}
+}
+
+// TestCasesFromTheWAL has a server of its own, as a new slot waits for every open transaction.
+// Shapes of query are left to TestCases: only the capture differs.
+func TestCasesFromTheWAL(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtemp.Options{})
+	for _, folder := range []string{"core", "ddl", "nested"} {
+		cases, err := casefile.ReadAll(filepath.Join(pgtest.Root(t), "testdata", "cases", folder))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, c := range cases {
+			t.Run(c.Name, func(t *testing.T) { (&caseRun{Case: c, mode: casefile.Logical, db: pgtest.NewOn(t, server)}).run(t) })
 		}
 	}
 }
@@ -63,12 +80,12 @@ func (r *caseRun) run(t *testing.T) {
 	}
 	for i, step := range r.Steps {
 		r.stage = fmt.Sprintf("step %d %s", i+1, step.Label)
-		if r.mode == casefile.Deferred && i == 0 {
+		if r.mode.Deferred() && i == 0 {
 			r.runHoldingStill(t, step)
 		} else {
 			r.db.Script(t, step.Script)
 		}
-		r.checkTables(t, r.mode == casefile.Deferred)
+		r.checkTables(t, r.mode.Deferred())
 		// Only every other step, so that real-time reads also meet changes that have piled up.
 		if r.mode == casefile.Realtime && i%2 == 1 {
 			r.stage = "refresh after " + r.stage

@@ -21,7 +21,7 @@ func TestDaemonRepairsGaps(t *testing.T) {
 	startSidecar(t, db)
 	for _, change := range []string{
 		"DROP TABLE sales_1",
-		"ALTER TABLE sales DISABLE TRIGGER USER; INSERT INTO sales VALUES (2, 1); ALTER TABLE sales ENABLE TRIGGER USER",
+		"ALTER TABLE sales_2 DISABLE TRIGGER USER; INSERT INTO sales VALUES (2, 1); ALTER TABLE sales_2 ENABLE TRIGGER USER",
 		"CREATE TABLE sales_3 AS SELECT 3 AS store, 30 AS amount; ALTER TABLE sales ATTACH PARTITION sales_3 FOR VALUES IN (3)",
 	} {
 		db.Exec(t, change)

@@ -48,7 +48,7 @@ BEGIN
   EXECUTE format('SELECT mqtd_internal.f%s_run($1)', target) USING batch;
 EXCEPTION WHEN OTHERS THEN
   IF whole IS NULL OR NOT mqtd_internal.recoverable(SQLSTATE) THEN
-    RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('feed %s failed: %s', (SELECT name FROM mqtd_internal.feeds WHERE id = target), SQLERRM);
+    RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('feed %s failed: %s', (SELECT name FROM mqtd_internal.feeds WHERE id = deliver.target), SQLERRM);
   ELSIF half = 0 THEN
     INSERT INTO mqtd_internal.kept (feed, error, used, whole) VALUES (target, SQLERRM, batch[1]::text, whole[1]);
   ELSE

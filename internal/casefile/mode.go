@@ -17,6 +17,12 @@ const (
 	Realtime  Mode = "realtime"
 )
 
+// Logical is deferred, with changes taken from the WAL. It suits every case, and none names it.
+const Logical Mode = "logical"
+
+// Deferred tells whether a table in this mode holds still until it is refreshed.
+func (m Mode) Deferred() bool { return m == Deferred || m == Logical }
+
 // AllModes are those of a case that names none.
 var AllModes = []Mode{Deferred, Immediate, Commit, Realtime}
 
@@ -27,6 +33,8 @@ func (m Mode) Flags() []string {
 		return []string{"--refresh", string(m)}
 	case Realtime:
 		return []string{"--realtime"}
+	case Logical:
+		return []string{"--capture", "logical"}
 	default:
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 )
 
 // predecessor is the MQT or materialized view that a new MQT replaces. It serves until the swap.
@@ -83,6 +84,12 @@ func (b blueprint) fillReplacement(ctx context.Context, db *catalog.DB, m *catal
 // takeOver swaps, and then clears up. The old MQT is dropped apart from the swap, since dropping
 // its triggers waits for every reader of its sources. If mqtd dies in between, Tidy drops it.
 func (b blueprint) takeOver(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+	// The WAL cannot be read within the switch, so this is as late as such a table can catch up.
+	if m.Capture == config.CaptureLogical && !m.NoData {
+		if _, err := deferred.Refresh(ctx, db, deferred.Job{MQT: m, Method: deferred.Auto, Quiet: true}); err != nil {
+			return err
+		}
+	}
 	db.Step("switching " + m.Name + " over")
 	var above []catalog.ID
 	old := b.replaces.id()
@@ -110,7 +117,7 @@ func (b blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, re
 		return nil, err
 	}
 	// The old table may have been refreshed since the new one was, and readers must not go back in time.
-	if !rehearsal && !m.NoData && m.Unplanned == "" && !m.Inline() && !m.Realtime {
+	if !rehearsal && !m.NoData && m.Unplanned == "" && !m.Inline() && !m.Realtime && m.Capture != config.CaptureLogical {
 		if _, err := tx.Exec(ctx, "SELECT mqtd_internal.refresh($1, 'auto', quiet => true)", int(m.ID)); err != nil {
 			return nil, err
 		}
