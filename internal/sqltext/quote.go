@@ -3,7 +3,6 @@ package sqltext
 
 import (
 	"strings"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -32,15 +31,4 @@ func Dollar(body string) string {
 		tag += "_"
 	}
 	return tag + "$\n" + body + "\n" + tag + "$"
-}
-
-// Clip shortens a name to at most size bytes, between two characters.
-func Clip(name string, size int) string {
-	if len(name) <= size {
-		return name
-	}
-	for !utf8.RuneStart(name[size]) {
-		size--
-	}
-	return name[:size]
 }

@@ -1,0 +1,98 @@
+package planner_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pgtest"
+	"github.com/mqtd/mqtd/migrations"
+	"github.com/mqtd/mqtd/planner"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+const tables = `
+	CREATE TABLE stores (id int PRIMARY KEY, region text);
+	CREATE TABLE sales (id int PRIMARY KEY, store int, amount numeric(10,2), weight float8, at timestamptz);
+	CREATE INDEX ON sales (store);
+	CREATE MATERIALIZED VIEW native AS TABLE stores;
+	CREATE FUNCTION rate() RETURNS int STABLE RETURN 1`
+
+// TestGolden compares plans with testdata/*.golden: a query, a line of dashes, and its plan.
+// After a change that is meant, run it with -update and read the difference.
+func TestGolden(t *testing.T) {
+	db := pgtest.New(t)
+	db.Exec(t, tables)
+	tx, err := db.Connect(t).Begin(t.Context())
+	if err == nil {
+		err = migrations.Borrow(t.Context(), tx)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, err := filepath.Glob("testdata/*.golden")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no golden files: %v", err)
+	}
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			content, err := os.ReadFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			query, want, _ := strings.Cut(string(content), "----\n")
+			got := describe(t, tx, query)
+			if *update {
+				if err := os.WriteFile(file, []byte(query+"----\n"+got), 0o600); err != nil {
+					t.Fatal(err)
+				}
+			} else if got != want {
+				t.Errorf("the plan has changed to:\n%s", got)
+			}
+		})
+	}
+}
+
+func describe(t *testing.T, tx pgx.Tx, query string) string {
+	t.Helper()
+	if err := catalog.Run(t.Context(), tx, "SET search_path = public", "DROP VIEW IF EXISTS query", "CREATE VIEW query AS "+query, "SET search_path = pg_catalog"); err != nil {
+		t.Fatal(err)
+	}
+	reader := catalog.NewReader(tx, 1)
+	request, err := reader.Request(t.Context(), "public.query")
+	if err != nil {
+		t.Fatal(err)
+	}
+	request.Prefix, request.Table = "m1", "result"
+	plan, err := planner.Build(t.Context(), reader, request)
+	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
+		return "no plan: " + unsupported.Reason + "\n"
+	} else if err != nil {
+		t.Fatal(err)
+	}
+
+	var text strings.Builder
+	for _, part := range plan.Parts {
+		fmt.Fprintf(&text, "%s: %s\n", part.What, part.Rule)
+	}
+	for _, index := range append(plan.Advice, plan.Indexes...) {
+		fmt.Fprintf(&text, "%s\n", index)
+	}
+	for _, step := range plan.Program.Steps {
+		fmt.Fprintf(&text, "\n-- %s, into %s, if %s\n%s\n", step.About, step.Into, step.When, step.SQL)
+	}
+	for _, write := range plan.Program.Writes {
+		fmt.Fprintf(&text, "\n-- %s\n%s\n", write.About, write.SQL)
+	}
+	return text.String()
+}
