@@ -98,7 +98,7 @@ BEGIN
       facts := facts || concat_ws(' ', 'file', member, file);
     END IF;
     -- Joining a hierarchy, however briefly, rewrites the catalog row of every column and changes nothing else.
-    SELECT concat(md5(string_agg(concat(attname, atttypid, attnotnull, atthasdef, attinhcount), ' ' ORDER BY attnum)), ' ', min(xmin::text::bigint)),
+    SELECT concat(sum(hashtext(concat(attnum, attname, atttypid, attnotnull, atthasdef, attinhcount))), ' ', min(xmin::text::bigint)),
            bool_or(attgenerated <> '')
     INTO shape, generates
     FROM pg_attribute WHERE attrelid = member AND attnum > 0 AND NOT attisdropped;

@@ -39,32 +39,36 @@ func (b *builder) accumulate(group *rel.Group) {
 			doubts = append(doubts, accumulator.stale)
 		}
 	}
-	lives, stale := "mqtd_new."+a.rows.Name+" > 0", "false"
+	holes := sqltext.Holes{
+		"type": s.changes.Type, "rows": "mqtd_new." + a.rows.Name, "stale": strings.Join(doubts, "\n  OR "),
+		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
+	}
+	var verdicts []string
 	if len(group.Keys) == 0 {
-		lives, change.Tail = always, "HAVING count(*) > 0"
+		change.Tail = "HAVING count(*) > 0"
+	} else {
+		verdicts = append(verdicts, sqltext.Fill(`
+			WHEN {rows} <= 0 THEN CASE WHEN mqtd_tid IS NOT NULL THEN
+			  ARRAY[ROW(-1, mqtd_tid, false, {old_values})::{type}] END`, holes))
 	}
 	if len(doubts) > 0 {
-		stale = "(" + strings.Join(doubts, "\n  OR ") + ") IS TRUE"
+		verdicts = append(verdicts, sqltext.Fill(`
+			WHEN {stale} THEN
+			  ARRAY[ROW(0, NULL, false, {new_values})::{type}]`, holes))
 	}
-
+	holes["verdicts"], holes["change"], holes["new"] = lines(verdicts), parens(change), parens(merged)
+	holes["old"] = s.probe(qualify("mqtd_change", s.keys))
 	b.step(Step{About: "Add the changes to " + s.name, When: input.when.String(), Into: s.changes.Name, SQL: sqltext.Fill(`
-		SELECT ROW(mqtd_weight, mqtd_tid, mqtd_tid IS NOT NULL AND mqtd_lives, {columns})::{type}
+		SELECT unnest(CASE
+		  {verdicts}
+		  WHEN mqtd_tid IS NULL THEN ARRAY[ROW(1, NULL, false, {new_values})::{type}]
+		  ELSE ARRAY[
+		    ROW(-1, mqtd_tid, true, {old_values})::{type},
+		    ROW(1, mqtd_tid, true, {new_values})::{type}]
+		END)
 		FROM {change} AS mqtd_change
 		LEFT JOIN LATERAL {old} AS mqtd_old ON true
-		CROSS JOIN LATERAL {new} AS mqtd_new
-		CROSS JOIN LATERAL (
-		  SELECT {lives} AS mqtd_lives, {stale} AS mqtd_stale
-		) AS mqtd_verdict
-		CROSS JOIN LATERAL (VALUES
-		  (-1, mqtd_tid IS NOT NULL AND NOT (mqtd_lives AND mqtd_stale), {old_values}),
-		  (CASE WHEN mqtd_stale THEN 0 ELSE 1 END, mqtd_lives, {new_values})
-		) AS mqtd_row (mqtd_weight, mqtd_wanted, {names})
-		WHERE mqtd_wanted`, sqltext.Holes{
-		"type": s.changes.Type, "columns": sqltext.List(qualify("mqtd_row", s.columns)), "names": sqltext.List(rel.NamesOf(s.columns)),
-		"change": sqltext.Parens(change.String()), "old": s.probe(qualify("mqtd_change", s.keys)), "new": sqltext.Parens(merged.String()),
-		"lives": lives, "stale": stale,
-		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
-	})})
+		CROSS JOIN LATERAL {new} AS mqtd_new`, holes)})
 
 	how := "each change is added to its group's stored totals"
 	if len(doubts) > 0 {

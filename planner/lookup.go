@@ -58,7 +58,7 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 			SELECT mqtd_tid
 			FROM {went} AS mqtd_change
 			CROSS JOIN LATERAL {probe} AS mqtd_old`,
-			sqltext.Holes{"went": sqltext.Parens(went.String()), "probe": s.probe(qualify("mqtd_change", s.keys))})})
+			sqltext.Holes{"went": parens(went), "probe": s.probe(qualify("mqtd_change", s.keys))})})
 	}
 	for _, r := range reaches {
 		what := "a subquery on " + label(r.node) + " for each row of " + label(apply.Input)
@@ -79,7 +79,7 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 
 // lookedUp evaluates the body for pending rows, once for all that give it the same values.
 func (b *builder) lookedUp(apply *rel.Apply, pending *variable) rel.Select {
-	alike := byImage(b.now, rel.FromItem(rel.Aliased("unnest("+pending.Name+")", "mqtd_input", pending.fields)),
+	alike := byImage(b.now, pending.as("mqtd_input"),
 		rel.Free(apply.Body), "count(*) > 0", rel.Item{Name: "mqtd_inputs", SQL: "array_agg(" + row(pending.fields) + "::" + pending.Type + ")"})
 	body := b.numbered(b.now, apply)
 	return b.now.Nest(sqltext.Fill(`
@@ -89,7 +89,7 @@ func (b *builder) lookedUp(apply *rel.Apply, pending *variable) rel.Select {
 		CROSS JOIN LATERAL {input}
 		CROSS JOIN LATERAL generate_series(1, mqtd_weight)`, sqltext.Holes{
 		"columns": sqltext.List(slices.Concat(qualify("mqtd_input", apply.Input.Columns()), body.Names())),
-		"alike":   sqltext.Parens(alike.String()), "body": sqltext.Parens(body.String() + "\nOFFSET 0"),
+		"alike":   parens(alike), "body": sqltext.Parens(body.String() + "\nOFFSET 0"),
 		"input": rel.Aliased("unnest(mqtd_inputs)", "mqtd_input", pending.fields),
 	}), rel.NamesOf(b.stores[apply].columns)...)
 }

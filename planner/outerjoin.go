@@ -3,7 +3,6 @@ package planner
 import (
 	"slices"
 
-	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
@@ -68,7 +67,7 @@ func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
 		matches.Tail = "LIMIT greatest(mqtd_gained, 0) + 1"
 		counted := j.now.Nest(matches.String())
 		counted.Head = "count(*)"
-		return j.now.Where(j.read(shifted), "greatest(mqtd_gained, 0) = "+sqltext.Parens(counted.String()))
+		return j.now.Where(j.read(shifted), "greatest(mqtd_gained, 0) = "+parens(counted))
 	}
 	right = j.now.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
 	return byImage(j.now, j.now.Join(rel.Left, j.read(shifted), right, j.on()),

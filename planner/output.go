@@ -70,14 +70,12 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	}
 	netted := net(b.now, result(b.now, d.rows, query.Columns, s.columns, Weight), s.columns)
 	stored := s.rows().Only(Tid)
-	stored.Where = slices.Concat([]string{"mqtd_weight < 0"},
-		sameHash(s.keys, qualify("mqtd_stored", s.keys), qualify("mqtd_change", s.keys)),
-		[]string{row(qualify("mqtd_stored", s.columns)) + `::text COLLATE "C" = ` + row(qualify("mqtd_change", s.columns)) + "::text"})
+	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change")...)
 	stored.Tail = "LIMIT abs(mqtd_weight)"
 	located := b.now.Nest(sqltext.Fill(`
 		SELECT mqtd_change.*, ARRAY{stored} AS mqtd_tids
 		FROM {netted} AS mqtd_change
-		OFFSET 0`, sqltext.Holes{"stored": sqltext.Parens(stored.String()), "netted": sqltext.Parens(netted.String())}),
+		OFFSET 0`, sqltext.Holes{"stored": parens(stored), "netted": parens(netted)}),
 		append(withWeight(s.columns), "mqtd_tids")...)
 	located = b.now.Extend(located, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(mqtd_weight))"})
 	b.assign(s.changes, d.when.String(), "Find the rows of the table that change",
@@ -119,5 +117,5 @@ func (o Output) append(fresh rel.Select) Statement {
 		  {insert}
 		  FROM {rows} AS mqtd_fresh
 		  RETURNING 1
-		)`, sqltext.Holes{"insert": o.store.insert(), "rows": sqltext.Parens(fresh.String())})}
+		)`, sqltext.Holes{"insert": o.store.insert(), "rows": parens(fresh)})}
 }

@@ -89,6 +89,11 @@ func (b *builder) read(v *variable, renamed ...string) rel.Select {
 	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", b.now.Alias(), names), names...)
 }
 
+// as selects a variable's rows under a given alias.
+func (v *variable) as(alias string) rel.Select {
+	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", alias, v.fields), v.fields...)
+}
+
 // assign adds a step that sets a variable to some rows, and returns the step.
 func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step {
 	return b.step(Step{About: about, When: when, Into: v.Name, SQL: pack(b.now, rows.Only(v.fields...), v.Type)})

@@ -59,7 +59,7 @@ func (b *builder) afresh(query *parse.Query, condition string) (p *rel.Printer, 
 			mqtd_{name}_rows AS MATERIALIZED {rows}, mqtd_{name}_filled AS (
 			  {insert}
 			  FROM mqtd_{name}_rows
-			),`, sqltext.Holes{"name": s.name, "rows": sqltext.Parens(rows.String()), "insert": s.insert()}) + " "
+			),`, sqltext.Holes{"name": s.name, "rows": parens(rows), "insert": s.insert()}) + " "
 	}
 	return p, filling, result(p, p.Select(query.Root), query.Columns, b.plan.Output.store.columns)
 }

@@ -18,10 +18,7 @@ func (b *builder) recomputeTouched(n rel.Node) {
 	case *rel.Window:
 		keys, hint, what = n.Keys, "windows", "window functions"+listed(" by ", n.Keys)
 	case *rel.Top:
-		keys, hint, what = n.Keys, "first_rows", "DISTINCT ON"+listed(" ", n.Keys)
-		if n.Range != nil {
-			what = "ORDER BY and " + b.now.Expr(n.Range)
-		}
+		hint, what = "first_rows", "ORDER BY and "+b.now.Expr(n.Range)
 	}
 	input := *rel.Operands(n)[0]
 	changed := b.delta(input)
@@ -44,6 +41,15 @@ func listed(prefix string, columns []*rel.Column) string {
 	return prefix + strings.Join(rel.NamesOf(columns), ", ")
 }
 
+// keyNames are names for the values that keys are compared with.
+func keyNames(keys []*rel.Column) []string {
+	names := make([]string, len(keys))
+	for i := range names {
+		names[i] = "mqtd_key_" + strconv.Itoa(i+1)
+	}
+	return names
+}
+
 // recompute adds to a store's changes those for the keys that some rows have.
 func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
 	s, input := b.stores[n], *rel.Operands(n)[0]
@@ -63,11 +69,12 @@ func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
 	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.now.Where(b.read(keys), nulls+" > 0"))
 	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.now.Where(b.read(keys), nulls+" = 0"))
 
-	var wanted, equal, equalOrNull []string
+	var equal, equalOrNull []string
+	wanted := keyNames(s.keys)
 	for i, key := range s.keys {
-		name := "mqtd_key_" + strconv.Itoa(i+1)
+		name := wanted[i]
 		isNull := func(value string) string { return b.now.Expr(rel.IsNull(rel.Verbatim(value), key.Type)) }
-		wanted, equal = append(wanted, name), append(equal, key.Name+" "+key.Type.Equals+" "+name)
+		equal = append(equal, key.Name+" "+key.Type.Equals+" "+name)
 		equalOrNull = append(equalOrNull, "("+equal[i]+" OR "+isNull(key.Name)+" AND "+isNull(name)+")")
 	}
 	// The hash lets the server read an input that has no index just once.

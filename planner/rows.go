@@ -22,6 +22,8 @@ func withWeight(columns []*rel.Column) []string {
 	return slices.Concat([]string{Weight}, rel.NamesOf(columns))
 }
 
+func parens(query rel.Select) string { return sqltext.Parens(query.String()) }
+
 func declarations(columns []*rel.Column) string {
 	return sqltext.Parens(strings.Join(rel.Each(columns, func(c *rel.Column) string { return c.Name + " " + c.Type.Declaration() }), ",\n"))
 }

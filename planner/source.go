@@ -107,5 +107,5 @@ func readTable(n rel.Node) (rel.Select, bool) {
 		rows.Items = append(rows.Items, SourceColumn{column.Name, scan.All[i].Name, column.Type}.item())
 	}
 	rows = rows.Only(rel.NamesOf(scan.Columns())...)
-	return rel.FromItem(sqltext.Parens(rows.String())+" AS "+scan.Alias, rows.Names()...), true
+	return rel.FromItem(parens(rows)+" AS "+scan.Alias, rows.Names()...), true
 }

@@ -49,6 +49,8 @@ func (b *builder) storeDelta(n rel.Node) *delta {
 		b.lookUp(apply)
 	} else if group, ok := n.(*rel.Group); ok && b.accumulators[group] != nil {
 		b.accumulate(group)
+	} else if top, ok := n.(*rel.Top); ok && !top.Skips {
+		b.keepTop(top)
 	} else {
 		b.recomputeTouched(n)
 	}
@@ -77,7 +79,20 @@ func (s *store) rows() rel.Select {
 func (s *store) probe(values []string) string {
 	rows := s.rows()
 	rows.Where, rows.Tail = sameKey(s.keys, qualify("mqtd_stored", s.keys), values), "OFFSET 0"
-	return sqltext.Parens(rows.String())
+	return parens(rows)
+}
+
+// holding is the condition that a stored row is identical to the row of another alias.
+func (s *store) holding(alias string) []string {
+	conditions := sameHash(s.keys, qualify("mqtd_stored", s.keys), qualify(alias, s.keys))
+	tight, loose := rel.Split(s.columns, func(c *rel.Column) bool { return c.Type.Tight && s.domains[slices.Index(s.columns, c)] == "" })
+	if len(tight) > 0 {
+		conditions = append(conditions, "record_eq("+row(qualify("mqtd_stored", tight))+", "+row(qualify(alias, tight))+")")
+	}
+	if len(loose) > 0 {
+		conditions = append(conditions, row(qualify("mqtd_stored", loose))+`::text COLLATE "C" = `+row(qualify(alias, loose))+"::text")
+	}
+	return conditions
 }
 
 // overlay selects a store as it will be once written. The condition stands outside the union,

@@ -142,7 +142,7 @@ func (t *translator) limit(query table, statement *pg.SelectStmt, s *scope) tabl
 	top := &rel.Top{Input: query.node, Order: query.order, WithTies: statement.LimitOption == pg.LimitOption_LIMIT_OPTION_WITH_TIES}
 	var clauses []*rel.Expr
 	if offset := statement.LimitOffset; offset != nil && !isZero(offset) {
-		clauses = append(clauses, rel.Format("OFFSET ?", t.expr(offset, s)))
+		clauses, top.Skips = append(clauses, rel.Format("OFFSET ?", t.expr(offset, s))), true
 	}
 	if count := statement.LimitCount; count != nil && !count.GetAConst().GetIsnull() {
 		pattern := "LIMIT ?"

@@ -148,8 +148,9 @@ type Top struct {
 	Keys  []*Column
 	Order []Sort
 	// Range is the OFFSET and LIMIT clause, if there are no keys.
-	Range    *Expr
-	WithTies bool
+	Range *Expr
+	// Skips is set if it has an OFFSET.
+	Skips, WithTies bool
 }
 
 // Apply pairs each row of Input with the rows that Body yields for it. Body may use its columns.

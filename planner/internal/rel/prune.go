@@ -27,7 +27,7 @@ func (done pruner) prune(n Node, needed []*Column) {
 		n.Calls, _ = Split(n.Calls, func(c WindowCall) bool { return wanted(c.Def) })
 		keep = Merge(needed, n.Keys)
 	case *Top:
-		keep = Merge(needed, n.Keys)
+		keep = Merge(needed, n.Keys, Sorted(n.Order))
 	}
 	n.base().out = Common(n.Columns(), keep)
 
