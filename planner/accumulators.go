@@ -74,7 +74,10 @@ func (a *accumulation) sum(argument *rel.Column, hint, term string) *rel.Expr {
 		f.came = "sum(" + term + " * mqtd_weight::bigint)"
 	case "int8":
 		f.came = "sum(" + term + " * mqtd_weight::numeric)"
-	case "interval", "money":
+	case "interval":
+		// Multiplying goes through a float, which is exact only up to some centuries.
+		f.came = "sum(CASE mqtd_weight WHEN 1 THEN {x} WHEN -1 THEN -{x} ELSE {x} * mqtd_weight END)"
+	case "money":
 	case "numeric":
 		// NaN and the infinities go into a sum, but do not come out again.
 		f.went, f.stale = anyWent, "{went} AND {new} IN ('NaN', 'Infinity', '-Infinity')"

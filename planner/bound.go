@@ -9,7 +9,21 @@ import (
 // isBound tells whether the left side is one row, such as now() - interval '1 day', that only
 // decides which rows of the right side pass.
 func (j joining) isBound() bool {
-	return j.leftDelta != nil && rel.SingleRow(j.left) && len(j.conditions) > 0 && len(rel.Common(j.columns, j.left.Columns())) == 0
+	return j.leftDelta != nil && rel.SingleRow(j.left) && len(j.conditions) > 0 &&
+		len(rel.Common(j.columns, j.left.Columns())) == 0 && len(rel.And(j.conditions).Subqueries()) == 0
+}
+
+// compared returns, if the condition sets a plain column against the bound, that column and which
+// operand the bound is. Only then can an index find the rows between two values of the bound.
+func (j joining) compared() (column *rel.Column, bound int) {
+	if condition := j.conditions[0]; len(j.conditions) == 1 && slices.Contains([]string{"<", "<=", ">", ">=", "="}, condition.Operator) {
+		for i, side := range condition.Args {
+			if other := condition.Args[1-i].Column; other != nil && rel.Within(rel.Uses(side), j.left.Columns()) {
+				return other, i
+			}
+		}
+	}
+	return nil, 0
 }
 
 // crossings adds Δb ⋈ A′ for a bound b. Rows that pass under both its old and new value cancel
@@ -21,7 +35,7 @@ func (j joining) crossings() {
 				return nil
 			}
 			// As a subquery, the value is a parameter that an index can take a range from.
-			return rel.Verbatim("(SELECT " + part.Column.Name + " FROM " + j.read(j.leftDelta).From + " WHERE mqtd_weight " + sign + " 0)")
+			return rel.Verbatim("(SELECT " + part.Column.Name + " FROM " + j.read(j.leftDelta).From + " WHERE mqtd_weight " + sign + " 0)::" + part.Column.Type.Name)
 		})
 	}
 	old, current := under("<"), under(">")
@@ -35,23 +49,29 @@ func (j joining) crossings() {
 				arms = append(arms, j.now.Where(arm, j.now.Expr(way.passes), j.now.Expr(failing)))
 			}
 		}
-		j.add(j.leftDelta.guard().String(), "Find the rows of "+label(j.right)+" that "+way.about+" the bound", way.weight, arms...)
+		j.add(j.leftDelta.guard().String(), "Find the rows of "+label(j.right)+" that "+way.about+" the bound", way.weight, arms...).Whole = j.readsAll()
 	}
 }
 
 // notTrue lists the separate ways in which the condition can fail on a row that passes it under
 // the other value of the bound. For a comparison they are ones that an index can serve.
 func (j joining) notTrue(condition *rel.Expr) []*rel.Expr {
-	if slices.Contains([]string{"<", "<=", ">", ">=", "="}, condition.Operator) {
-		for i, side := range j.conditions[0].Args {
-			other := j.conditions[0].Args[1-i]
-			if rel.Within(rel.Uses(side), j.left.Columns()) && rel.Within(rel.Uses(other), j.right.Columns()) {
-				if other.Column != nil {
-					j.needIndex(j.right, []*rel.Column{other.Column})
-				}
-				return []*rel.Expr{rel.Not(condition), rel.Format("(num_nulls(?) = 1)", condition.Args[i])}
-			}
-		}
+	column, bound := j.compared()
+	if column == nil {
+		return []*rel.Expr{rel.Format("(? IS NOT TRUE)", condition)}
 	}
-	return []*rel.Expr{rel.Format("(? IS NOT TRUE)", condition)}
+	j.needIndex(j.right, []*rel.Column{column})
+	return []*rel.Expr{rel.Not(condition), rel.Format("(num_nulls(?) = 1)", condition.Args[bound])}
+}
+
+// readsAll tells whether a change to a single row on the left means reading all of the right.
+func (j joining) readsAll() bool {
+	if j.leftDelta == nil || !rel.SingleRow(j.left) || rel.SingleRow(j.right) {
+		return false
+	}
+	if j.isBound() {
+		column, _ := j.compared()
+		return column == nil
+	}
+	return len(rel.Equated(j.right, j.conditions)) == 0
 }

@@ -62,6 +62,12 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	plan := b.plan
 	plan.Clock, plan.WholeRows = rel.ReadsClock(query.Root), query.WholeRows
 	plan.Unordered, plan.Arbitrary = query.Unordered, query.Arbitrary
+	rel.Walk(query.Root, func(n rel.Node) {
+		switch n.(type) {
+		case *rel.Top, *rel.Window:
+			plan.Ties = true
+		}
+	})
 	b.defineSources(query)
 	b.defineOutput(keyPositions(query))
 	plan.Canonical = b.canonical(query)

@@ -49,8 +49,8 @@ func (j joining) bothChanged() string { return both(j.leftDelta.guard(), j.right
 func (j joining) on() []string { return j.now.Exprs(j.conditions) }
 
 // add adds a term. Columns that its rows lack are NULL.
-func (j joining) add(when, about, weight string, arms ...rel.Select) {
-	j.extend(j.sum, when, about, j.now.UnionAll(rel.Each(arms, func(arm rel.Select) rel.Select {
+func (j joining) add(when, about, weight string, arms ...rel.Select) *Step {
+	return j.extend(j.sum, when, about, j.now.UnionAll(rel.Each(arms, func(arm rel.Select) rel.Select {
 		present := arm.Names()
 		arm = weighted(j.now, arm, weight, j.columns)
 		for i, column := range j.columns {
@@ -81,7 +81,7 @@ func (j joining) inner() {
 			side.crossings()
 		default:
 			side.add(side.leftDelta.guard().String(), "Join the changes of "+label(side.left)+" to "+label(side.right),
-				Weight, side.withRight(rel.Inner, j.read(side.leftDelta))...)
+				Weight, side.withRight(rel.Inner, j.read(side.leftDelta))...).Whole = side.readsAll()
 		}
 	}
 	if j.leftDelta != nil && j.rightDelta != nil {
@@ -92,11 +92,15 @@ func (j joining) inner() {
 
 func (j joining) describeJoin(kind rel.JoinKind) {
 	how := "each changed row is joined to its matches"
-	switch {
-	case kind == rel.Inner && j.swapped().isBound():
+	switch bound := j.swapped(); {
+	case kind == rel.Inner && bound.isBound() && bound.readsAll():
+		j.describe("a bound on "+label(j.left), Whole,
+			"when it moves, every row is read again; to avoid that, compare a plain column with it, as in at > now() - interval '1 day'")
+		return
+	case kind == rel.Inner && bound.isBound():
 		j.describe("a bound on "+label(j.left), Linear, "when it moves, the rows between its old and new value are read")
 		return
-	case kind == rel.Inner && rel.SingleRow(j.right) && j.rightDelta != nil:
+	case kind == rel.Inner && bound.readsAll():
 		j.describe("a single value beside every row of "+label(j.left), Whole, "when it changes, every row is read again")
 		return
 	case kind != rel.Inner:

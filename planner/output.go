@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/parse"
 	"github.com/mqtd/mqtd/planner/internal/rel"
+	"github.com/mqtd/mqtd/planner/schema"
 )
 
 func outputColumns(request Request) []*rel.Column {
@@ -31,11 +33,16 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	view := rel.Select{Items: []rel.Item{{Name: Tid, SQL: "ctid"}}, From: b.request.Table}
 	s.domains = map[int]string{}
 	for i, column := range columns {
-		s.domains[i] = b.request.Columns[i].Type.Domain
 		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
 	}
 	b.setUp("CREATE VIEW " + s.table + " AS\n" + view.String())
-	b.plan.Output = Output{View: s.table, ChangeType: s.changes.Type, Values: s.values(), Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c }), store: s}
+	for i, column := range b.request.Columns {
+		if column.Type.Domain != "" {
+			s.domains[i] = b.defineDomainCast(column.Type, columns[i].Name, s.table)
+		}
+	}
+	b.plan.Output = Output{View: s.table, ChangeType: s.changes.Type, Values: s.values(), Casts: slices.Sorted(maps.Values(s.domains)),
+		Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c }), store: s}
 
 	s.keys = rel.Each(positions, func(i int) *rel.Column { return columns[i] })
 	own := rel.Each(positions, func(i int) *rel.Column { return &rel.Column{Name: view.Items[i+1].SQL, Type: columns[i].Type} })
@@ -59,6 +66,18 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 		"safe": safe, "table": sqltext.Literal(b.request.Table),
 		"key": strings.Join(rel.Each(positions, func(i int) string { return strconv.Itoa(i + 1) }), ","),
 	}))
+}
+
+// defineDomainCast creates a function that gives a column its domain back, under whatever name
+// that has by then. An outer join can make a NULL that the domain forbids, which a materialized
+// view holds all the same, so NULL goes round the cast.
+func (b *builder) defineDomainCast(of schema.Type, column, view string) string {
+	name := b.object("as_" + column)
+	b.setUp(sqltext.Fill(`
+		CREATE FUNCTION {name}({base}) RETURNS {domain} LANGUAGE sql STABLE
+		RETURN CASE WHEN num_nulls($1) = 1 THEN (NULL::{view}).{column} ELSE $1::{domain} END`,
+		sqltext.Holes{"name": name, "base": of.Name, "domain": of.Domain, "view": view, "column": column}))
+	return name
 }
 
 // deltaOfOutput finds the stored row for each copy that goes. One that is not there means that

@@ -79,6 +79,8 @@ type Plan struct {
 	// Unordered is set when an aggregate collects values in an order that the query leaves open,
 	// and Arbitrary when rows are picked or numbered with no ORDER BY at all.
 	Unordered, Arbitrary bool
+	// Ties is set when the query picks or numbers rows, and so may have to break a tie.
+	Ties bool
 
 	// Clock is set when the result depends on the time.
 	Clock bool
@@ -142,6 +144,8 @@ type Output struct {
 	Columns []schema.Column
 	// Values turn the Columns of a change into the table's own types.
 	Values []string
+	// Casts are the functions that Values call.
+	Casts []string
 	// ChangeType is the composite of Weight, Tid, a flag of the planner's own and the Columns.
 	ChangeType string
 

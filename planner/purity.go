@@ -27,7 +27,7 @@ func checkPure(functions []Function) error {
 		case f.Volatility == "v":
 			return &Unsupported{Reason: fmt.Sprintf("it calls %s(), which is volatile; if the result depends on the arguments alone, declare it IMMUTABLE", name)}
 		case f.Volatility == "s" && (f.Schema != "pg_catalog" || !settingsOnly.MatchString(f.Name)):
-			return &Unsupported{Reason: fmt.Sprintf("it calls %s(), which is not IMMUTABLE and so may read tables that mqtd cannot see", name)}
+			return &Unsupported{Reason: fmt.Sprintf("it calls %s(), which is not IMMUTABLE or has a default that is not, and so may read something that mqtd cannot follow", name)}
 		}
 	}
 	return nil

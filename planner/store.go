@@ -15,7 +15,7 @@ type store struct {
 	// tid is how the table, or the view that stands for it, spells ctid.
 	tid     string
 	columns []*rel.Column
-	// domains holds, by position, those of the table's columns that have one.
+	// domains holds, by position, the functions that give a value its column's domain.
 	domains map[int]string
 	// keys are what rows are looked up by, through an index on their hash.
 	keys []*rel.Column
@@ -202,14 +202,11 @@ func (s *store) values() []string {
 	return values
 }
 
-// value gives a column its domain back. An outer join can make a NULL that the domain forbids,
-// which a materialized view holds all the same, so NULL goes round the cast.
 func (s *store) value(i int, qualifier string) string {
-	name := s.columns[i].Name
 	if s.domains[i] == "" {
-		return qualifier + name
+		return qualifier + s.columns[i].Name
 	}
-	return "CASE WHEN num_nulls(" + qualifier + name + ") = 1 THEN (NULL::" + s.table + ")." + name + " ELSE " + qualifier + name + "::" + s.domains[i] + " END"
+	return s.domains[i] + "(" + qualifier + s.columns[i].Name + ")"
 }
 
 func counts(queries ...string) string {

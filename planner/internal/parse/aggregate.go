@@ -50,6 +50,30 @@ func (t *translator) settleOrder(call *pg.FuncCall, inherited []rel.Sort) {
 	}
 }
 
+// collectsRows tells whether a node is array_agg of anonymous rows, which no column can hold.
+func collectsRows(node *pg.Node) bool {
+	call := node.GetFuncCall()
+	if call == nil || call.Over != nil || !slices.Equal(words(call.Funcname), []string{"array_agg"}) {
+		return false
+	}
+	fields := call.Args[0].GetColumnRef().GetFields()
+	return call.Args[0].GetRowExpr() != nil || len(fields) > 0 && fields[len(fields)-1].GetAStar() != nil
+}
+
+// aroundAggregate makes one aggregate of such a call and the function or cast around it, as in
+// array_to_json(array_agg(r)).
+func (t *translator) aroundAggregate(node *pg.Node, s *scope) *rel.Expr {
+	return t.collect(node, s, func(outer *pg.Node, operand func(*pg.Node) *rel.Expr) (string, rel.Aggregate) {
+		inner := outer.GetTypeCast().GetArg()
+		if inner == nil {
+			inner = outer.GetFuncCall().Args[0]
+		}
+		t.settleOrder(inner.GetFuncCall(), s.grouping.rows.from.order)
+		inner.Node = t.bind(spell(inner, operand)).Node
+		return "array_agg", rel.Aggregate{}
+	})
+}
+
 func (t *translator) jsonAggregate(node *pg.Node, constructor *pg.JsonAggConstructor, s *scope) *rel.Expr {
 	if constructor.Over != nil {
 		unsupported("it uses a SQL/JSON aggregate as a window function; json_agg is maintained")
@@ -69,7 +93,7 @@ func (t *translator) collect(node *pg.Node, s *scope,
 		unsupported(outerAggregate)
 	}
 	if i := slices.IndexFunc(g.aggregates, func(a groupAggregate) bool { return proto.Equal(a.node, node) }); i >= 0 {
-		return rel.Ref(g.aggregates[i].Column)
+		return t.standIn(g.aggregates[i].Def)
 	}
 	var used []*rel.Column
 	operand := func(node *pg.Node) *rel.Expr {
@@ -86,5 +110,5 @@ func (t *translator) collect(node *pg.Node, s *scope,
 		unsupported(outerAggregate)
 	}
 	g.aggregates = append(g.aggregates, groupAggregate{node, aggregate})
-	return rel.Ref(aggregate.Column)
+	return t.standIn(aggregate.Def)
 }

@@ -50,7 +50,21 @@ func (t *translator) expr(node *pg.Node, s *scope) *rel.Expr {
 		e := plain()
 		e.Whole = true
 		return e
+	case *pg.Node_RowExpr:
+		e := plain()
+		e.Row = true
+		return e
+	case *pg.Node_TypeCast:
+		if collectsRows(n.TypeCast.Arg) {
+			return t.aroundAggregate(node, s)
+		}
+		e := plain()
+		e.Clock = namesTheTime(n.TypeCast)
+		return e
 	case *pg.Node_FuncCall:
+		if args := n.FuncCall.Args; len(args) == 1 && n.FuncCall.Over == nil && collectsRows(args[0]) {
+			return t.aroundAggregate(node, s)
+		}
 		return t.call(node, s)
 	case *pg.Node_GroupingFunc:
 		return t.groupingFunc(n.GroupingFunc, s)
@@ -70,6 +84,14 @@ func (t *translator) expr(node *pg.Node, s *scope) *rel.Expr {
 		unsupported("it uses JSON_ARRAY over a subquery; json_agg is maintained")
 	}
 	return plain()
+}
+
+// namesTheTime tells whether a cast is one like 'today'::text::date, which reads the clock each time.
+func namesTheTime(cast *pg.TypeCast) bool {
+	word := strings.ToLower(cast.Arg.GetTypeCast().GetArg().GetAConst().GetSval().GetSval())
+	_, to := qualified(cast.TypeName.Names)
+	return (to == "date" || strings.HasPrefix(to, "time")) &&
+		slices.ContainsFunc([]string{"now", "today", "tomorrow", "yesterday"}, func(moving string) bool { return strings.Contains(word, moving) })
 }
 
 func (t *translator) exprs(nodes []*pg.Node, s *scope) []*rel.Expr {
@@ -123,10 +145,14 @@ func (t *translator) operator(node *pg.Node, s *scope) *rel.Expr {
 		return parenthesize(t.spell(node, s))
 	}
 	left, right := t.expr(n.Lexpr, s), t.expr(n.Rexpr, s)
-	if n.Lexpr.GetRowExpr() != nil && slices.ContainsFunc(left.Args, t.hasOwnOperators) {
-		unsupported("it compares rows that hold an extension's type, whose operators the server does not name")
+	comparison := binary(left, n.Name, right)
+	if left.Row {
+		if slices.ContainsFunc(left.Args, t.hasOwnOperators) {
+			unsupported("it compares rows that hold an extension's type, whose operators the server does not name")
+		}
+		comparison.Operator = "" // Unlike an operator, it can be true or NULL with a NULL inside.
 	}
-	return binary(left, n.Name, right)
+	return comparison
 }
 
 func (t *translator) hasOwnOperators(e *rel.Expr) bool { return t.equality(e, e) != "=" }
@@ -165,6 +191,12 @@ func (t *translator) functionKind(call *pg.FuncCall) schema.FunctionKind {
 	kind, err := t.catalog.Function(t.ctx, schemaName, name, len(call.Args))
 	check(err)
 	return kind
+}
+
+// readsSurroundings tells whether a call is one of those that call looks into.
+func readsSurroundings(call *pg.FuncCall) bool {
+	schemaName, name := qualified(call.Funcname)
+	return schemaName == "" && slices.Contains([]string{"now", "transaction_timestamp", "statement_timestamp", "age", "current_setting"}, name)
 }
 
 func (t *translator) call(node *pg.Node, s *scope) *rel.Expr {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
-	"github.com/mqtd/mqtd/planner/schema"
 )
 
 func (t *translator) from(items []*pg.Node, s *scope) table {
@@ -127,9 +126,9 @@ func (t *translator) function(item *pg.Node, s *scope) table {
 	if functions := item.GetRangeFunction(); functions != nil {
 		functions.Lateral = false
 		for _, function := range functions.Functions {
-			// Anything but a set-returning call is one value, which COALESCE lets FROM take.
+			// A call stays, to give its columns. Anything else is one value, which COALESCE lets FROM take.
 			call := function.GetList().Items[0]
-			if f := call.GetFuncCall(); f != nil && (len(functions.Coldeflist) > 0 || t.functionKind(f) == schema.SetReturning) {
+			if f := call.GetFuncCall(); f != nil && !readsSurroundings(f) {
 				f.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
 			} else {
 				call.Node = &pg.Node_CoalesceExpr{CoalesceExpr: &pg.CoalesceExpr{Args: []*pg.Node{{Node: call.Node}}}}

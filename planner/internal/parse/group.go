@@ -34,6 +34,7 @@ type grouping struct {
 // groupKey is a key before and after grouping. They differ when some grouping set lacks it.
 type groupKey struct {
 	node          *pg.Node
+	value         *rel.Expr
 	input, output *rel.Column
 }
 
@@ -74,19 +75,20 @@ func (t *translator) newGrouping(input rel.Node, statement *pg.SelectStmt, rows 
 		return len(terms) - 1
 	})
 	var columns []*rel.Column
-	g.input, columns = t.project(input, slices.Repeat([]string{"group_key"}, len(terms)), t.exprs(terms, rows))
+	values := t.exprs(terms, rows)
+	g.input, columns = t.project(input, rel.Each(terms, listOf(statement.TargetList).nameOf), values)
 	g.sets = rel.Each(sets, func(set []int) []*rel.Column { return rel.Each(set, func(i int) *rel.Column { return columns[i] }) })
 	for i, term := range terms {
 		if len(sets) > 1 && term.GetTypeCast().GetArg().GetAConst() != nil {
 			unsupported("it has a constant in a grouping set")
 		}
-		g.addKey(term, columns[i])
+		g.addKey(term, values[i], columns[i])
 	}
 	return g
 }
 
-func (g *grouping) addKey(node *pg.Node, input *rel.Column) *rel.Column {
-	key := groupKey{node, input, input}
+func (g *grouping) addKey(node *pg.Node, value *rel.Expr, input *rel.Column) *rel.Column {
+	key := groupKey{node, value, input, input}
 	if len(g.sets) > 1 {
 		key.output = g.t.query.Names.Column(input.Name, input.Type)
 	}
@@ -103,7 +105,7 @@ func (g *grouping) isKey(node *pg.Node) bool { return g != nil && g.find(node) >
 // key returns the key that an expression spells, or nil.
 func (g *grouping) key(node *pg.Node) *rel.Expr {
 	if i := g.find(node); i >= 0 {
-		return rel.Ref(g.keys[i].output)
+		return g.t.standIn(rel.Def{Column: g.keys[i].output, Expr: g.keys[i].value})
 	}
 	return nil
 }
@@ -122,7 +124,7 @@ func (g *grouping) column(input *rel.Column) *rel.Expr {
 	for i := range g.sets {
 		g.sets[i] = append(g.sets[i], input)
 	}
-	return rel.Ref(g.addKey(nil, input))
+	return rel.Ref(g.addKey(nil, rel.Ref(input), input))
 }
 
 func (t *translator) groupingFunc(call *pg.GroupingFunc, s *scope) *rel.Expr {

@@ -17,7 +17,7 @@ func (t *translator) lower(node rel.Node, exprs []*rel.Expr) (rel.Node, []*rel.E
 				return nil
 			}
 			lookups = append(lookups, t.define("lookup", part))
-			return rel.Ref(lookups[len(lookups)-1].Column)
+			return t.standIn(lookups[len(lookups)-1])
 		})
 	})
 	if len(lookups) > 0 {
@@ -28,16 +28,24 @@ func (t *translator) lower(node rel.Node, exprs []*rel.Expr) (rel.Node, []*rel.E
 
 // hoist joins a node to the values that are the same for all its rows, each as a relation of one row.
 func (t *translator) hoist(node rel.Node, exprs []*rel.Expr) (rel.Node, []*rel.Expr) {
-	exprs = rel.Each(exprs, func(e *rel.Expr) *rel.Expr {
+	// Under a CASE, what is done with a subquery's value may be safe only where the CASE says so.
+	var rewrite func(e *rel.Expr, guarded bool) *rel.Expr
+	rewrite = func(e *rel.Expr, guarded bool) *rel.Expr {
 		return e.Rewrite(func(part *rel.Expr) *rel.Expr {
-			if !part.Moves() || part.HasSet() || len(rel.Uses(part)) > 0 {
+			switch {
+			case !part.Moves():
+				return part
+			case len(rel.Uses(part)) > 0 && part.Whole && !guarded:
+				return rewrite(part, true)
+			case len(rel.Uses(part)) > 0 || part.HasSet() || part.Row || guarded && part.Query == nil && len(part.Subqueries()) > 0:
 				return nil
 			}
 			value, column := t.singleValue(part)
 			node = cross(node, value)
-			return rel.Ref(column)
+			return t.standIn(rel.Def{Column: column, Expr: part})
 		})
-	})
+	}
+	exprs = rel.Each(exprs, func(e *rel.Expr) *rel.Expr { return rewrite(e, false) })
 	return node, exprs
 }
 

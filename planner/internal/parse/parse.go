@@ -3,6 +3,7 @@
 package parse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -159,6 +160,21 @@ func (t *translator) define(hint string, e *rel.Expr) rel.Def {
 		e = rel.Cast(e, of)
 	}
 	return rel.Def{Column: t.query.Names.Column(hint, of), Expr: e}
+}
+
+// standIn refers to the column that holds an expression. A column's collation is implicit, so an
+// explicit one is put back. The server tells which it is: only an explicit one wins against another.
+func (t *translator) standIn(def rel.Def) *rel.Expr {
+	ref, of := rel.Ref(def.Column), def.Column.Type
+	collates := def.Expr.Find(func(part *rel.Expr) bool { return strings.Contains(strings.Join(part.Text, ""), " COLLATE ") })
+	if len(collates) == 0 {
+		return ref
+	}
+	rival := rel.Verbatim("(SELECT NULL::" + of.Name + ` COLLATE "POSIX")`)
+	if types, err := Types(t.ctx, t.catalog, rel.Format("coalesce(?, ?)", def.Expr, rival)); err != nil || types[0].Collation != of.Collation {
+		return ref
+	}
+	return rel.Joined("(", "", " COLLATE "+cmp.Or(of.Collation, `"default"`)+")", []*rel.Expr{ref})
 }
 
 // words joins the String nodes of a name.

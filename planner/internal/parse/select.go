@@ -66,6 +66,14 @@ func (l *selectList) add(term *pg.Node) int {
 	return len(l.nodes) - 1
 }
 
+// nameOf returns what the list calls an expression.
+func (l *selectList) nameOf(term *pg.Node) string {
+	if i := slices.IndexFunc(l.nodes, func(node *pg.Node) bool { return proto.Equal(node, term) }); i >= 0 {
+		return l.names[i]
+	}
+	return "expression"
+}
+
 func listOf(targets []*pg.Node) *selectList {
 	list := &selectList{}
 	for _, node := range targets {

@@ -86,7 +86,7 @@ func (t *translator) windowCall(node *pg.Node, s *scope) *rel.Expr {
 	}
 	call.Def = t.define(name, t.spell(node, s))
 	s.windows.calls = append(s.windows.calls, call)
-	return rel.Ref(call.Column)
+	return t.standIn(call.Def)
 }
 
 // buildWindows stacks one operator for each PARTITION BY.

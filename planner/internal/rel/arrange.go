@@ -55,13 +55,18 @@ func aboutKeys(conditions []*Expr, keys []*Column) (own, rest []*Expr) {
 func (done arranger) pushIntoJoin(join *Join, conditions []*Expr) Node {
 	if join.Kind == Inner {
 		inputs, all := flatten(join)
-		all, outer := about(slices.Concat(all, conditions), join.Columns())
+		inputs, all, lifted := lift(inputs, slices.Concat(all, conditions))
+		all, outer := about(all, Merge(Each(inputs, Node.Columns)...))
 		for i, input := range inputs {
 			var own []*Expr
 			own, all = about(all, input.Columns())
 			inputs[i] = done.push(input, own)
 		}
-		return NewFilter(joinInOrder(inputs, all), outer)
+		joined := joinInOrder(inputs, all)
+		for _, mapped := range slices.Backward(lifted) {
+			joined = NewMap(joined, mapped.Defs...)
+		}
+		return NewFilter(joined, outer)
 	}
 	var left, right []*Expr
 	if join.Kind != Full {
@@ -85,6 +90,21 @@ func flatten(n Node) (inputs []Node, conditions []*Expr) {
 		}
 	}
 	return []Node{n}, nil
+}
+
+// lift takes from the inputs of a join the expressions that it does not need, outermost first. They
+// are computed after it, as the server would, and so not for rows that it drops and they could fail on.
+func lift(inputs []Node, conditions []*Expr) (rest []Node, all []*Expr, lifted []*Map) {
+	for len(inputs) > 0 {
+		mapped, ok := inputs[0].(*Map)
+		if !ok || SingleRow(mapped) || !Within(mapped.Input.Columns(), mapped.Columns()) || len(Common(Defined(mapped.Defs), Uses(conditions...))) > 0 {
+			rest, inputs = append(rest, inputs[0]), inputs[1:]
+			continue
+		}
+		inner, more := flatten(mapped.Input)
+		inputs, conditions, lifted = slices.Concat(inner, inputs[1:]), slices.Concat(conditions, more), append(lifted, mapped)
+	}
+	return rest, conditions, lifted
 }
 
 // joinInOrder starts from the largest input, where most changes are, and adds the others one

@@ -27,6 +27,8 @@ type Expr struct {
 	Clock, Set bool
 	// Whole is set where no argument may be evaluated apart from the rest, as in CASE.
 	Whole bool
+	// Row is set for ROW(…), which no column can hold.
+	Row bool
 }
 
 // Ref refers to a column.
