@@ -30,7 +30,7 @@ type Job struct {
 	Method Method
 	// CatchingUp leaves the writers of an immediate or commit MQT alone.
 	CatchingUp bool
-	// Force lets an inserts-only MQT be recomputed, and lose its history.
+	// Force lets an inserts-only MQT lose something: with Complete its history, else the rows that its query fails on.
 	Force bool
 	// Quiet keeps a refresh that changes nothing out of the history.
 	Quiet bool
@@ -198,7 +198,7 @@ func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
 	ctx, cancel := withTimeout(ctx, job)
 	defer cancel()
 	if job.MQT.InsertsOnly {
-		if _, err := tx.Exec(ctx, "SELECT set_config('mqtd.force', CASE WHEN $1 THEN 'on' ELSE 'off' END, true)", job.Force); err != nil {
+		if _, err := tx.Exec(ctx, "SELECT set_config('mqtd.force', CASE WHEN $1 THEN 'on' ELSE 'off' END, true)", job.Force && job.Method == Complete); err != nil {
 			return Run{}, err
 		}
 	}

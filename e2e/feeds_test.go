@@ -169,3 +169,33 @@ func TestFeedDeliversEachRowOnceUnderLoad(t *testing.T) {
 	writers.Wait()
 	s.expect(t, "SELECT id, count(*) FROM (SELECT id FROM copies UNION ALL TABLE events) AS both_tables GROUP BY id HAVING count(*) <> 2", "")
 }
+
+func TestHistorySurvivesChangesAroundIt(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), `
+		CREATE FUNCTION parse(text) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END';
+		CREATE TABLE lines (part int, text text, doc json); CREATE TABLE numbers (n int)`)
+	s.Mqtd(t, "create", "table", "total", "--inserts-only", "--as", "SELECT sum(parse(text)) FROM lines")
+	s.Mqtd(t, "create", "feed", "copy", "--as", "SELECT text::int AS n FROM lines", "--to", "numbers", "--on-error", "keep")
+
+	s.Exec(t, `
+		INSERT INTO lines VALUES (1, '1', '{"a": "\u0000"}');
+		CREATE TABLE parent (LIKE lines) PARTITION BY LIST (part);
+		ALTER TABLE parent ATTACH PARTITION lines DEFAULT;
+		INSERT INTO parent VALUES (1, '20'); INSERT INTO lines VALUES (1, '300');
+		ALTER FUNCTION parse RENAME TO as_number`)
+	s.Mqtd(t, "refresh", "table", "total")
+	s.expect(t, "SELECT (TABLE total), sum(n), (SELECT state FROM mqtd.tables) FROM numbers", "321|321|fresh")
+
+	s.Exec(t, "INSERT INTO lines VALUES (1, 'x'), (1, '4000'); DELETE FROM lines")
+	s.refused(t, []string{"refresh", "table", "total"}, "invalid input", "--force")
+	shopMentions(t, s.Run(t, "refresh", "table", "total", "--force").Stderr, "leaves out the row (x)")
+	s.expect(t, "TABLE total", "4321")
+
+	s.Exec(t, "ALTER TABLE parent RENAME text TO body")
+	s.Mqtd(t, "alter", "feed", "copy", "--on-error", "keep")
+	shopMentions(t, s.Mqtd(t, "retry", "feed", "copy"), "0 rows delivered, 1 still kept")
+
+	s.Mqtd(t, "create", "table", "snapshots", "--method", "append", "--as", "TABLE total")
+	s.refused(t, []string{"drop", "table", "total", "--cascade"}, "snapshots", "--force")
+}

@@ -55,7 +55,7 @@ func TestGapsInCapture(t *testing.T) {
 			s.Exec(t, shopWrites)
 			s.Mqtd(t, "refresh", "table", "--all")
 			s.compare(t, casefile.AllModes...)
-			s.checkGap(t, "disabled or missing")
+			s.checkGap(t, "disabled or dropped")
 		}
 		s.Exec(t, "ALTER TABLE sales ENABLE TRIGGER USER")
 		s.checkRecovers(t)

@@ -57,10 +57,15 @@ BEGIN
     facts := mqtd_internal.member_facts(source);
     members := mqtd_internal.members_in(facts, source.number);
   ELSIF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = source.relation OR inhparent = source.relation) THEN
-    facts := ARRAY['hierarchy ' || source.relation::oid];
+    -- An inserts-only MQT has a trigger that waits for its source to become a partition.
+    IF pg_partition_root(source.relation) IS NULL OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = source.relation AND tgname = prefix || 'attached') THEN
+      facts := ARRAY['hierarchy ' || source.relation::oid];
+    END IF;
   END IF;
   IF row_security_active(source.relation) THEN
     facts := facts || ('hidden ' || source.relation::oid);
+  ELSIF NOT has_any_column_privilege(source.relation, 'SELECT') THEN
+    facts := facts || ('denied ' || source.relation::oid);
   END IF;
 
   FOREACH member IN ARRAY members LOOP
@@ -76,7 +81,7 @@ BEGIN
       LOOP
         IF found_trigger.job = 'truncate' THEN
           truncation := CASE WHEN found_trigger.tgenabled = 'A' THEN concat(found_trigger.oid, ':', found_trigger.xmin) END;
-        ELSIF found_trigger.job = 'row' OR source.capture = 'statements' AND found_trigger.job <> 'begin' THEN
+        ELSIF found_trigger.job = 'row' OR source.capture = 'statements' AND found_trigger.job NOT IN ('begin', 'attached') THEN
           versions := concat(versions, found_trigger.oid, ':', found_trigger.xmin, ',');
           working := working + (found_trigger.tgenabled::text = CASE found_trigger.job WHEN 'row' THEN 'A' WHEN 'replica' THEN 'R' ELSE 'O' END)::integer;
         END IF;
@@ -153,7 +158,9 @@ BEGIN
                             FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY 1);
   END IF;
   IF state.enums <> '{}' THEN
-    facts := facts || ARRAY(SELECT concat_ws(' ', 'label', enumtypid, oid, enumlabel) FROM pg_enum WHERE enumtypid = ANY (state.enums) ORDER BY 1);
+    facts := facts || ARRAY(SELECT concat_ws(' ', 'label', enumtypid, oid, enumlabel) FROM pg_enum WHERE enumtypid = ANY (state.enums) ORDER BY 1)
+      || ARRAY(SELECT concat_ws(' ', 'label', oid, string_agg(attname, ' ' ORDER BY attnum))
+               FROM pg_type JOIN pg_attribute ON attrelid = typrelid WHERE oid = ANY (state.enums) GROUP BY oid ORDER BY 1);
   END IF;
   IF state.definitions <> '' THEN
     facts := facts || ARRAY(SELECT concat_ws(' ', 'shape', relation, shape) FROM mqtd_internal.row_shapes(state.mqt));
@@ -173,12 +180,13 @@ BEGIN
     RETURN CASE kind WHEN 'member' THEN 'a partition was dropped, or the database was restored' ELSE 'the database was restored or upgraded, or something that the query used was dropped' END;
   END IF;
   RETURN CASE kind
-    WHEN 'unfollowed' THEN format('the capture triggers on %s are disabled or missing', name)
+    WHEN 'unfollowed' THEN format('the capture triggers on %s were disabled or dropped, and may still be', name)
     WHEN 'hierarchy' THEN format('%s has become a partition, or part of an inheritance tree', name)
     WHEN 'columns' THEN format('%s may have been a partition or an inheritance child for a time', name)
     WHEN 'unsafe' THEN format('%s needs triggers now: %s', name, mqtd_internal.wal_obstacle(subject))
-    WHEN 'unread' THEN format('the replication slot or the publication for %s is lost', name)
+    WHEN 'unread' THEN format('the replication slot, the publication or the replica identity for %s was lost or changed', name)
     WHEN 'published' THEN format('the publication mqtd left out %s for a time', name)
+    WHEN 'denied' THEN format('%I may no longer read %s; grant it SELECT', current_user, name)
     WHEN 'hidden' THEN format('row-level security hides rows of %s from the owner of the table', name)
     WHEN 'member' THEN format('%s was detached from its parent', name)
     WHEN 'crashed' THEN format('%s is unlogged, and a crash may have emptied it', name)
@@ -187,7 +195,7 @@ BEGIN
     WHEN 'shape' THEN format('the query uses whole rows of %s, whose columns changed', name)
     WHEN 'view' THEN format('the view %s was replaced', name)
     WHEN 'function' THEN format('the function %s was replaced', name)
-    WHEN 'label' THEN format('a label of the enum %s was renamed', name)
+    WHEN 'label' THEN format('a label or field of the type %s was renamed or changed', name)
     ELSE format('the capture triggers on %s were disabled or replaced for a time', name)
   END;
 END $$;
@@ -207,7 +215,7 @@ BEGIN
   before := state.facts; facts := mqtd_internal.facts(state); truncated := false;
   gap := coalesce(state.outdated, state.invalid);
   FOREACH fact IN ARRAY facts LOOP
-    IF gap IS NULL AND split_part(fact, ' ', 1) IN ('unfollowed', 'hierarchy', 'hidden', 'crashed', 'unsafe', 'unread') THEN
+    IF gap IS NULL AND split_part(fact, ' ', 1) IN ('unfollowed', 'hierarchy', 'hidden', 'denied', 'crashed', 'unsafe', 'unread') THEN
       gap := mqtd_internal.cause(fact);
     END IF;
   END LOOP;

@@ -40,6 +40,7 @@ LANGUAGE sql STABLE AS $$
   TABLE called
 $$;
 
+-- Enums, and composite types, whose fields' names can show in a result just as labels can.
 CREATE FUNCTION mqtd_internal.enums_of(query regclass) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
   WITH RECURSIVE used (type) AS (
@@ -50,7 +51,7 @@ LANGUAGE sql STABLE AS $$
     JOIN pg_catalog.pg_type ON pg_type.oid = type
     CROSS JOIN unnest(ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = typrelid)) AS part
   )
-  SELECT oid FROM used JOIN pg_catalog.pg_type ON oid = type WHERE typtype = 'e'
+  SELECT oid FROM used JOIN pg_catalog.pg_type ON oid = type WHERE typtype = 'e' OR typrelid IN (SELECT oid FROM pg_catalog.pg_class WHERE oid = typrelid AND relkind = 'c')
 $$;
 
 -- Looks up what to watch, and digests what the plan holds a copy of. The digest is empty if it holds nothing.
@@ -60,7 +61,17 @@ DECLARE
   query regclass := format('mqtd_internal.m%s_query', state.mqt);
 BEGIN
   state.views := ARRAY(SELECT relation FROM mqtd_internal.relations_of(query) WHERE inlined AND relation <> query);
-  state.functions := ARRAY(SELECT oid FROM pg_proc WHERE oid IN (SELECT mqtd_internal.functions_of(query)) AND pronamespace <> 'pg_catalog'::regnamespace);
+  -- A body that is a string records nothing of what it calls, so every function that it names counts.
+  state.functions := ARRAY(
+    WITH RECURSIVE called (function, body) AS (
+      SELECT oid, prosrc FROM pg_proc WHERE oid IN (SELECT mqtd_internal.functions_of(query)) AND pronamespace <> 'pg_catalog'::regnamespace
+      UNION
+      SELECT oid, concat(prosrc, pg_get_function_sqlbody(oid)) COLLATE "C"
+      FROM called
+      CROSS JOIN regexp_matches(body, '(?:"([^"]+)"|([[:alnum:]_$]+))\s*\(', 'g') AS hit
+      JOIN pg_proc ON proname = coalesce(hit[1], lower(hit[2]))::name AND pronamespace <> 'pg_catalog'::regnamespace
+    )
+    SELECT DISTINCT function FROM called);
   state.enums := ARRAY(SELECT mqtd_internal.enums_of(query));
   SELECT coalesce(md5(string_agg(copied, ' ' ORDER BY copied COLLATE "C")), '') INTO state.definitions
   FROM (

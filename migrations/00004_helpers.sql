@@ -78,7 +78,17 @@ BEGIN
   END LOOP;
 END $$;
 
--- Drops the objects whose names start with a prefix, except some, and the triggers that call them.
+-- A restore applies the new database's default privileges, and one without privileges lets everyone refresh.
+CREATE FUNCTION mqtd_internal.leaks() RETURNS SETOF text
+LANGUAGE sql STABLE AS $$
+  SELECT DISTINCT 'REVOKE ALL ON SCHEMA mqtd_internal FROM ' || CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END || ' CASCADE'
+  FROM pg_catalog.pg_namespace, pg_catalog.aclexplode(nspacl) WHERE nspname = 'mqtd_internal' AND grantee <> nspowner
+  UNION ALL
+  SELECT 'REVOKE ALL ON FUNCTION mqtd.refresh FROM PUBLIC'
+  FROM pg_catalog.pg_proc WHERE oid = pg_catalog.to_regproc('mqtd.refresh') AND proacl IS NULL
+$$;
+
+-- Drops the objects whose names start with a prefix, except some (for functions, patterns), and the triggers that call them.
 CREATE PROCEDURE mqtd_internal.dismantle(prefix text, kept text[])
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
@@ -86,7 +96,7 @@ DECLARE
 BEGIN
   FOREACH statement IN ARRAY ARRAY(
     SELECT format('DROP ROUTINE IF EXISTS %s CASCADE', oid::regprocedure) FROM pg_proc
-    WHERE pronamespace = 'mqtd_internal'::regnamespace AND starts_with(proname, prefix) AND proname <> ALL (kept)
+    WHERE pronamespace = 'mqtd_internal'::regnamespace AND starts_with(proname, prefix) AND NOT proname LIKE ANY (kept)
   ) || ARRAY(
     SELECT format('DROP %s IF EXISTS %s CASCADE', CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'r' THEN 'TABLE' ELSE 'TYPE' END, oid::regclass) FROM pg_class
     WHERE relnamespace = 'mqtd_internal'::regnamespace AND starts_with(relname, prefix) AND relkind IN ('v', 'r', 'c') AND relname <> ALL (kept)

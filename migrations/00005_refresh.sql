@@ -105,6 +105,9 @@ DECLARE
   fact text;
   failure text;
 BEGIN
+  FOREACH fact IN ARRAY ARRAY(SELECT mqtd_internal.leaks()) LOOP
+    EXECUTE fact;
+  END LOOP;
   state := mqtd_internal.watch(state);
   FOREACH fact IN ARRAY state.facts LOOP
     -- A rename changes the digest too, but loses no fact.
@@ -235,7 +238,7 @@ BEGIN
     AND current_setting('mqtd.force', true) IS DISTINCT FROM 'on' THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s would have to be recomputed (%s), and it holds history that its source may no longer have', mqt.relation, run.reason),
-      HINT = 'mqtd refresh table --where reloads some groups; with --complete --force it recomputes them all.';
+      HINT = 'mqtd refresh table --force leaves out the rows that the query fails on; with --complete --force it recomputes everything.';
   END IF;
 
   IF run.reason IS NULL THEN

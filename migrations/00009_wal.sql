@@ -79,10 +79,10 @@ BEGIN
   RETURN ARRAY[CASE
     WHEN row_security_active(relation) THEN 'hidden ' || relation
     WHEN mqtd_internal.wal_obstacle(relation) IS NOT NULL THEN 'unsafe ' || relation
-    WHEN NOT EXISTS (SELECT FROM mqtd_internal.slot) THEN 'unread ' || relation
+    WHEN NOT EXISTS (SELECT FROM mqtd_internal.slot, pg_class WHERE oid = relation AND relreplident = 'f') THEN 'unread ' || relation
     ELSE coalesce((SELECT concat_ws(' ', 'published', relation, pg_publication_rel.oid, pg_publication.xmin)
                    FROM pg_publication_rel JOIN pg_publication ON pg_publication.oid = prpubid AND pubname = 'mqtd'
-                   WHERE prrelid = relation), 'unread ' || relation)
+                   WHERE prrelid = relation AND prqual IS NULL AND pubinsert AND pubupdate AND pubdelete AND pubtruncate), 'unread ' || relation)
   END];
 END $$;
 

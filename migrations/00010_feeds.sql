@@ -11,7 +11,7 @@ CREATE TABLE mqtd_internal.feeds (
   target regclass NOT NULL,
   on_error text NOT NULL,
   settings jsonb NOT NULL,
-  -- The fields of the type f12_row, which holds what the query uses of a row.
+  -- The source's columns that make up the type f12_row, which holds what the query uses of a row.
   fields text NOT NULL DEFAULT '',
   applied boolean NOT NULL,
   -- Unset until its backfill is done.
@@ -33,22 +33,26 @@ CREATE TABLE mqtd_internal.kept (
   kept_at timestamptz NOT NULL DEFAULT clock_timestamp(),
   error text,
   used text,
-  whole jsonb NOT NULL,
+  whole json NOT NULL,
   PRIMARY KEY (feed, id)
 );
 
 -- +goose StatementBegin
 -- Runs a feed over a batch. Given the whole rows too, it halves a batch that fails until it has
 -- found the rows at fault, and keeps those.
-CREATE FUNCTION mqtd_internal.deliver(target integer, batch anyarray, whole jsonb[]) RETURNS void
+CREATE FUNCTION mqtd_internal.deliver(target integer, batch anyarray, whole json[]) RETURNS void
 LANGUAGE plpgsql SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1 AS $$
 DECLARE
   half integer := cardinality(batch) / 2;
+  detail text;
+  violated text;
 BEGIN
   EXECUTE format('SELECT mqtd_internal.f%s_run($1)', target) USING batch;
 EXCEPTION WHEN OTHERS THEN
   IF whole IS NULL OR NOT mqtd_internal.recoverable(SQLSTATE) THEN
-    RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('feed %s failed: %s', (SELECT name FROM mqtd_internal.feeds WHERE id = deliver.target), SQLERRM);
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, violated = CONSTRAINT_NAME;
+    RAISE USING ERRCODE = SQLSTATE, DETAIL = detail, CONSTRAINT = violated,
+      MESSAGE = format('feed %s failed: %s', (SELECT name FROM mqtd_internal.feeds WHERE id = deliver.target), SQLERRM);
   ELSIF half = 0 THEN
     INSERT INTO mqtd_internal.kept (feed, error, used, whole) VALUES (target, SQLERRM, batch[1]::text, whole[1]);
   ELSE
@@ -61,7 +65,7 @@ CREATE FUNCTION mqtd_internal.feed_rows(target integer, source text, whole boole
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN format('SELECT ROW(mqtd_used.*)::mqtd_internal.f%s_row AS used, %s AS whole FROM %s AS r, LATERAL (SELECT true%s) AS mqtd_used',
-    target, CASE WHEN whole THEN 'to_jsonb(r.*)' ELSE 'NULL::jsonb' END, source, mqtd_internal.select_list(format('mqtd_internal.f%s_columns', target)::regproc));
+    target, CASE WHEN whole THEN 'row_to_json(r.*)' ELSE 'NULL::json' END, source, mqtd_internal.select_list(format('mqtd_internal.f%s_columns', target)::regproc));
 END $$;
 
 -- A query that delivers such rows, in batches well within what an array can hold.
@@ -86,6 +90,9 @@ DECLARE
 BEGIN
   IF TG_ARGV[1] = 'hold' THEN
     EXECUTE format('INSERT INTO mqtd_internal.kept (feed, used, whole) SELECT %s, used::text, whole FROM (%s) AS rows', target, rows) USING NEW;
+  ELSIF TG_ARGV[1] = 'fail' AND TG_LEVEL = 'ROW' THEN
+    -- To name the feed in an error would cost a subtransaction for each row.
+    EXECUTE format('SELECT mqtd_internal.f%s_run(ARRAY[used]) FROM (%s) AS rows', target, rows) USING NEW;
   ELSE
     EXECUTE mqtd_internal.delivery(target, rows) USING NEW;
   END IF;
@@ -100,6 +107,27 @@ BEGIN
   RETURN NULL;
 END $$;
 
+-- Deletes the staged rows of an inserts-only MQT on which its query raises a data error, and says which.
+CREATE FUNCTION mqtd_internal.drop_faulty(target integer) RETURNS SETOF text
+LANGUAGE plpgsql AS $$
+DECLARE
+  staged text := format('mqtd_internal.m%s_s1_staged', target);
+  change regtype := format('mqtd_internal.m%s_s1_change', target);
+  others text := repeat(', NULL', (SELECT count(*)::integer - 1 FROM mqtd_internal.sources WHERE mqt = target));
+  fields text := (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute JOIN pg_type ON attrelid = typrelid WHERE pg_type.oid = change);
+  place tid;
+  shown text;
+BEGIN
+  FOR place IN EXECUTE 'SELECT ctid FROM ' || staged LOOP
+    BEGIN
+      EXECUTE format('SELECT mqtd_internal.m%s_changes(ARRAY[ROW(%s)::%s]%s) FROM %s WHERE ctid = $1', target, fields, change, others, staged) USING place;
+    EXCEPTION WHEN data_exception OR plpgsql_error THEN
+      EXECUTE format('DELETE FROM %s WHERE ctid = $1 RETURNING ROW(%s)::text', staged, regexp_replace(fields, '^mqtd_weight,?', '')) INTO shown USING place;
+      RETURN NEXT shown || ': ' || SQLERRM;
+    END;
+  END LOOP;
+END $$;
+
 CREATE VIEW mqtd.kept_rows AS
 SELECT name AS feed, kept_at, error, whole AS row
 FROM mqtd_internal.kept
@@ -107,7 +135,8 @@ JOIN mqtd_internal.feeds ON feeds.id = feed AND published;
 COMMENT ON VIEW mqtd.kept_rows IS 'The rows that feeds with --on-error keep have failed on.';
 
 CREATE VIEW mqtd.feeds AS
-SELECT 'feed' AS kind, name, source::text, target::text, on_error,
+SELECT 'feed' AS kind, name, (SELECT source::text FROM pg_class WHERE oid = source) AS source,
+       (SELECT target::text FROM pg_class WHERE oid = target) AS target, on_error,
        CASE
          WHEN NOT published THEN 'creating'
          WHEN NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = source AND tgname = 'mqtd_' || lpad(id::text, 7, '0') || '_feed' AND tgenabled <> 'D') THEN 'broken'

@@ -39,8 +39,12 @@ func Version(ctx context.Context, pool *pgxpool.Pool) (int64, error) {
 		return 0, err
 	}
 	var version int64
-	if err := pool.QueryRow(ctx, "SELECT coalesce(pg_catalog.max(version_id), 0) FROM "+versions).Scan(&version); err != nil {
+	if err := pool.QueryRow(ctx, "SELECT coalesce(pg_catalog.max(version_id), -1) FROM "+versions).Scan(&version); err != nil {
 		return 0, err
+	}
+	if version < 0 {
+		return 0, errors.New("mqtd's schemas are here without their rows, as after restoring pg_dump --schema-only; " +
+			"run DROP SCHEMA mqtd, mqtd_internal CASCADE, drop the tables that mqtd kept, and create or apply them again")
 	}
 	if version > Latest() {
 		return version, fmt.Errorf("the schema mqtd has version %d, and this mqtd knows only up to %d; use a newer mqtd", version, Latest())

@@ -70,6 +70,11 @@ func (t member) wanted(m *catalog.MQT) []trigger {
 			wanted = append(wanted, onEnd)
 		}
 	}
+	// Other MQTs are planned anew and recomputed when their source becomes a partition.
+	if t.Capture == Statements && m.InsertsOnly && t.Number == 1 {
+		wanted[0].condition = "NOT " + Partition(t.Table)
+		wanted = append(wanted, trigger{"attached", onInsert.when, onRow.level, Partition(t.Table), onInsert.enabled})
+	}
 	if inline {
 		wanted = append(wanted, onBegin)
 	}

@@ -28,6 +28,12 @@ func MovementFor(id catalog.ID) Movement {
 	}
 }
 
+// Partition is the condition, for a trigger, that its table is a partition by now. Inserts through
+// the parent then fire only its row triggers. The server evaluates it once for each statement.
+func Partition(table string) string {
+	return "pg_partition_root(" + sqltext.Literal(table) + "::regclass) IS NOT NULL"
+}
+
 // ColumnsFunction creates a function whose body follows the renames of some of a table's columns,
 // for mqtd_internal.select_list to read.
 func ColumnsFunction(name, table string, columns []string) string {

@@ -44,6 +44,8 @@ type Source struct {
 	// and Lower is that MQT.
 	Table string
 	Lower *catalog.MQT
+	// obstacle says why it has triggers although the WAL was asked for.
+	obstacle *string
 	// lowerWidth counts Lower's columns.
 	lowerWidth int
 	// names are Table's names for the Columns, and SelectList is how the server prints them.
@@ -78,50 +80,71 @@ func (s Source) Fields() string {
 
 // Install records a plan's sources and creates their staging tables. Triggers come later, through Equip.
 func Install(ctx context.Context, tx pgx.Tx, m *catalog.MQT, plan *planner.Plan, all catalog.MQTs) ([]Source, error) {
+	return each(m, plan, func(s *Source) error {
+		if err := s.examine(ctx, tx, all); err != nil {
+			return err
+		}
+		if err := catalog.Run(ctx, tx, s.setup()...); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, `
+			INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture, obstacle) VALUES ($1, $2, $3, $4, $5, $6)
+			RETURNING mqtd_internal.select_list($7)`,
+			int(m.ID), s.Number, s.Table, s.Only, string(s.Capture), s.obstacle, s.columnsFunction()).Scan(&s.SelectList)
+	})
+}
+
+// Sources returns those that Install made for a plan of the same shape.
+func Sources(ctx context.Context, tx pgx.Tx, m *catalog.MQT, plan *planner.Plan, all catalog.MQTs) ([]Source, error) {
+	return each(m, plan, func(s *Source) error {
+		if err := s.examine(ctx, tx, all); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, "SELECT capture, mqtd_internal.select_list($3) FROM mqtd_internal.sources WHERE (mqt, number) = ($1, $2)",
+			int(m.ID), s.Number, s.columnsFunction()).Scan(&s.Capture, &s.SelectList)
+	})
+}
+
+func each(m *catalog.MQT, plan *planner.Plan, complete func(*Source) error) ([]Source, error) {
 	sources := make([]Source, len(plan.Sources))
 	for i, planned := range plan.Sources {
 		sources[i] = Source{Source: planned, MQT: m, Number: i + 1}
-		if err := sources[i].install(ctx, tx, all); err != nil {
+		if err := complete(&sources[i]); err != nil {
 			return nil, err
 		}
 	}
 	return sources, nil
 }
 
-func (s *Source) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error {
+// examine picks a source's capture.
+func (s *Source) examine(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error {
 	var lower catalog.ID
 	var owned bool
 	var names []string
-	var obstacle *string
 	logical := s.MQT.Capture == config.CaptureLogical
 	err := tx.QueryRow(ctx, `
-		SELECT c.oid::regclass::text, coalesce(mqts.id, 0), pg_has_role(relowner, 'USAGE'),
+		SELECT c.oid::regclass::text, coalesce(mqts.id, 0), NOT EXISTS (SELECT FROM pg_class AS part WHERE NOT pg_has_role(part.relowner, 'USAGE')
+		         AND part.oid IN (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))),
 		       CASE WHEN relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)) THEN 'rows' ELSE 'statements' END,
 		       CASE WHEN $2 THEN mqtd_internal.wal_obstacle(c.oid) END,
 		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
 		FROM (SELECT) AS _
 		LEFT JOIN mqtd_internal.mqts ON mqts.relation = $1::oid AND realtime
-		JOIN pg_class AS c ON c.oid = coalesce(stored, $1::oid)`, s.Relation.OID, logical).Scan(&s.Table, &lower, &owned, &s.Capture, &obstacle, &names)
+		JOIN pg_class AS c ON c.oid = coalesce(stored, $1::oid)`, s.Relation.OID, logical).Scan(&s.Table, &lower, &owned, &s.Capture, &s.obstacle, &names)
 	if err != nil {
 		return err
 	}
 	if !owned {
-		return fmt.Errorf("only the owner of %s may capture its changes; connect as that role, or use --method complete", s.Table)
+		return fmt.Errorf("only the owner of %s, and of all its partitions, may capture its changes; connect as that role, or use --method complete", s.Table)
 	}
-	if logical && obstacle == nil {
+	if logical && s.obstacle == nil {
 		s.Capture = WAL
 	}
 	s.Lower, s.lowerWidth = all.ByID(lower), len(names)
 	for _, column := range s.Columns {
 		s.names = append(s.names, names[s.position(column)])
 	}
-	if err := catalog.Run(ctx, tx, s.setup()...); err != nil {
-		return err
-	}
-	return tx.QueryRow(ctx, `
-		INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture, obstacle) VALUES ($1, $2, $3, $4, $5, $7)
-		RETURNING mqtd_internal.select_list($6)`,
-		int(s.MQT.ID), s.Number, s.Table, s.Only, string(s.Capture), s.columnsFunction(), obstacle).Scan(&s.SelectList)
+	return nil
 }
 
 func (s Source) position(column planner.SourceColumn) int {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,9 @@ func (a *app) apply() *cobra.Command {
 				return fmt.Errorf("%w; name the config file with --config", err)
 			} else if err != nil {
 				return err
+			}
+			if file, err := os.Stat(cmp.Or(a.configPath, defaultConfig)); err == nil && file.Size() == 0 && options.Prune {
+				return errors.New("the config file is empty, as after a failed copy; to prune everything, write tables: [] in it")
 			}
 			if err := a.connect(ctx); err != nil {
 				return err

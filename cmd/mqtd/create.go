@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,6 +41,9 @@ func createdText(verb string, created summary.Created) string {
 	text := fmt.Sprintf("%s %s, empty until its first refresh.\n", verb, m.Name)
 	if load := created.Load; load != nil {
 		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
+		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.Unplanned == "" {
+			text += "For now each refresh runs the whole query, since " + failure + ".\n"
+		}
 	}
 	for _, source := range created.Sources {
 		if source.Obstacle != "" {
@@ -50,11 +54,11 @@ func createdText(verb string, created summary.Created) string {
 }
 
 func (a *app) dropTable() *cobra.Command {
-	var cascade bool
+	var cascade, force bool
 	command := &cobra.Command{
 		Use: "table NAME", Short: "Drop a table and all that was installed for it", Args: cobra.ExactArgs(1),
 		RunE: a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) error {
-			dropped, err := summary.Drop(ctx, a.db, all, m, cascade)
+			dropped, err := summary.Drop(ctx, a.db, all, m, cascade, force)
 			for i := 0; i < len(dropped) && err == nil; i++ {
 				err = a.printf("Dropped %s.\n", dropped[i].Name)
 			}
@@ -62,5 +66,6 @@ func (a *app) dropTable() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&cascade, "cascade", false, "also drop the tables and views that read it")
+	command.Flags().BoolVar(&force, "force", false, "let --cascade drop append and inserts-only tables, and lose their history")
 	return command
 }

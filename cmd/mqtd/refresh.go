@@ -42,7 +42,7 @@ func (a *app) refreshTable() *cobra.Command {
 	flags.BoolVar(&options.Only, "only", false, "leave out the tables that it reads")
 	flags.BoolVar(&options.Cascade, "cascade", false, "also refresh the tables that read it")
 	flags.StringVar(&where, "where", "", "for an inserts-only table: recompute just the groups that meet this `condition`")
-	flags.BoolVar(&options.Force, "force", false, "let an inserts-only table be recomputed, and lose its history")
+	flags.BoolVar(&options.Force, "force", false, "for an inserts-only table: leave out the rows that its query fails on or, with --complete, lose its history")
 	command.MarkFlagsMutuallyExclusive("incremental", "complete", "where")
 	command.MarkFlagsMutuallyExclusive("where", "all")
 	command.MarkFlagsMutuallyExclusive("where", "cascade")

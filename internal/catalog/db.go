@@ -42,6 +42,8 @@ type DB struct {
 	Reporter
 	// role owns mqtd's schemas, if the connecting role is another one.
 	role string
+	// dateStyle is the one that the user's connections get.
+	dateStyle string
 }
 
 // Connect opens up to the given number of connections, as they are needed. An empty URL means libpq's PG* variables.
@@ -73,17 +75,26 @@ func Connect(ctx context.Context, url string, connections int, reporter Reporter
 		pool.Close()
 		return nil, err
 	}
-	return db, nil
+	// The driver reads times only in the ISO style. Queries are still evaluated in the user's.
+	if style, order, _ := strings.Cut(db.dateStyle, ","); style != "ISO" {
+		pool.Close()
+		settings = settings.Copy()
+		settings.ConnConfig.RuntimeParams["DateStyle"] = "ISO," + order
+		delete(settings.ConnConfig.RuntimeParams, "datestyle")
+		db.Pool, err = pgxpool.NewWithConfig(ctx, settings)
+	}
+	return db, err
 }
 
 func (db *DB) greet(ctx context.Context) error {
 	var version, owner string
 	var member bool
 	err := db.QueryRow(ctx, `
-		SELECT pg_catalog.current_setting('server_version_num'), coalesce(rolname, ''), coalesce(pg_catalog.pg_has_role(nspowner, 'MEMBER'), true)
+		SELECT pg_catalog.current_setting('server_version_num'), pg_catalog.current_setting('DateStyle'),
+		       coalesce(rolname, ''), coalesce(pg_catalog.pg_has_role(nspowner, 'MEMBER'), true)
 		FROM (SELECT) AS _
 		LEFT JOIN pg_catalog.pg_namespace ON nspname = 'mqtd_internal'
-		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &owner, &member)
+		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &db.dateStyle, &owner, &member)
 	if err != nil {
 		return fmt.Errorf("cannot reach the database; check that it is up, and --database-url or MQTD_DATABASE_URL: %w", err)
 	}

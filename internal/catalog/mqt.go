@@ -64,6 +64,7 @@ type Description struct {
 	Reload    planner.Reload `json:"reload"`
 	Clock     bool           `json:"clock"`
 	Canonical string         `json:"canonical"`
+	Ties      bool           `json:"ties"`
 	Unordered bool           `json:"unordered"`
 	Arbitrary bool           `json:"arbitrary"`
 }

@@ -42,7 +42,12 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 		return request, err
 	}
 	request.Functions, err = Rows[planner.Function](ctx, r.tx, `
-		SELECT nspname, proname, provolatile::text
+		SELECT nspname, proname, CASE
+		  -- A view's text leaves out the arguments that take their defaults.
+		  WHEN provolatile = 'i' AND (proargdefaults::text LIKE '%SQLVALUEFUNCTION%' OR EXISTS (
+		    SELECT FROM regexp_matches(proargdefaults::text, 'funcid ([0-9]+)', 'g') AS hit
+		    JOIN pg_proc AS called ON called.oid = hit[1]::oid AND called.provolatile <> 'i')) THEN 's'
+		  ELSE provolatile::text END
 		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
 		WHERE pg_proc.oid IN (SELECT mqtd_internal.functions_of($1))
 		ORDER BY provolatile DESC, 1, 2`, view)

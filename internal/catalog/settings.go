@@ -34,7 +34,7 @@ func (db *DB) CurrentSettings(ctx context.Context, timezone string) (Settings, e
 		return nil, err
 	}
 	// Rows are told apart by their text, so floats must print in full.
-	settings["extra_float_digits"] = "1"
+	settings["extra_float_digits"], settings["DateStyle"] = "1", db.dateStyle
 	settings["standard_conforming_strings"], settings["array_nulls"], settings["row_security"] = "on", "on", "off"
 	return settings, nil
 }

@@ -28,7 +28,8 @@ func (d *daemon) chores() []chore {
 		{what: "put triggers on new partitions", every: 2 * time.Second, pass: d.equip},
 		{what: "vacuum staging tables", every: time.Second, pass: d.vacuum},
 		{what: "read the WAL", every: 2 * time.Second, pass: func(ctx context.Context) error { return wal.Pump(ctx, d.db) }},
-		{what: "look after the sources that are read from the WAL", every: 250 * time.Millisecond, pass: func(ctx context.Context) error { return wal.Prepare(ctx, d.db) }},
+		{what: "release sources that are no longer read from the WAL", every: 250 * time.Millisecond, pass: func(ctx context.Context) error { return wal.Release(ctx, d.db) }},
+		{what: "publish the sources that are read from the WAL", every: time.Second, pass: func(ctx context.Context) error { return wal.Prepare(ctx, d.db) }},
 		{what: "clear away leftovers", every: 5 * time.Second, pass: func(ctx context.Context) error { return summary.Tidy(ctx, d.db) }},
 	}
 }

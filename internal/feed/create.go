@@ -2,7 +2,6 @@ package feed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -83,7 +82,7 @@ func (f *Feed) backfill(ctx context.Context, tx pgx.Tx) error {
 	}
 	// A lock timeout must not cost the backfill, so only the switch is tried again.
 	for {
-		if _, err := f.redeliver(ctx, tx, "error IS NULL", f.OnError); err != nil {
+		if err := f.redeliver(ctx, tx, "error IS NULL", f.OnError); err != nil {
 			return err
 		}
 		err := pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error {
@@ -94,8 +93,10 @@ func (f *Feed) backfill(ctx context.Context, tx pgx.Tx) error {
 			if err := f.attach(ctx, tx); err != nil {
 				return err
 			}
-			_, err := f.redeliver(ctx, tx, "error IS NULL", f.OnError)
-			return errors.Join(err, catalog.Run(ctx, tx, "UPDATE mqtd_internal.feeds SET published = true WHERE id = "+f.ID.String()))
+			if err := f.redeliver(ctx, tx, "error IS NULL", f.OnError); err != nil {
+				return err
+			}
+			return catalog.Run(ctx, tx, "UPDATE mqtd_internal.feeds SET published = true WHERE id = "+f.ID.String())
 		})
 		if catalog.Code(err) != pgerrcode.LockNotAvailable {
 			return err
@@ -109,31 +110,34 @@ func (f *Feed) backfill(ctx context.Context, tx pgx.Tx) error {
 }
 
 // redeliver takes some of a feed's kept rows and delivers them.
-func (f *Feed) redeliver(ctx context.Context, tx pgx.Tx, condition string, onError config.OnError) (taken int64, err error) {
-	whole := "NULL::jsonb"
+func (f *Feed) redeliver(ctx context.Context, tx pgx.Tx, condition string, onError config.OnError) error {
+	whole := "NULL::json"
 	if onError == config.OnErrorKeep {
 		whole = "whole"
 	}
 	row := f.object("row")
 	var delivery string
 	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.delivery($1, $2)", int(f.ID), fmt.Sprintf(
-		"SELECT coalesce(used::%s, jsonb_populate_record(NULL::%[1]s, whole)) AS used, %s AS whole FROM taken ORDER BY id", row, whole)).Scan(&delivery); err != nil {
-		return 0, err
+		"SELECT coalesce(used::%s, json_populate_record(NULL::%[1]s, whole)) AS used, %s AS whole FROM taken ORDER BY id", row, whole)).Scan(&delivery); err != nil {
+		return err
 	}
-	var batches int64
-	err = tx.QueryRow(ctx, fmt.Sprintf(
-		"WITH taken AS (DELETE FROM mqtd_internal.kept WHERE feed = %s AND %s RETURNING *) SELECT (SELECT count(*) FROM taken), (%s)",
-		f.ID, condition, delivery)).Scan(&taken, &batches)
-	return taken, err
+	return catalog.Run(ctx, tx, fmt.Sprintf("WITH taken AS (DELETE FROM mqtd_internal.kept WHERE feed = %s AND %s RETURNING *) %s", f.ID, condition, delivery))
 }
 
 // Retry delivers the rows that a feed has failed on, and keeps those that fail again.
 func Retry(ctx context.Context, db *catalog.DB, f *Feed) (delivered, kept int64, err error) {
-	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently}, func(tx pgx.Tx) (err error) {
-		if delivered, err = f.redeliver(ctx, tx, "true", config.OnErrorKeep); err != nil {
+	// A row that was kept before a column in use was added or renamed has no value for it, and stays.
+	complete := `CASE WHEN used IS NULL THEN ARRAY(SELECT json_object_keys(whole)) @> ARRAY(
+		SELECT attname::text FROM pg_attribute WHERE attrelid = '` + f.object("row") + `'::regclass AND attnum > 1) ELSE true END`
+	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently}, func(tx pgx.Tx) error {
+		const count = "SELECT count(*) FROM mqtd_internal.kept WHERE feed = $1"
+		if err := tx.QueryRow(ctx, count, int(f.ID)).Scan(&delivered); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, "SELECT count(*) FROM mqtd_internal.kept WHERE feed = $1", int(f.ID)).Scan(&kept)
+		if err := f.redeliver(ctx, tx, complete, config.OnErrorKeep); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, count, int(f.ID)).Scan(&kept)
 	})
 	return delivered - kept, kept, err
 }

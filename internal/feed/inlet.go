@@ -68,7 +68,6 @@ func InletMaker(ctx context.Context, db *catalog.DB, definition config.Inlet, ap
 			"SET LOCAL search_path = "+catalog.SafePath,
 			"ALTER TABLE "+name.String()+" REPLICA IDENTITY FULL",
 			"CREATE TRIGGER mqtd_inlet AFTER INSERT ON "+name.String()+" FOR EACH ROW EXECUTE FUNCTION mqtd_internal.empty_inlet()",
-			"ALTER TABLE "+name.String()+" ENABLE ALWAYS TRIGGER mqtd_inlet",
 		); err != nil {
 			return err
 		}

@@ -19,7 +19,9 @@ import (
 // column is one of the source's that the query uses.
 type column struct {
 	Name, Declaration string
-	Virtual           bool
+	// Identity stays the same when it is renamed.
+	Identity string
+	Virtual  bool
 }
 
 // Install creates a feed's objects, in place of any that it has.
@@ -58,7 +60,9 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 	}
 
 	fields, names, quoted := []string{"mqtd_row boolean"}, []string{}, []string{}
+	var identities []string
 	for _, c := range used {
+		identities = append(identities, c.Identity)
 		fields, names, quoted = append(fields, c.Declaration), append(names, c.Name), append(quoted, sqltext.Ident(c.Name))
 	}
 	if query, err = planner.OverBatch(query, source, "SELECT "+strings.Join(quoted, ", ")+" FROM unnest($1)"); err != nil {
@@ -81,7 +85,7 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 	); err != nil {
 		return err
 	}
-	if err := f.record(ctx, tx, strings.Join(fields, ", ")); err != nil {
+	if err := f.record(ctx, tx, strings.Join(identities, " ")); err != nil {
 		return err
 	}
 	return f.attach(ctx, tx)
@@ -101,6 +105,8 @@ func (f *Feed) findSource(ctx context.Context, tx pgx.Tx, query string) (planner
 			  WHEN EXISTS (SELECT FROM mqtd_internal.mqts WHERE oid IN (relation, stored))
 			    THEN 'a materialized query table, whose rows are rewritten and not inserted; build another one on it instead'
 			  WHEN relkind NOT IN ('r', 'p') THEN 'not a table that rows are inserted into; name one with --from'
+			  WHEN relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid)
+			    THEN 'an inheritance parent, whose triggers do not see the inserts into its children; feed from each of those'
 			  WHEN NOT pg_has_role(relowner, 'USAGE') THEN 'another role''s, and only its owner may put a trigger on it'
 			  ELSE '' END
 			FROM pg_class WHERE oid = $1::regclass`, sqltext.Ident(table.Schema, table.Name), f.Source).Scan(&name, &wanted, &problem); err != nil {
@@ -156,7 +162,8 @@ func (f *Feed) checkTarget(ctx context.Context, tx pgx.Tx) (outputs []string, er
 // usedColumns are all of the source's if the query uses a whole row of anything.
 func (f *Feed) usedColumns(ctx context.Context, tx pgx.Tx) ([]column, error) {
 	used, err := catalog.Rows[column](ctx, tx, `
-		SELECT attname, concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation), attgenerated = 'v'
+		SELECT attname, concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation),
+		       concat(attnum, ':', atttypid), attgenerated = 'v'
 		FROM pg_attribute, pg_rewrite
 		WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped AND ev_class = $2::regclass AND (ev_action::text LIKE '% :varattno 0 %'
 		  OR attnum IN (SELECT refobjsubid FROM pg_depend WHERE classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid AND refobjid = attrelid))
@@ -203,7 +210,9 @@ func (f *Feed) attach(ctx context.Context, tx pgx.Tx) error {
 		})
 	}
 	if !byRow {
-		return catalog.Run(ctx, tx, trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new FOR EACH STATEMENT", "true"))
+		return catalog.Run(ctx, tx,
+			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new FOR EACH STATEMENT", "NOT "+staging.Partition(f.Source)),
+			trigger("feed_attached", "AFTER INSERT", "FOR EACH ROW", staging.Partition(f.Source)))
 	}
 	movement := staging.MovementFor(f.ID)
 	return catalog.Run(ctx, tx,

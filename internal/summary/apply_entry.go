@@ -102,8 +102,9 @@ func (p *tablePlan) compare(ctx context.Context, e *entry) (err error) {
 
 // sameQuery has the server compare, so that layout and comments make no difference.
 func (p *tablePlan) sameQuery(ctx context.Context, e *entry) (same bool, err error) {
-	if e.old.Broken || e.table.Query == e.old.Query {
-		return !e.old.Broken, nil
+	unchanged := e.table.Query == e.old.Query
+	if unchanged && !e.old.Broken {
+		return true, nil
 	}
 	settings, err := alteredSettings(ctx, p.db, e.old, e.table)
 	if err != nil {
@@ -113,9 +114,16 @@ func (p *tablePlan) sameQuery(ctx context.Context, e *entry) (same bool, err err
 		if err := createQueryView(ctx, tx, &catalog.MQT{ID: id, Table: e.table, Settings: settings}); err != nil {
 			return errors.Join(errInvalidQuery, err)
 		}
+		if e.old.Broken {
+			return nil
+		}
 		return tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass) = pg_get_viewdef($2::regclass)", id.Object("query"), e.old.ID.Object("query")).Scan(&same)
 	})
-	if errors.Is(err, errInvalidQuery) {
+	if errors.Is(err, errInvalidQuery) && unchanged {
+		// The file is not at fault, and the other entries should not suffer.
+		p.db.Notice(e.old.Name + " stays broken: something that its query reads was dropped")
+		return true, nil
+	} else if errors.Is(err, errInvalidQuery) {
 		// It may need another entry's change first. If not, its trial says what is wrong.
 		return false, nil
 	}

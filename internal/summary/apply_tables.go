@@ -146,7 +146,7 @@ func (p *tablePlan) prune(ctx context.Context) (drops []Change, err error) {
 				return err
 			}
 			if m := all.ByID(m.ID); m != nil {
-				_, err = Drop(ctx, p.db, all, m, false)
+				_, err = Drop(ctx, p.db, all, m, false, false)
 			}
 			return err
 		}})

@@ -61,6 +61,9 @@ func assess(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted []catalog.Na
 	if err != nil {
 		return assessment{}, err
 	}
+	if len(request.Columns) == 0 {
+		return assessment{}, errNoColumns
+	}
 	request.Prefix, request.Table, request.Lookups, request.InsertsOnly = m.ID.Prefix(), m.Stored, m.Realtime, m.InsertsOnly
 	plan, err := planner.Build(ctx, foresight{reader, adopted}, request)
 	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {

@@ -13,14 +13,17 @@ import (
 )
 
 // Drop removes an MQT and all that was installed for it, and returns what it dropped. With cascade,
-// the MQTs and views that read it go too.
-func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT, cascade bool) (catalog.MQTs, error) {
+// the MQTs and views that read it go too, those that hold history only by force.
+func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT, cascade, force bool) (catalog.MQTs, error) {
 	if readers := all.Readers(m.ID); len(readers) > 0 && !cascade {
 		return nil, fmt.Errorf("cannot drop %s: %s reads it; drop that first, or pass --cascade", m.Name, strings.Join(readers.Names(), " and "))
 	}
 	doomed := all.WithReaders(catalog.MQTs{m})
 	doomed = slices.DeleteFunc(all.InOrder(doomed), func(other *catalog.MQT) bool { return !slices.Contains(doomed, other) })
 	slices.Reverse(doomed)
+	if i := slices.IndexFunc(doomed, func(other *catalog.MQT) bool { return other != m && keepsHistory(other) }); i >= 0 && !force {
+		return nil, fmt.Errorf("cannot drop %s: %s would go too, and holds history that cannot be recomputed; pass --force to lose it", m.Name, doomed[i].Name)
+	}
 	defer releaseWAL(ctx, db)
 	err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
 		for _, m := range doomed {

@@ -18,6 +18,8 @@ import (
 	"github.com/mqtd/mqtd/staging"
 )
 
+var errNoColumns = errors.New("the query has no columns; select at least one")
+
 // planned is an MQT with the plan for its query view.
 type planned struct {
 	*catalog.MQT
@@ -35,7 +37,7 @@ func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error)
 		return p, err
 	}
 	if len(p.request.Columns) == 0 {
-		return p, errors.New("the query has no columns; select at least one")
+		return p, errNoColumns
 	}
 	inlets, err := catalog.Column[uint32](ctx, tx,
 		"SELECT relation::oid FROM mqtd_internal.inlets WHERE relation IN (SELECT relation FROM mqtd_internal.relations_of($1))", m.ID.Object("query"))
@@ -114,7 +116,7 @@ func (p planned) settings() catalog.Settings {
 
 // install creates the hidden objects of a plan, and records it.
 func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (catalog.Description, error) {
-	m, plan, settings := p.MQT, p.plan, p.settings()
+	m, plan := p.MQT, p.plan
 	anchored := []string{m.ID.Object("query"), plan.Output.View}
 	for _, source := range plan.Sources {
 		anchored = append(anchored, source.View)
@@ -129,6 +131,22 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 		return catalog.Description{}, err
 	}
 
+	statements := p.functions(sources)
+	statements = append(statements, "CALL mqtd_internal.seal("+sqltext.Literal(m.ID.Prefix()+"_")+")")
+	if m.Realtime {
+		// Readers call these through the view. No one else can name them.
+		statements = append(statements, "GRANT EXECUTE ON FUNCTION "+strings.Join(append(plan.Output.Casts, m.ID.Object("pending")), ", ")+" TO PUBLIC")
+	}
+	if err := catalog.Run(ctx, tx, statements...); err != nil {
+		return catalog.Description{}, err
+	}
+	description := p.describe(sources)
+	return description, p.record(ctx, tx, description)
+}
+
+// functions creates what runs the plan in the MQT's mode.
+func (p planned) functions(sources []staging.Source) []string {
+	m, plan, settings := p.MQT, p.plan, p.settings()
 	statements := deferred.Functions(m, plan, sources, settings)
 	if m.Unplanned == "" {
 		statements = append(statements, deferred.PendingFunction(m, plan, sources, settings))
@@ -146,16 +164,7 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 		}
 		statements = append(statements, source.CaptureFunction(hooks))
 	}
-	statements = append(statements, "CALL mqtd_internal.seal("+sqltext.Literal(m.ID.Prefix()+"_")+")")
-	if m.Realtime {
-		// Readers call it through the view. No one else can name it.
-		statements = append(statements, "GRANT EXECUTE ON FUNCTION "+m.ID.Object("pending")+" TO PUBLIC")
-	}
-	if err := catalog.Run(ctx, tx, statements...); err != nil {
-		return catalog.Description{}, err
-	}
-	description := p.describe(sources)
-	return description, p.record(ctx, tx, description)
+	return statements
 }
 
 func (p planned) describe(sources []staging.Source) catalog.Description {
@@ -163,7 +172,7 @@ func (p planned) describe(sources []staging.Source) catalog.Description {
 	description := catalog.Description{
 		Parts: p.plan.Parts, Advice: p.plan.Advice, Indexes: p.plan.Indexes, Stores: p.plan.Stores, Program: p.plan.Program,
 		Drain: batch.With, Arguments: batch.Arguments, Values: p.plan.Output.Values,
-		Reload: p.plan.Reload, Clock: p.plan.Clock, Canonical: p.plan.Canonical, Unordered: p.plan.Unordered, Arbitrary: p.plan.Arbitrary,
+		Reload: p.plan.Reload, Clock: p.plan.Clock, Canonical: p.plan.Canonical, Ties: p.plan.Ties, Unordered: p.plan.Unordered, Arbitrary: p.plan.Arbitrary,
 	}
 	for _, column := range p.plan.Output.Columns {
 		description.Columns = append(description.Columns, column.Name)

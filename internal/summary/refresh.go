@@ -99,6 +99,11 @@ func RefreshTogether(ctx context.Context, db *catalog.DB, jobs []deferred.Job) (
 	}
 	if len(together) > 0 {
 		done, err := deferred.Refresh(ctx, db, together...)
+		if failure := (*deferred.Failure)(nil); errors.As(err, &failure) && failure.MQT.InsertsOnly {
+			if renewed, _ := renew(ctx, db, failure.MQT); renewed { // If not, the first failure says most.
+				done, err = deferred.Refresh(ctx, db, together...)
+			}
+		}
 		if err != nil {
 			return runs, err
 		}
@@ -133,6 +138,11 @@ func vacuum(ctx context.Context, db *catalog.DB, jobs []deferred.Job, runs []def
 func prepare(ctx context.Context, db *catalog.DB, job deferred.Job) error {
 	if m := job.MQT; m.Broken || m.Unplanned != "" {
 		return nil
+	}
+	if job.MQT.InsertsOnly && job.MQT.Filled {
+		if err := mendHistory(ctx, db, job); err != nil {
+			return err
+		}
 	}
 	return chore(ctx, db, job.MQT, func(ctx context.Context) error {
 		if job.MQT.Outdated != "" && job.Method != deferred.Incremental {

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
-	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -63,14 +63,12 @@ func reload(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) (r
 		nil, nil, nil, nil).Read().Err; err != nil {
 		return run, fmt.Errorf("--where takes a condition on %s: %w", keys, err)
 	}
-	runs, err := catalog.Rows[deferred.Run](ctx, tx, sqltext.Fill(`
-		WITH {writes}
-		SELECT $1::text, now(), clock_timestamp(), 'mixed', $2::text, 0::bigint, {counts}, NULL::text`,
-		sqltext.Holes{"writes": plan.Reload.With, "counts": plan.Reload.Counts}), m.Name, "the groups where "+strings.TrimSpace(condition)+" were reloaded")
-	if err != nil {
+	reason := "the groups where " + strings.TrimSpace(condition) + " were reloaded"
+	run = deferred.Run{Name: m.Name, StartedAt: time.Now(), Method: "mixed", Reason: &reason, Changes: new(int64)}
+	if err := tx.QueryRow(ctx, "WITH "+plan.Reload.With+" SELECT "+plan.Reload.Counts).Scan(&run.Updated, &run.Deleted, &run.Inserted); err != nil {
 		return run, err
 	}
-	run = runs[0]
+	run.FinishedAt = time.Now()
 	if err := catalog.Run(ctx, tx, "DROP FUNCTION "+plan.Reload.Test); err != nil {
 		return run, err
 	}

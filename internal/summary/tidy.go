@@ -34,6 +34,13 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 	if err != nil {
 		return err
 	}
+	leaks, err := catalog.Column[string](ctx, db, "SELECT mqtd_internal.leaks() WHERE NOT pg_catalog.pg_is_in_recovery()")
+	if err == nil && len(leaks) > 0 {
+		err = db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return catalog.Run(ctx, tx, leaks...) })
+	}
+	if err != nil {
+		return err
+	}
 	chore, cancel := context.WithTimeout(ctx, choreTime)
 	defer cancel()
 	for _, left := range leftovers {
@@ -68,7 +75,7 @@ func retire(ctx context.Context, tx pgx.Tx, id catalog.ID, realtime bool) error 
 	if !realtime {
 		return dismantle(ctx, tx, id)
 	}
-	if err := dismantle(ctx, tx, id, "stored", "table", "pending", "output_row"); err != nil {
+	if err := dismantle(ctx, tx, id, "stored", "table", "pending", "output_row", "as_%"); err != nil {
 		return err
 	}
 	return catalog.Run(ctx, tx, sqltext.Fill(`

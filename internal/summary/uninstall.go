@@ -40,9 +40,9 @@ func Uninstall(ctx context.Context, db *catalog.DB) (kept catalog.MQTs, err erro
 	if err := feed.Uninstall(ctx, db); err != nil {
 		return nil, err
 	}
-	// The bulk of the pending changes is merged before any reader has to wait.
-	realtime := slices.DeleteFunc(slices.Clone(all), func(m *catalog.MQT) bool { return !m.Realtime || m.Broken })
-	if _, err := Refresh(ctx, db, all, realtime, RefreshOptions{Method: deferred.Auto, Only: true}); err != nil {
+	// Gaps are closed, and the bulk of the pending changes is merged before any reader has to wait.
+	current := slices.DeleteFunc(slices.Clone(all), func(m *catalog.MQT) bool { return !m.Realtime && !m.Inline() || m.Broken })
+	if _, err := Refresh(ctx, db, all, current, RefreshOptions{Method: deferred.Auto, Only: true}); err != nil {
 		return nil, err
 	}
 	for _, m := range slices.Backward(all.InOrder(all)) {

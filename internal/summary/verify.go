@@ -89,13 +89,16 @@ func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {
 	case m.Unplanned != "":
 		verdict.Note = "its changes are not captured, so it differs whenever its sources have changed since its last refresh"
 		return verdict, nil
-	case m.Outdated != "":
+	case m.Outdated != "" || !plan.Ties && !plan.Unordered:
 		return verdict, nil
 	}
 
-	// The query may have broken a tie the other way.
-	c.unordered = plan.Unordered
-	second, err := c.run(ctx, tx, plan.Canonical)
+	// The query may have broken a tie the other way, or collected values in another order.
+	other := "TABLE " + m.ID.Object("query")
+	if c.unordered = plan.Unordered; plan.Ties {
+		other = plan.Canonical
+	}
+	second, err := c.run(ctx, tx, other)
 	if plan.Arbitrary && verdict.Missing == verdict.Extra {
 		second = Verdict{Equal: true}
 	}

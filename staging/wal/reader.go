@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
@@ -55,9 +56,9 @@ func (r *reader) read(ctx context.Context, db *catalog.DB) error {
 		}
 		return pgx.BeginFunc(ctx, db, func(slot pgx.Tx) error { return r.decode(ctx, slot) })
 	})
-	// A value that no longer reads back, as when its enum label was renamed, or a publication that was
-	// dropped for a time, would stop the slot for good. Recomputing gets past them.
-	if code := catalog.Code(err); code != "" && (code[:2] == "22" || code[:2] == "23" || code == "42704") {
+	// A value that no longer reads back, as when its enum label was renamed, a publication that was
+	// dropped for a time, or a backlog beyond temp_file_limit would stop the slot for good. Recomputing gets past them.
+	if code := catalog.Code(err); code != "" && (code[:2] == "22" || code[:2] == "23" || code == pgerrcode.UndefinedObject || code == pgerrcode.ConfigurationLimitExceeded) {
 		_, err = r.tx.Exec(ctx, `
 			UPDATE mqtd_internal.states SET invalid = $1 WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')`,
 			"a change in the WAL could not be read: "+catalog.Message(err))
@@ -76,7 +77,7 @@ func (r *reader) read(ctx context.Context, db *catalog.DB) error {
 }
 
 func (r *reader) decode(ctx context.Context, slot pgx.Tx) error {
-	if _, err := slot.Exec(ctx, portable+"; SET LOCAL statement_timeout = 0; SET LOCAL client_connection_check_interval = '500ms'"); err != nil {
+	if _, err := slot.Exec(ctx, portable+"; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL client_connection_check_interval = '500ms'"); err != nil {
 		return err
 	}
 	rows, err := slot.Query(ctx, `

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -19,17 +20,12 @@ type task struct {
 	SQL string
 	// Notice is for the user, if the statement changes one of their tables.
 	Notice string
-	// Releases is set for what undoes an earlier task.
-	Releases bool
 }
 
 // Prepare publishes the sources that are to be read from the WAL, and makes sure of a slot. A new
 // slot starts from now, so the MQTs that read the WAL are then recomputed.
 func Prepare(ctx context.Context, db *catalog.DB) error {
 	if used, err := inUse(ctx, db); err != nil || !used {
-		return err
-	}
-	if err := Release(ctx, db); err != nil {
 		return err
 	}
 	if err := publish(ctx, db, false); err != nil {
@@ -87,23 +83,38 @@ func lockedIf(ctx context.Context, db *catalog.DB, condition string, work func(p
 	})
 }
 
+// publish runs the tasks that publish sources, or those that release them.
 func publish(ctx context.Context, db *catalog.DB, releasing bool) error {
-	var tasks []task
-	pending := fmt.Sprintf("(%s) AS tasks WHERE releases = %t", publishSQL, releasing)
-	err := lockedIf(ctx, db, "EXISTS (SELECT FROM "+pending+")", func(tx pgx.Tx) (err error) {
-		if tasks, err = catalog.Rows[task](ctx, tx, "SELECT sql, notice, releases FROM "+pending+" ORDER BY step, sql"); err != nil {
-			return err
-		}
-		for _, t := range tasks {
-			if _, err := tx.Exec(ctx, t.SQL); err != nil {
+	pending := fmt.Sprintf("FROM (%s) AS tasks WHERE releases = %t AND NOT pg_catalog.pg_is_in_recovery()", publishSQL, releasing)
+	batches, err := catalog.Column[string](ctx, db, `SELECT DISTINCT batch COLLATE "C" `+pending+" ORDER BY 1")
+	for _, batch := range batches {
+		var tasks []task
+		failure := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) (err error) {
+			// A release must not wait for a refresh: until it is done, the source's updates may be failing.
+			if !releasing {
+				if err := Lock(ctx, tx); err != nil {
+					return err
+				}
+			}
+			if _, err := tx.Exec(ctx, "LOCK mqtd_internal.identities IN EXCLUSIVE MODE"); err != nil {
 				return err
 			}
+			tasks, err = catalog.Rows[task](ctx, tx, "SELECT sql, notice "+pending+" AND batch = $1 ORDER BY step", batch)
+			for i := 0; i < len(tasks) && err == nil; i++ {
+				_, err = tx.Exec(ctx, tasks[i].SQL)
+			}
+			return err
+		})
+		if releasing && catalog.Code(failure) == pgerrcode.InsufficientPrivilege {
+			db.Notice(fmt.Sprintf("%s; have that role run: %s", catalog.Message(failure), tasks[0].SQL))
+			continue
+		} else if failure != nil {
+			return failure
 		}
-		return nil
-	})
-	for _, t := range tasks {
-		if err == nil && t.Notice != "" {
-			db.Notice(t.Notice)
+		for _, t := range tasks {
+			if t.Notice != "" {
+				db.Notice(t.Notice)
+			}
 		}
 	}
 	return err
@@ -112,6 +123,9 @@ func publish(ctx context.Context, db *catalog.DB, releasing bool) error {
 func dropSlot(ctx context.Context, db *catalog.DB) error {
 	_, err := db.Exec(ctx, `
 		SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name()`)
+	if catalog.Code(err) == pgerrcode.InsufficientPrivilege {
+		return fmt.Errorf("the replication slot mqtd_<database OID> still holds back WAL; have an administrator drop it with pg_drop_replication_slot: %w", err)
+	}
 	return err
 }
 

@@ -31,6 +31,14 @@ func Check(ctx context.Context, db *catalog.DB) error {
 		return fmt.Errorf("--capture logical needs wal_level = logical, and the server has %s; run ALTER SYSTEM SET wal_level = logical, "+
 			"or turn on logical replication in your provider's settings, and restart the server", level)
 	}
+	var foreign bool
+	if err := db.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_catalog.pg_publication WHERE pubname = 'mqtd') AND NOT EXISTS (SELECT FROM mqtd_internal.identities)
+		   AND NOT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal')`).Scan(&foreign); err != nil {
+		return err
+	} else if foreign {
+		return errors.New("--capture logical needs a publication called mqtd of its own, and there is one already; rename or drop it")
+	}
 	// Providers grant the right in their own ways, so it is tried, on a slot that does not exist.
 	_, err := db.Exec(ctx, "SELECT pg_catalog.pg_replication_slot_advance('mqtd_none', '0/1')")
 	switch catalog.Code(err) {
