@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= golangci-lint
 BUILD = go build -trimpath -ldflags '-X main.version=$(VERSION)'
 RELEASE = mqtd-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 
-.PHONY: build test soak demo lint dist tools clean
+.PHONY: build test soak bench demo lint dist tools clean
 
 build:
 	$(BUILD) -o bin/mqtd ./cmd/mqtd
@@ -19,6 +19,10 @@ test: tools
 # Kills mqtd, its connections and the server at random points, FAULTS times.
 soak: tools
 	MQTD_TEST_FAULTS=$(FAULTS) go test -count=1 -timeout 0 -v -run '^TestCrashes$$' ./e2e
+
+# BENCH takes flags and the names of parts: make bench BENCH="-scale 0.1 retail"
+bench: tools
+	go run ./bench $(BENCH)
 
 demo: tools
 	go run ./cmd/mqtd demo

@@ -14,7 +14,7 @@ import (
 // Functions creates what mqtd_internal.refresh calls for one MQT. Each function takes the staged
 // rows, looks at the catalogs and reads the sources in a single statement, and so under one snapshot.
 func Functions(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
-	batch := staging.Draining(sources)
+	batch, settings := staging.Draining(sources), settings.With("work_mem", catalog.WorkMemory)
 	fromQuery := plan.Output.Replace(m.ID.Object("query"))
 	if m.Method == config.MethodAppend {
 		fromQuery = plan.Output.Append(m.ID.Object("query"))
@@ -30,10 +30,10 @@ func Functions(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, set
 	}
 	return append(statements,
 		job(m, "rebuild", settings, "", sqltext.Fill(`
-			{emptying}
 			IF EXISTS (SELECT FROM {table}) THEN
 			  {rebuild}
 			ELSE
+			  {emptying}
 			  {load}
 			END IF;`, sqltext.Holes{
 			"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,

@@ -27,7 +27,7 @@ func TestCases(t *testing.T) {
 					t.Parallel()
 					slots <- struct{}{}
 					defer func() { <-slots }()
-					(&caseRun{Case: c, mode: mode, db: pgtest.New(t)}).run(t)
+					(&caseRun{Case: c, mode: mode, db: pgtest.New(t).Warm(t)}).run(t)
 				})
 			}
 		}
@@ -45,7 +45,7 @@ func TestCasesFromTheWAL(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, c := range cases {
-			t.Run(c.Name, func(t *testing.T) { (&caseRun{Case: c, mode: casefile.Logical, db: pgtest.NewOn(t, server)}).run(t) })
+			t.Run(c.Name, func(t *testing.T) { (&caseRun{Case: c, mode: casefile.Logical, db: pgtest.NewOn(t, server).Warm(t)}).run(t) })
 		}
 	}
 }
@@ -111,12 +111,13 @@ func (r *caseRun) checkNothingFellBack(t *testing.T) {
 func (r *caseRun) runHoldingStill(t *testing.T, step casefile.Step) {
 	t.Helper()
 	var contents strings.Builder
+	contents.WriteString("SELECT ''")
 	for _, table := range r.Tables {
-		fmt.Fprintf(&contents, "SELECT ROW(x.*)::text FROM %s x ORDER BY 1;\n", table.Name)
+		fmt.Fprintf(&contents, " UNION ALL SELECT ROW(x.*)::text FROM %s x", table.Name)
 	}
-	before := r.db.Script(t, contents.String())
+	before := r.db.Value(t, contents.String()+" ORDER BY 1")
 	r.db.Script(t, step.Script)
-	if r.db.Script(t, contents.String()) != before {
+	if r.db.Value(t, contents.String()+" ORDER BY 1") != before {
 		t.Fatal("a deferred table changed before its refresh")
 	}
 }
@@ -146,8 +147,11 @@ func (r *caseRun) checkTables(t *testing.T, refreshFirst bool) {
 			}
 			continue
 		}
-		if refreshFirst {
+		// SQL is much the quicker way. The command also reads the WAL, and mends triggers and plans.
+		if refreshFirst && (table.AnyMethod || r.mode == casefile.Logical || strings.HasPrefix(r.Name, "ddl/")) {
 			r.db.Mqtd(t, refresh...)
+		} else if refreshFirst {
+			r.db.Exec(t, "SELECT mqtd.refresh($n$"+table.Name+"$n$, 'incremental')")
 		}
 		r.compare(t, table, oracleView(i))
 	}

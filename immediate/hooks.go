@@ -31,9 +31,8 @@ func Hooks(plan *planner.Plan, s staging.Source) staging.Hooks {
 			IF mqtd_ends AND mqtd_marks = '' THEN
 			  -- Its mark is gone, so something was merged while this statement was under way.
 			  INSERT INTO {staged} (mqtd_weight) VALUES (0);
-			  mqtd_staged := true;
 			END IF;
-			IF mqtd_staged THEN
+			IF FOUND THEN
 			  PERFORM mqtd_internal.arm({id});
 			END IF;
 			IF mqtd_ends THEN
@@ -64,7 +63,7 @@ func direct(plan *planner.Plan, s staging.Source, holes sqltext.Holes) string {
 		holes["counts"] = "TG_OP = 'INSERT'"
 	}
 	return sqltext.Fill(`
-		IF mqtd_ends AND mqtd_marks = '.' AND {counts} AND NOT mqtd_renamed
+		IF mqtd_ends AND mqtd_marks = '.' AND {counts} AND mqtd_unrenamed IS NOT NULL
 		  AND NOT EXISTS (SELECT FROM mqtd_internal.armed WHERE xid = pg_current_xact_id() AND mqt = {id})
 		THEN
 		  {merge}

@@ -102,14 +102,27 @@ func (b *builder) defineFunctions() {
 			END`, sqltext.Holes{
 			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + field(v) + ";" })),
 			"replan":    replanIfAnyLarge(written),
-			"stores":    lines(rel.Each(program.Writes[:len(stores)-1], Step.write)),
-			"output":    program.Writes[len(stores)-1].write(),
+			"stores":    lines(rel.Each(stores[:len(stores)-1], (*store).write)),
+			"output":    plan.Output.store.write(),
 		})),
 	}))
 }
 
-func (s Step) write() string {
-	return s.guarded(s.SQL + "\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;")
+// write runs a store's writeStep. Starting its three writes costs more than a small change does,
+// and the commonest change needs only one.
+func (s *store) write() string {
+	step := s.writeStep()
+	all, update := step.SQL+"\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;", s.update("unnest("+s.changes.Name+")")
+	if update == "" {
+		return step.guarded(all)
+	}
+	return step.guarded(sqltext.Fill(`
+		IF EXISTS (SELECT FROM unnest({changes}) WHERE NOT mqtd_paired) THEN
+		  {all}
+		ELSE
+		  {update};
+		  GET DIAGNOSTICS mqtd_updated = ROW_COUNT;
+		END IF;`, sqltext.Holes{"changes": s.changes.Name, "all": all, "update": update}))
 }
 
 // ExplainFunction creates a function that takes the arguments of Plan.Changes, and returns

@@ -107,11 +107,11 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 // Replace writes the difference between the table and the rows of a view with the same columns.
 func (o Output) Replace(view string) Statement {
 	p := &rel.Printer{}
-	return o.replace(p, o.store.rows(), o.typed(p, view))
+	return o.store.replace(p, o.store.rows(), o.typed(p, view), "")
 }
 
 // Append adds the rows of a view with the same columns.
-func (o Output) Append(view string) Statement { return o.append(o.typed(&rel.Printer{}, view)) }
+func (o Output) Append(view string) Statement { return o.store.fill(o.typed(&rel.Printer{}, view), "") }
 
 // Difference selects the changes that Replace would write, as Plan.Changeset has them.
 func (o Output) Difference(view string) string {
@@ -122,19 +122,4 @@ func (o Output) Difference(view string) string {
 func (o Output) typed(p *rel.Printer, view string) rel.Select {
 	names := rel.NamesOf(o.store.columns)
 	return rel.FromItem(rel.Aliased(view, p.Alias(), names), names...)
-}
-
-func (o Output) replace(p *rel.Printer, stored, fresh rel.Select) Statement {
-	writes := o.store.writes("difference")
-	writes.With = "difference AS MATERIALIZED " + sqltext.Parens(o.store.difference(p, stored, fresh).String()) + ", " + writes.With
-	return writes
-}
-
-func (o Output) append(fresh rel.Select) Statement {
-	return Statement{Counts: "0::bigint AS updated, 0::bigint AS deleted, " + counts("inserted"), With: sqltext.Fill(`
-		inserted AS (
-		  {insert}
-		  FROM {rows} AS mqtd_fresh
-		  RETURNING 1
-		)`, sqltext.Holes{"insert": o.store.insert(), "rows": parens(fresh)})}
 }

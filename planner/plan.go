@@ -69,8 +69,8 @@ type Plan struct {
 	// writers must take turns.
 	Slots string
 
-	// Load and Rebuild compute everything afresh from the sources, and need the Stores to be empty.
-	// Load needs Request.Table to be empty too; Rebuild applies only the difference to it.
+	// Load and Rebuild compute everything afresh from the sources. Load needs the Stores and
+	// Request.Table to be empty; Rebuild writes only the differences.
 	Load, Rebuild Statement
 	// Reload is set if the request was InsertsOnly.
 	Reload Reload

@@ -4,17 +4,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/parse"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
 // defineRebuild writes the statements that fill the stores and the output under one snapshot.
 func (b *builder) defineRebuild(query *parse.Query) {
-	output := b.plan.Output
-	p, filling, fresh := b.afresh(query, "")
-	b.plan.Load, b.plan.Rebuild = output.append(fresh), output.replace(p, output.store.rows(), fresh)
-	b.plan.Load.With, b.plan.Rebuild.With = filling+b.plan.Load.With, filling+b.plan.Rebuild.With
+	b.plan.Load = b.afresh(query, nil, func(_ *rel.Printer, s *store, fresh rel.Select, prefix string) Statement {
+		return s.fill(fresh, prefix)
+	})
+	b.plan.Rebuild = b.afresh(query, nil, func(p *rel.Printer, s *store, fresh rel.Select, prefix string) Statement {
+		return s.replace(p, s.rows(), fresh, prefix)
+	})
 	if b.request.InsertsOnly {
 		b.defineReload(query)
 	}
@@ -31,37 +32,39 @@ func (b *builder) defineReload(query *parse.Query) {
 	}
 	reload.Test = b.object("wanted")
 	test := func(keys []string) string { return reload.Test + "(" + strings.Join(keys, ", ") + ")" }
-	p, filling, fresh := b.afresh(query, test(own))
-	stored := output.store.rows()
-	stored.Where = []string{test(shown)}
-	reload.Statement = output.replace(p, stored, p.Where(fresh, test(shown)))
-	reload.With = filling + reload.With
+	reload.Statement = b.afresh(query, []string{test(own)}, func(p *rel.Printer, s *store, fresh rel.Select, prefix string) Statement {
+		keys, stored := own, s.rows()
+		if s == output.store {
+			keys = shown
+		}
+		stored.Where = []string{test(keys)}
+		return s.replace(p, stored, p.Where(fresh, stored.Where...), prefix)
+	})
 }
 
-// afresh returns the start of a WITH list that fills the stores, and the query's rows. Each store's
-// rows are a CTE that the operators above it read, so all agree on every tie. Given a condition,
-// it replaces the stored rows that meet it.
-func (b *builder) afresh(query *parse.Query, condition string) (p *rel.Printer, filling string, fresh rel.Select) {
-	p = &rel.Printer{}
+// afresh computes every store, as far as its rows meet some conditions, and the output, and has each
+// written. A store's rows are a CTE that the operators above it read, so all agree on every tie.
+func (b *builder) afresh(query *parse.Query, only []string, write func(p *rel.Printer, s *store, fresh rel.Select, prefix string) Statement) Statement {
+	p := &rel.Printer{}
+	computed := func(s *store) rel.Select {
+		return rel.FromItem("mqtd_"+s.name+"_rows AS "+p.Alias(), rel.NamesOf(s.columns)...)
+	}
 	p.Read = func(n rel.Node) (rel.Select, bool) {
 		if s := b.stores[n]; s != nil {
-			return s.visible(p, rel.FromItem("mqtd_"+s.name+"_rows AS "+p.Alias(), rel.NamesOf(s.columns)...)), true
+			return s.visible(p, computed(s)), true
 		}
 		return b.readSource(n)
 	}
+	var queries []string
 	for _, n := range b.stored {
-		s, rows := b.stores[n], b.storeRows(p, n)
-		if condition != "" {
-			rows = p.Where(rows, condition)
-			filling += "mqtd_" + s.name + "_emptied AS (DELETE FROM " + s.table + " WHERE " + condition + "), "
-		}
-		filling += sqltext.Fill(`
-			mqtd_{name}_rows AS MATERIALIZED {rows}, mqtd_{name}_filled AS (
-			  {insert}
-			  FROM mqtd_{name}_rows
-			),`, sqltext.Holes{"name": s.name, "rows": parens(rows), "insert": s.insert()}) + " "
+		s := b.stores[n]
+		prefix := "mqtd_" + s.name + "_"
+		queries = append(queries, prefix+"rows AS MATERIALIZED "+parens(p.Where(b.storeRows(p, n), only...)), write(p, s, computed(s), prefix).With)
 	}
-	return p, filling, result(p, p.Select(query.Root), query.Columns, b.plan.Output.store.columns)
+	output := b.plan.Output.store
+	statement := write(p, output, result(p, p.Select(query.Root), query.Columns, output.columns), "")
+	statement.With = strings.Join(append(queries, statement.With), ", ")
+	return statement
 }
 
 // storeRows computes all that an operator stores.

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
@@ -149,71 +148,4 @@ func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
 		rows.Tail = "WINDOW same_key AS (PARTITION BY " + hashOf(rel.NamesOf(hashed)) + ")"
 	}
 	return rows
-}
-
-// writes applies changes. Each write waits for the one before it, deletes first, so that no
-// unique index of the user's sees a value twice.
-func (s *store) writes(changes string) Statement {
-	var assignments []string
-	for i, column := range s.columns {
-		assignments = append(assignments, column.Name+" = "+s.value(i, "mqtd_change."))
-	}
-	update := "SELECT WHERE false"
-	if s.updatable != "" && len(assignments) > 0 {
-		update = sqltext.Fill(`
-			UPDATE {table} AS mqtd_stored
-			SET {assignments}
-			FROM {changes} AS mqtd_change
-			WHERE mqtd_stored.{tid} = mqtd_change.mqtd_tid AND mqtd_weight > 0 AND mqtd_paired
-			  AND (SELECT count(*) FROM deleted) >= 0
-			RETURNING 1`, sqltext.Holes{
-			"table": s.table, "changes": changes, "tid": s.tid,
-			"assignments": sqltext.List(assignments),
-		})
-	}
-	return Statement{Counts: counts("updated", "deleted", "inserted"), With: sqltext.Fill(`
-		deleted AS (
-		  DELETE FROM {table}
-		  WHERE {tid} = ANY (ARRAY(SELECT mqtd_tid FROM {changes} AS mqtd_change WHERE mqtd_weight < 0 AND NOT mqtd_paired))
-		  RETURNING 1
-		), updated AS (
-		  {update}
-		), inserted AS (
-		  {insert}
-		  FROM {changes} AS mqtd_change
-		  WHERE mqtd_weight > 0 AND NOT mqtd_paired AND (SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated) >= 0
-		  RETURNING 1
-		)`, sqltext.Holes{"table": s.table, "tid": s.tid, "changes": changes, "update": update, "insert": s.insert()})}
-}
-
-// insert starts a statement that needs a FROM clause.
-func (s *store) insert() string {
-	if len(s.columns) == 0 {
-		return "INSERT INTO " + s.table + "\nSELECT"
-	}
-	return "INSERT INTO " + s.table + " (" + sqltext.List(rel.NamesOf(s.columns)) + ")\nSELECT " + sqltext.List(s.values())
-}
-
-func (s *store) values() []string {
-	values := make([]string, len(s.columns))
-	for i := range values {
-		values[i] = s.value(i, "")
-	}
-	return values
-}
-
-func (s *store) value(i int, qualifier string) string {
-	if s.domains[i] == "" {
-		return qualifier + s.columns[i].Name
-	}
-	return s.domains[i] + "(" + qualifier + s.columns[i].Name + ")"
-}
-
-func counts(queries ...string) string {
-	return strings.Join(rel.Each(queries, func(name string) string { return "(SELECT count(*) FROM " + name + ") AS " + name }), ", ")
-}
-
-func (s *store) writeStep() Step {
-	writes := s.writes("unnest(" + s.changes.Name + ")")
-	return Step{About: "Write " + s.name, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
 }

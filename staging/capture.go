@@ -1,7 +1,6 @@
 package staging
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -11,9 +10,9 @@ import (
 // Hooks are PL/pgSQL that a mode runs around the staging of changes.
 type Hooks struct {
 	Declare string
-	// Before may return, and then nothing is staged. It can read mqtd_renamed.
+	// Before may return, and then nothing is staged. It can read mqtd_unrenamed, which is NULL after a rename.
 	Before string
-	// After can read mqtd_staged, which tells whether there was anything to stage.
+	// After can read FOUND, which tells whether there was anything to stage.
 	After string
 }
 
@@ -37,16 +36,16 @@ func changed(operation, selectList, oldRows, newRows string) string {
 // ByOperation picks among statements by TG_OP.
 func ByOperation(statement func(operation string) string) string {
 	return sqltext.Fill(`
-		IF TG_OP = 'INSERT' THEN
-		  {insert}
-		ELSIF TG_OP = 'UPDATE' THEN
+		IF TG_OP = 'UPDATE' THEN
 		  {update}
+		ELSIF TG_OP = 'INSERT' THEN
+		  {insert}
 		ELSE
 		  {delete}
 		END IF;`, sqltext.Holes{"insert": statement("INSERT"), "update": statement("UPDATE"), "delete": statement("DELETE")})
 }
 
-// ignored is the condition under which a trigger has nothing to stage.
+// ignored is the condition under which a trigger has nothing to stage, if there is one.
 func (s Source) ignored() string {
 	var reasons []string
 	if s.Capture == Rows {
@@ -55,7 +54,7 @@ func (s Source) ignored() string {
 	if s.InsertsOnly() {
 		reasons = append(reasons, "TG_OP <> 'INSERT'")
 	}
-	return cmp.Or(strings.Join(reasons, " OR "), "false")
+	return strings.Join(reasons, " OR ")
 }
 
 func (s Source) function() string { return object(s.MQT.ID, s.Number, "capture") }
@@ -64,59 +63,54 @@ func (s Source) function() string { return object(s.MQT.ID, s.Number, "capture")
 // query, so no value can make it fail a write.
 //
 // Its statements name the columns as they were called when it was made. After a rename it falls
-// back on dynamic SQL. Mentioning the alias view has the server notice the rename, and plan the check again.
+// back on dynamic SQL. The check for that is folded into a constant, and since that constant names
+// the table, the server folds it again when the table is altered.
 func (s Source) CaptureFunction(hooks Hooks) string {
-	into, member := "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+")\n", ""
+	into, member := "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+")", ""
+	holes := sqltext.Holes{
+		"columns": sqltext.Literal(s.columnsFunction()), "compiled": sqltext.Literal(s.SelectList), "table": s.tableFunction(),
+		"declare": hooks.Declare, "before": hooks.Before, "after": hooks.After, "staged": s.Staged(), "member": "", "ignoring": "IF",
+	}
 	if s.Capture == Rows {
-		into, member = "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+", mqtd_member)\n", ", TG_RELID"
+		into, member, holes["member"] = "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+", mqtd_member)", ", TG_RELID", " || ', $3'"
 	}
-	statements := "NULL;"
-	if s.Capture == Statements {
-		statements = ByOperation(func(operation string) string { return into + ChangedRows(operation, s.SelectList) + ";" })
+	if ignored := s.ignored(); ignored != "" {
+		holes["ignoring"] = "IF " + ignored + " THEN\n  FOUND := false;\nELSIF"
 	}
-	dynamicMember := ""
-	if s.Capture == Rows {
-		dynamicMember = " || ', $3'"
-	}
+	holes["into"] = sqltext.Literal(into + " ")
+	holes["statements"] = ByOperation(func(operation string) string {
+		return into + "\n" + changed(operation, s.SelectList+member, "mqtd_old", "mqtd_new") + ";"
+	})
+	holes["rows"] = ByOperation(func(operation string) string {
+		return into + "\n" + changed(operation, s.SelectList+member, "(SELECT OLD.*)", "(SELECT NEW.*)") + ";"
+	})
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}() RETURNS trigger
-		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} SET row_security = on AS {body}`, sqltext.Holes{
+		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} AS {body}`, sqltext.Holes{
 		"name": s.function(), "path": catalog.SafePath,
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
-			  mqtd_renamed boolean := (SELECT mqtd_internal.select_list({columns}) <> {compiled} OR false AND EXISTS (SELECT FROM {view}));
-			  mqtd_staged boolean := true;
+			  mqtd_unrenamed regclass := CASE WHEN mqtd_internal.select_list({columns}) = {compiled} THEN {table}() END;
 			  {declare}
 			BEGIN
 			  {before}
-			  IF {ignored} THEN
-			    mqtd_staged := false;
+			  {ignoring} mqtd_unrenamed IS NOT NULL AND TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE' THEN
+			    {statements}
 			  ELSIF TG_OP = 'TRUNCATE' THEN
 			    INSERT INTO {staged} (mqtd_weight) VALUES (0);
-			  ELSIF mqtd_renamed THEN
+			  ELSIF mqtd_unrenamed IS NOT NULL THEN
+			    {rows}
+			  ELSE
 			    EXECUTE {into} || concat_ws(' UNION ALL ',
 			      CASE WHEN TG_OP <> 'INSERT' THEN format('SELECT -1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
 			        CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'mqtd_old' END) END,
 			      CASE WHEN TG_OP <> 'DELETE' THEN format('SELECT 1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
 			        CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'mqtd_new' END) END)
 			    USING OLD, NEW, TG_RELID;
-			  ELSIF TG_LEVEL = 'ROW' THEN
-			    {rows}
-			  ELSE
-			    {statements}
-			    mqtd_staged := FOUND;
+			    FOUND := true;
 			  END IF;
 			  {after}
 			  RETURN NULL;
-			END`, sqltext.Holes{
-			"columns": sqltext.Literal(s.columnsFunction()), "compiled": sqltext.Literal(s.SelectList), "view": s.View,
-			"declare": hooks.Declare, "before": hooks.Before, "after": hooks.After,
-			"staged": s.Staged(), "into": sqltext.Literal(into[:len(into)-1] + " "), "member": dynamicMember,
-			"ignored": s.ignored(),
-			"rows": ByOperation(func(operation string) string {
-				return into + changed(operation, s.SelectList+member, "(SELECT OLD.*)", "(SELECT NEW.*)") + ";"
-			}),
-			"statements": statements,
-		})),
+			END`, holes)),
 	})
 }

@@ -69,6 +69,9 @@ func object(id catalog.ID, number int, name string) string {
 // columnsFunction follows the renames of the columns in use.
 func (s Source) columnsFunction() string { return object(s.MQT.ID, s.Number, "columns") }
 
+// tableFunction returns the table, whatever its name.
+func (s Source) tableFunction() string { return object(s.MQT.ID, s.Number, "table") }
+
 // Fields lists the staged columns, each after a comma.
 func (s Source) Fields() string {
 	var list strings.Builder
@@ -169,6 +172,7 @@ func (s Source) setup() []string {
 		"CREATE TABLE " + s.Staged() + " " + sqltext.Parens(strings.Join(columns, ",\n")) +
 			" WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000)",
 		ColumnsFunction(s.columnsFunction(), s.Table, s.names),
+		"CREATE FUNCTION " + s.tableFunction() + "() RETURNS regclass LANGUAGE sql IMMUTABLE RETURN " + sqltext.Literal(s.Table) + "::regclass",
 	}
 	if s.MQT.Inline() {
 		statements = append(statements, "CREATE INDEX ON "+s.Staged()+" (mqtd_xid)")

@@ -16,6 +16,9 @@ import (
 // Settings are those under which a query is evaluated, whoever writes or refreshes.
 type Settings map[string]string
 
+// WorkMemory is the work_mem of a refresh, whose comparisons of whole rows spill to disk under the default.
+const WorkMemory = "64MB"
+
 // SafePath lets no user's object stand in for a built-in one.
 const SafePath = "pg_catalog, pg_temp"
 
@@ -78,6 +81,6 @@ func (s Settings) Statements() string { return s.each("SET LOCAL", ";\n") }
 // that are in use and so in memory, and a join to a change should be ordered as one whole.
 func (s Settings) ForMerging() Settings {
 	merging := maps.Clone(s)
-	maps.Copy(merging, Settings{"random_page_cost": "1.1", "join_collapse_limit": "11", "from_collapse_limit": "11", "work_mem": "64MB"})
+	maps.Copy(merging, Settings{"random_page_cost": "1.1", "join_collapse_limit": "11", "from_collapse_limit": "11", "work_mem": WorkMemory})
 	return merging
 }

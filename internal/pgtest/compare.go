@@ -40,11 +40,11 @@ type column struct {
 func (db *DB) compare(table, query string, exact bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
-	conn, err := pgconn.Connect(ctx, db.URL)
+	conn, done, err := db.session(ctx)
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx)
+	defer done()
 
 	stored, query := "TABLE "+table, strings.TrimRight(query, "; \t\n")
 	got, err := describe(ctx, conn, stored)

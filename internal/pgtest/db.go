@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/mqtd/mqtd/internal/pgtemp"
 )
@@ -20,6 +21,8 @@ type DB struct {
 	Dir string
 	// Env holds NAME=value entries that override mqtd's environment.
 	Env []string
+
+	kept *pgconn.PgConn
 }
 
 var databaseCount atomic.Int64
@@ -62,7 +65,7 @@ func nextDatabase(t testing.TB, server *pgtemp.Server) *DB {
 // Roles belong to the server, so a test gives those it creates names of their own.
 func (db *DB) AsRole(name string) *DB {
 	other := *db
-	other.URL = db.Server.URL(name, db.Name)
+	other.URL, other.kept = db.Server.URL(name, db.Name), nil
 	return &other
 }
 

@@ -70,6 +70,7 @@ func StopAtEnd(t testing.TB, server *pgtemp.Server, err error) {
 func withDefaults(options pgtemp.Options) pgtemp.Options {
 	settings := map[string]string{
 		"fsync":                 "off",
+		"jit":                   "off",
 		"wal_level":             "logical",
 		"max_connections":       "200",
 		"max_replication_slots": "50",

@@ -45,11 +45,11 @@ func (db *DB) value(sql string) (string, error) {
 	// Not the test's context, which is already cancelled in a cleanup.
 	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
-	conn, err := pgconn.Connect(ctx, db.URL)
+	conn, done, err := db.session(ctx)
 	if err != nil {
 		return "", err
 	}
-	defer conn.Close(ctx)
+	defer done()
 	results, err := conn.Exec(ctx, sql).ReadAll()
 	if err != nil || len(results) == 0 {
 		return "", err
@@ -100,4 +100,25 @@ func eventually(t testing.TB, check func() error) {
 		}
 		time.Sleep(pollInterval)
 	}
+}
+
+// Warm returns the same database with one connection for all its SQL but scripts, which spares a
+// test of many small queries most of its time. It is for one goroutine.
+func (db *DB) Warm(t testing.TB) *DB {
+	t.Helper()
+	warm := *db
+	warm.kept = db.Connect(t).PgConn()
+	return &warm
+}
+
+func (db *DB) session(ctx context.Context) (conn *pgconn.PgConn, done func(), err error) {
+	if db.kept != nil {
+		return db.kept, func() {
+			if db.kept.TxStatus() != 'I' {
+				_ = db.kept.Exec(ctx, "ROLLBACK").Close() // If it fails, so does the next statement.
+			}
+		}, nil
+	}
+	conn, err = pgconn.Connect(ctx, db.URL)
+	return conn, func() { _ = conn.Close(ctx) }, err
 }

@@ -220,7 +220,16 @@ func index(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
 		if err != nil {
 			return err
 		}
-		return catalog.Run(ctx, tx, analyses...)
+		if err := catalog.Run(ctx, tx, analyses...); err != nil {
+			return err
+		}
+		// The first load had no stored rows to compare with and no indexes to keep up, as later ones will.
+		const millisecondsPerRow = 0.004
+		_, err = tx.Exec(ctx, `
+			UPDATE mqtd_internal.states
+			SET complete_ms = complete_ms + $3::float8 * (SELECT sum(greatest(reltuples, 0)) FROM pg_class WHERE oid = ANY ($2::regclass[]::oid[]))
+			WHERE mqt = $1`, int(m.ID), append(plans[0].Stores, m.Stored), millisecondsPerRow)
+		return err
 	})
 	m.Indexed = err == nil
 	return err

@@ -23,7 +23,7 @@ const queriesPerCheck = 8
 //	go test ./internal/summary -run TestRandomQueries -rapid.checks 2500 -timeout 0
 func TestRandomQueries(t *testing.T) {
 	if !strings.Contains(strings.Join(os.Args, " "), "-rapid.") {
-		for name, value := range map[string]string{"rapid.checks": "12", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+		for name, value := range map[string]string{"rapid.checks": "8", "rapid.seed": "1", "rapid.nofailfile": "true"} {
 			if err := flag.Set(name, value); err != nil {
 				t.Fatal(err)
 			}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/casefile"
+	"github.com/mqtd/mqtd/internal/pgtemp"
+)
+
+const bulk = `INSERT INTO sales (store, product, buyer, amount, at, note) SELECT store, product, buyer, amount, at, note FROM sales WHERE id <= `
+
+func updateOne(sales int) string {
+	return fmt.Sprintf("\\set id random(1, %d)\nUPDATE sales SET amount = amount + 1 WHERE id = :id;", sales)
+}
+
+// peer is the mode in which pg_ivm keeps the tables.
+const peer casefile.Mode = "pg_ivm"
+
+type writeCase struct {
+	mode   casefile.Mode
+	tables string
+}
+
+// writes measures the share of its throughput that a table keeps, against a bare copy.
+func (b *bench) writes(ctx context.Context) error {
+	cases := []writeCase{
+		{casefile.Logical, "rollup"}, {casefile.Deferred, "rollup"}, {casefile.Deferred, "rollup star wide daily_people buyer_cards latest"},
+		{casefile.Immediate, "rollup"}, {casefile.Commit, "rollup"}, {casefile.Immediate, "star"},
+	}
+	if hasPeer() {
+		cases = append(cases, writeCase{peer, "rollup"}, writeCase{peer, "star"})
+	}
+	printHeader("Mode", "Tables", "1 client", "8 clients", "Bulk")
+	for _, c := range cases {
+		more := map[casefile.Mode]map[string]string{casefile.Logical: {"wal_level": "logical"}, peer: {"shared_preload_libraries": "pg_ivm"}}
+		if err := onServer(ctx, more[c.mode], func(server *pgtemp.Server) error { return b.writeShares(ctx, server, c) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func hasPeer() bool {
+	bin, err := pgtemp.FindBin()
+	if err != nil {
+		return false
+	}
+	for _, pattern := range []string{"../lib/pg_ivm.*", "../lib/postgresql/pg_ivm.*"} {
+		if found, _ := filepath.Glob(filepath.Join(bin, pattern)); len(found) > 0 { // The patterns are valid.
+			return true
+		}
+	}
+	fmt.Fprintln(os.Stderr, "bench: this server has no pg_ivm, so it is left out")
+	return false
+}
+
+func (b *bench) writeShares(ctx context.Context, server *pgtemp.Server, c writeCase) error {
+	sales := int(200_000 * b.scale)
+	bare := load(ctx, server, "bare", "retail", 0.2*b.scale)
+	db := bare.copy("summarised")
+	for table := range strings.FieldsSeq(c.tables) {
+		if c.mode == peer {
+			db.value(`\connect - ` + pgtemp.Superuser + "\nCREATE EXTENSION pg_ivm; GRANT ALL ON SCHEMA pgivm TO " + pgtemp.AppRole)
+			db.time("SELECT pgivm.create_immv('" + table + "', $query$" + db.query(table) + "$query$)")
+		} else {
+			db.create(table, db.query(table), c.mode, "")
+		}
+	}
+	cells := []string{string(c.mode), c.tables}
+	for _, speed := range []func(*database) float64{
+		func(db *database) float64 { return db.pgbench(updateOne(sales), "-c", "1", "-T", "1") },
+		func(db *database) float64 { return db.pgbench(updateOne(sales), "-c", "8", "-T", "1") },
+		func(db *database) float64 { return 1 / db.time(bulk + fmt.Sprint(sales/2))[0] },
+	} {
+		var shares []float64
+		for range b.rounds {
+			shares = append(shares, speed(db)/speed(bare))
+		}
+		cells = append(cells, figure(median(shares)))
+	}
+	if c.mode == casefile.Immediate || c.mode == casefile.Commit {
+		db.verify()
+	}
+	if err := cmp.Or(bare.err, db.err); err != nil {
+		return err
+	}
+	printRow(cells...)
+	return nil
+}

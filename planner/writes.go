@@ -1,0 +1,97 @@
+package planner
+
+import (
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// update writes the paired changes. It is empty if there can be none.
+func (s *store) update(changes string) string {
+	var assignments []string
+	for i, column := range s.columns {
+		assignments = append(assignments, column.Name+" = "+s.value(i, "mqtd_change."))
+	}
+	if s.updatable == "" || len(assignments) == 0 {
+		return ""
+	}
+	return sqltext.Fill(`
+		UPDATE {table} AS mqtd_stored
+		SET {assignments}
+		FROM {changes} AS mqtd_change
+		WHERE mqtd_stored.{tid} = mqtd_change.mqtd_tid AND mqtd_weight > 0 AND mqtd_paired`,
+		sqltext.Holes{"table": s.table, "changes": changes, "tid": s.tid, "assignments": sqltext.List(assignments)})
+}
+
+// writes applies changes. Each write waits for the one before it, deletes first, so that no
+// unique index of the user's sees a value twice.
+// The prefix starts the names of its queries.
+func (s *store) writes(changes, prefix string) Statement {
+	update := "SELECT WHERE false"
+	if paired := s.update(changes); paired != "" {
+		update = paired + "\n  AND (SELECT count(*) FROM " + prefix + "deleted) >= 0\nRETURNING 1"
+	}
+	return Statement{Counts: counts("updated", "deleted", "inserted"), With: sqltext.Fill(`
+		{prefix}deleted AS (
+		  DELETE FROM {table}
+		  WHERE {tid} = ANY (ARRAY(SELECT mqtd_tid FROM {changes} AS mqtd_change WHERE mqtd_weight < 0 AND NOT mqtd_paired))
+		  RETURNING 1
+		), {prefix}updated AS (
+		  {update}
+		), {prefix}inserted AS (
+		  {insert}
+		  FROM {changes} AS mqtd_change
+		  WHERE mqtd_weight > 0 AND NOT mqtd_paired AND (SELECT count(*) FROM {prefix}deleted) + (SELECT count(*) FROM {prefix}updated) >= 0
+		  RETURNING 1
+		)`, sqltext.Holes{"table": s.table, "tid": s.tid, "changes": changes, "prefix": prefix, "update": update, "insert": s.insert()})}
+}
+
+// replace writes the difference between some stored rows and fresh ones.
+func (s *store) replace(p *rel.Printer, stored, fresh rel.Select, prefix string) Statement {
+	writes := s.writes(prefix+"difference", prefix)
+	writes.With = prefix + "difference AS MATERIALIZED " + parens(s.difference(p, stored, fresh)) + ", " + writes.With
+	return writes
+}
+
+// fill adds fresh rows.
+func (s *store) fill(fresh rel.Select, prefix string) Statement {
+	return Statement{Counts: "0::bigint AS updated, 0::bigint AS deleted, " + counts("inserted"), With: sqltext.Fill(`
+		{prefix}inserted AS (
+		  {insert}
+		  FROM {rows} AS mqtd_fresh
+		  RETURNING 1
+		)`, sqltext.Holes{"prefix": prefix, "insert": s.insert(), "rows": parens(fresh)})}
+}
+
+// insert starts a statement that needs a FROM clause.
+func (s *store) insert() string {
+	if len(s.columns) == 0 {
+		return "INSERT INTO " + s.table + "\nSELECT"
+	}
+	return "INSERT INTO " + s.table + " (" + sqltext.List(rel.NamesOf(s.columns)) + ")\nSELECT " + sqltext.List(s.values())
+}
+
+func (s *store) values() []string {
+	values := make([]string, len(s.columns))
+	for i := range values {
+		values[i] = s.value(i, "")
+	}
+	return values
+}
+
+func (s *store) value(i int, qualifier string) string {
+	if s.domains[i] == "" {
+		return qualifier + s.columns[i].Name
+	}
+	return s.domains[i] + "(" + qualifier + s.columns[i].Name + ")"
+}
+
+func counts(queries ...string) string {
+	return strings.Join(rel.Each(queries, func(name string) string { return "(SELECT count(*) FROM " + name + ") AS " + name }), ", ")
+}
+
+func (s *store) writeStep() Step {
+	writes := s.writes("unnest("+s.changes.Name+")", "")
+	return Step{About: "Write " + s.name, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
+}
