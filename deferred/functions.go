@@ -15,9 +15,9 @@ import (
 // rows, looks at the catalogs and reads the sources in a single statement, and so under one snapshot.
 func Functions(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
 	batch, settings := staging.Draining(sources), settings.With("work_mem", catalog.WorkMemory)
-	fromQuery := plan.Output.Replace(m.ID.Object("query"))
+	fromQuery := plan.Output.Replace()
 	if m.Method == config.MethodAppend {
-		fromQuery = plan.Output.Append(m.ID.Object("query"))
+		fromQuery = plan.Output.Append()
 	}
 	statements := []string{job(m, "replace", settings, "", recompute(m, batch, fromQuery))}
 	if m.Unplanned != "" {
@@ -39,15 +39,11 @@ func Functions(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, set
 			"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,
 			"rebuild": recompute(m, batch, plan.Rebuild), "load": recompute(m, batch, plan.Load),
 		})),
-		job(m, "merge", settings.ForMerging(), "mqtd_result record;", sqltext.Fill(`
+		job(m, "merge", settings.ForMerging(), "mqtd_result record;\nmqtd_counts record;", sqltext.Fill(`
 			{changes};
-			mqtd_outcome := ROW(mqtd_result.facts, mqtd_result.gap, mqtd_result.truncated, (mqtd_result.changeset).mixed, mqtd_result.changes, 0, 0, 0);
-			IF mqtd_outcome.mixed IS NOT NULL THEN
-			  mqtd_result := {apply}(mqtd_result.changeset);
-			  mqtd_outcome.updated := mqtd_result.mqtd_updated;
-			  mqtd_outcome.deleted := mqtd_result.mqtd_deleted;
-			  mqtd_outcome.inserted := mqtd_result.mqtd_inserted;
-			END IF;`, sqltext.Holes{"changes": changes(m, plan, batch, "gap IS NULL"), "apply": plan.Apply})),
+			mqtd_counts := {apply}(mqtd_result.changeset);
+			mqtd_outcome := ROW(mqtd_result.facts, mqtd_result.gap, mqtd_result.truncated, (mqtd_result.changeset).mixed, mqtd_result.changes,
+			  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0));`, sqltext.Holes{"changes": changes(m, plan, batch, "gap IS NULL"), "apply": plan.Apply})),
 	)
 }
 

@@ -46,7 +46,7 @@ func PendingFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Sourc
 			END`, sqltext.Holes{
 			"irreplaceable": strconv.FormatBool(m.InsertsOnly),
 			"changeset":     plan.Changeset, "changes": changes(m, plan, staging.Reading(sources), "(gap IS NULL OR mqtd_verifying)"),
-			"type": plan.Output.ChangeType, "difference": sqltext.Parens(plan.Output.Difference(m.ID.Object("query"))), "id": m.ID.String(),
+			"type": plan.Output.ChangeType, "difference": sqltext.Parens(plan.Output.Difference()), "id": m.ID.String(),
 		})),
 	})
 }

@@ -45,7 +45,9 @@ func TestCasesFromTheWAL(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, c := range cases {
-			t.Run(c.Name, func(t *testing.T) { (&caseRun{Case: c, mode: casefile.Logical, db: pgtest.NewOn(t, server).Warm(t)}).run(t) })
+			t.Run(c.Name, func(t *testing.T) {
+				(&caseRun{Case: c, mode: casefile.Logical, db: pgtest.NewOn(t, server).Warm(t)}).run(t)
+			})
 		}
 	}
 }

@@ -137,6 +137,19 @@ LANGUAGE sql STABLE AS $$
   ORDER BY number
 $$;
 
+-- The versions of the catalog rows that the facts of plain tables come from. It is much cheaper to
+-- work out than those facts, above all in a new connection, and while it holds, so do they.
+CREATE FUNCTION mqtd_internal.stamp(target integer) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN concat('stamp ', md5(concat(ARRAY(
+    SELECT ROW(row_security_active(relation), has_any_column_privilege(relation, 'SELECT'),
+      ARRAY(SELECT ROW(xmin, ctid) FROM pg_class WHERE oid = relation),
+      ARRAY(SELECT ROW(xmin, ctid) FROM pg_attribute WHERE attrelid = relation),
+      ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.trigger_prefix(mqt, number))))
+    FROM mqtd_internal.sources WHERE mqt = target))));
+END $$;
+
 CREATE FUNCTION mqtd_internal.facts(state mqtd_internal.states) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -164,6 +177,12 @@ BEGIN
   END IF;
   IF state.definitions <> '' THEN
     facts := facts || ARRAY(SELECT concat_ws(' ', 'shape', relation, shape) FROM mqtd_internal.row_shapes(state.mqt));
+  END IF;
+  -- A table that once had a child can get another without a change to its own catalog rows.
+  IF NOT EXISTS (SELECT FROM unnest(facts) AS fact WHERE split_part(fact, ' ', 1) NOT IN ('triggers', 'truncation', 'columns'))
+    AND NOT EXISTS (SELECT FROM mqtd_internal.sources JOIN pg_class ON oid = relation WHERE mqt = state.mqt AND (capture <> 'statements' OR relhassubclass))
+  THEN
+    facts := mqtd_internal.stamp(state.mqt) || facts;
   END IF;
   RETURN facts;
 END $$;
@@ -212,8 +231,12 @@ BEGIN
   IF NOT FOUND THEN
     PERFORM mqtd_internal.too_old(target);
   END IF;
-  before := state.facts; facts := mqtd_internal.facts(state); truncated := false;
-  gap := coalesce(state.outdated, state.invalid);
+  before := state.facts; gap := coalesce(state.outdated, state.invalid); truncated := false;
+  IF starts_with(before[1], 'stamp ') AND before[1] = mqtd_internal.stamp(target) THEN
+    facts := before;
+    RETURN;
+  END IF;
+  facts := mqtd_internal.facts(state);
   FOREACH fact IN ARRAY facts LOOP
     IF gap IS NULL AND split_part(fact, ' ', 1) IN ('unfollowed', 'hierarchy', 'hidden', 'denied', 'crashed', 'unsafe', 'unread') THEN
       gap := mqtd_internal.cause(fact);
@@ -225,6 +248,8 @@ BEGIN
 
   FOR fact IN SELECT lost FROM (SELECT unnest(before) EXCEPT SELECT unnest(facts)) AS _ (lost) ORDER BY starts_with(lost, 'member ') DESC, lost LOOP
     CASE split_part(fact, ' ', 1)
+    WHEN 'stamp' THEN
+      NULL;
     WHEN 'unlogged' THEN
       -- It is logged now, and may have been emptied before that.
       IF NOT pg_is_in_recovery() THEN

@@ -62,7 +62,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   total bigint;
 BEGIN
-  EXECUTE (SELECT 'SELECT 0' || coalesce(string_agg(format(' + (SELECT count(*) FROM mqtd_internal.m%s_s%s_staged)', mqt, number), ''), '')
+  EXECUTE (SELECT 'SELECT 0' || coalesce(string_agg(format(' + (SELECT coalesce(sum(greatest(mqtd_weight, 1)), 0) FROM mqtd_internal.m%s_s%s_staged)', mqt, number), ''), '')
            FROM mqtd_internal.sources WHERE mqt = target) INTO total;
   RETURN total;
 END $$;
@@ -76,19 +76,15 @@ DECLARE
   -- What one change costs at the least, and at the most when nothing better is known.
   least_ms CONSTANT double precision := 0.002;
   most_ms CONSTANT double precision := 0.02;
-  changes bigint;
+  -- About what a merge costs before its first change, in a new connection.
+  fixed_ms CONSTANT double precision := 15;
+  changes bigint := mqtd_internal.pending_changes(state.mqt);
+  each_ms double precision := greatest(state.merge_ms - fixed_ms, state.merge_ms / 2) / greatest(state.merge_changes, 1);
   expected_ms double precision;
 BEGIN
-  IF state.merge_ms < trifling_ms AND NOT EXISTS (
-    SELECT FROM mqtd_internal.sources
-    WHERE mqt = state.mqt AND pg_relation_size(format('mqtd_internal.m%s_s%s_staged', mqt, number)::regclass) > 400000
-  ) THEN
-    RETURN NULL;
-  END IF;
-  changes := mqtd_internal.pending_changes(state.mqt);
   expected_ms := greatest(changes * least_ms, CASE
     WHEN changes <= state.merge_changes THEN state.merge_ms * changes / greatest(state.merge_changes, 1)
-    ELSE state.merge_ms + (changes - state.merge_changes) * least(state.merge_ms / greatest(state.merge_changes, 1), most_ms)
+    ELSE state.merge_ms + (changes - state.merge_changes) * least(each_ms, most_ms)
   END);
   IF expected_ms > greatest(trifling_ms, state.complete_ms) THEN
     RETURN format('merging %s changes would take about %s ms, and recomputing took %s ms', changes, round(expected_ms), round(state.complete_ms));
@@ -179,7 +175,7 @@ DECLARE
   missed text;
 BEGIN
   SELECT relation, refresh, method, capture, inserts_only, unplanned INTO STRICT mqt FROM mqtd_internal.mqts WHERE id = target;
-  IF to_regclass('mqtd_internal.m' || target || '_anchor') IS NULL THEN
+  IF to_regclass(format('mqtd_internal.m%s_anchor', target)) IS NULL THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s is broken: something that its query reads was dropped', mqt.relation),
       HINT = 'Give it a new query with mqtd alter table, or drop it with mqtd drop table.';
@@ -217,7 +213,11 @@ BEGIN
     run.reason := 'it is the first load';
   ELSIF mqt.inserts_only THEN
     run.reason := state.invalid;
-  ELSIF wanted = 'auto' AND mqt.method = 'auto' THEN
+  -- Weighing the methods takes time too, so it is left out after a quick merge with little staged since.
+  ELSIF wanted = 'auto' AND mqt.method = 'auto' AND (state.merge_ms > 250 OR EXISTS (
+    SELECT FROM mqtd_internal.sources
+    WHERE sources.mqt = target AND pg_table_size(format('mqtd_internal.m%s_s%s_staged', target, number)::regclass) > 400000
+  )) THEN
     run.reason := mqtd_internal.too_costly(state);
   END IF;
   IF run.reason IS NULL THEN
@@ -262,9 +262,8 @@ BEGIN
     PERFORM mqtd_internal.set_mode(target, CASE WHEN coalesce(state.outdated, state.invalid) IS NULL THEN 'merge' ELSE 'recompute' END);
   END IF;
 
-  run.mqt := target; run.finished_at := clock_timestamp();
-  run.updated := outcome.updated; run.deleted := outcome.deleted; run.inserted := outcome.inserted;
-  took_ms := extract(epoch FROM run.finished_at - run.started_at) * 1000;
+  run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.changes, outcome.updated, outcome.deleted, outcome.inserted, NULL);
+  took_ms := date_part('epoch', run.finished_at - run.started_at) * 1000;
   IF run.reason IS NOT NULL THEN
     -- A slow merge is slowly forgiven, as the index that it lacked may be there by now.
     state.complete_ms := took_ms; state.merge_ms := state.merge_ms * 0.9;
@@ -289,10 +288,19 @@ BEGIN
   INSERT INTO mqtd_internal.history (mqt, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error)
   VALUES (run.mqt, run.started_at, run.finished_at, run.method, run.reason, run.changes, run.updated, run.deleted, run.inserted, run.error);
   -- The clock stands in for random(), whose sequence the caller may have seeded.
-  IF extract(microseconds FROM run.finished_at)::bigint % 53 = 0 THEN
+  IF date_part('microseconds', run.finished_at)::integer % 53 = 0 THEN
     DELETE FROM mqtd_internal.history
     WHERE mqt = run.mqt AND id IN (SELECT id FROM mqtd_internal.history WHERE mqt = run.mqt ORDER BY id DESC OFFSET 1000 FOR UPDATE SKIP LOCKED);
   END IF;
+END $$;
+
+-- Tells whether the statement under way may be one that writes a source.
+CREATE FUNCTION mqtd_internal.writing_source(target integer) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN (pg_trigger_depth() > 0 OR current_query() ~* '^\s*(with|insert|update|delete|merge)\M') AND EXISTS (
+    SELECT FROM pg_locks JOIN mqtd_internal.sources ON mqt = target
+    WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND pg_locks.relation IN (SELECT member FROM mqtd_internal.members(sources)));
 END $$;
 
 CREATE FUNCTION mqtd.refresh(name regclass, method text DEFAULT 'auto') RETURNS void
@@ -310,9 +318,8 @@ BEGIN
     RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
   END IF;
   -- Within a statement that writes a source, some changes are in the table but not yet staged.
-  IF NOT rereads_nothing AND (pg_trigger_depth() > 0 OR current_query() ~* '^\s*(with|insert|update|delete|merge)\M') THEN
-    IF EXISTS (SELECT FROM pg_locks JOIN mqtd_internal.sources ON mqt = target
-               WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND pg_locks.relation IN (SELECT member FROM mqtd_internal.members(sources))) THEN
+  IF NOT rereads_nothing AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
+    IF mqtd_internal.writing_source(target) THEN
       IF (SELECT mqts.refresh FROM mqtd_internal.mqts WHERE id = target) = 'deferred' THEN
         PERFORM mqtd_internal.refresh(target, 'complete');
         UPDATE mqtd_internal.states SET invalid = 'it was last refreshed from within a statement that wrote to a source' WHERE mqt = target;

@@ -26,7 +26,7 @@ func (j joining) compared() (column *rel.Column, bound int) {
 	return nil, 0
 }
 
-// crossings adds Δb ⋈ A′ for a bound b. Rows that pass under both its old and new value cancel
+// crossings adds Δb ⋈ A for a bound b. Rows that pass under both its old and new value cancel
 // out, so only those that pass under just one are read.
 func (j joining) crossings() {
 	under := func(sign string) *rel.Expr {
@@ -45,7 +45,7 @@ func (j joining) crossings() {
 	}{{"came within", "1", current, old}, {"left", "-1", old, current}} {
 		var arms []rel.Select
 		for _, failing := range j.notTrue(way.fails) {
-			for _, arm := range j.now.Arms(j.right) {
+			for _, arm := range j.atHand(j.right) {
 				arms = append(arms, j.now.Where(arm, j.now.Expr(way.passes), j.now.Expr(failing)))
 			}
 		}

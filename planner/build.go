@@ -24,6 +24,8 @@ type builder struct {
 	names, objects *rel.Names
 	// now prints operators as they are after the changes.
 	now *rel.Printer
+	// asStored has it print stores as they were before instead.
+	asStored bool
 
 	scans        map[*rel.Scan]Source
 	deltas       map[rel.Node]*delta

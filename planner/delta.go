@@ -97,7 +97,27 @@ func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
 	if !keepsRows(n) || len(rel.Free(n)) > 0 || b.delta(n) == nil {
 		return rel.Select{}, false
 	}
-	return b.stores[n].visible(b.now, b.overlay(b.stores[n])), true
+	s := b.stores[n]
+	if b.asStored {
+		return s.visible(b.now, rel.FromItem(s.table+" AS "+b.now.Alias(), rel.NamesOf(s.columns)...)), true
+	}
+	return s.visible(b.now, b.overlay(s)), true
+}
+
+// isStored tells whether an operator's rows follow from stores alone.
+func isStored(n rel.Node) bool {
+	if _, ok := n.(*rel.Scan); ok {
+		return false
+	}
+	return keepsRows(n) || !slices.ContainsFunc(rel.Operands(n), func(input *rel.Node) bool { return !isStored(*input) })
+}
+
+// atHand gives the state of an operator that is the cheaper to read: the old one if it is stored,
+// which needs no changes laid over it, and else the new one.
+func (b *builder) atHand(n rel.Node) []rel.Select {
+	b.asStored = isStored(n)
+	defer func() { b.asStored = false }()
+	return b.now.Arms(n)
 }
 
 // label names an operator in comments and explanations, by the tables beneath it.

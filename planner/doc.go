@@ -8,7 +8,7 @@
 //
 // A step is a SELECT whose rows go into an array, so the server knows their exact number when it
 // plans the next one, and a step whose input is empty is never planned. Steps only read: the sources
-// as they are now (written A′), and the stores as they were. So all of them run in one STABLE function,
+// as they are now (written A′), and the stores as they were (A). So all of them run in one STABLE function,
 // under one snapshot, and a real-time read is the same steps without the writes.
 //
 // A store is a hidden table that holds an operator's result. There are three rules:

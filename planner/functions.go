@@ -16,8 +16,9 @@ func (v Variable) declaration() string { return v.Name + " " + v.Type + "[]" }
 
 func lines(all []string) string { return strings.Join(all, "\n") }
 
+// declarations ends each with the given text. With none, a variable is NULL, which stands for no rows.
 func (p Program) declarations(initial string) string {
-	return lines(rel.Each(p.Variables, func(v Variable) string { return v.declaration() + " := " + initial + ";" }))
+	return lines(rel.Each(p.Variables, func(v Variable) string { return v.declaration() + initial + ";" }))
 }
 
 func replanIfLarge(name string) string {
@@ -73,7 +74,7 @@ func (b *builder) defineFunctions() {
 			  {steps}
 			  RETURN ROW({written}, mqtd_mixed)::{changeset};
 			END`, sqltext.Holes{
-			"variables": program.declarations("'{}'"), "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
+			"variables": program.declarations(""), "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
 			"written": sqltext.List(rel.Each(written, func(v Variable) string { return v.Name })),
 			"steps": lines(rel.Each(program.Steps, func(s Step) string {
 				statements := []string{s.assignment(), replanIfLarge(s.Into)}
@@ -85,7 +86,6 @@ func (b *builder) defineFunctions() {
 		})),
 	}))
 
-	// The output is written last, so the counts that are left are its own.
 	program.Writes = rel.Each(stores, (*store).writeStep)
 	b.setUp(sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_changeset {changeset}, OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint)
@@ -94,25 +94,25 @@ func (b *builder) defineFunctions() {
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  {variables}
+			  mqtd_ignored record;
 			BEGIN
 			  {replan}
 			  {stores}
-			  mqtd_updated := 0; mqtd_deleted := 0; mqtd_inserted := 0;
 			  {output}
 			END`, sqltext.Holes{
 			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + field(v) + ";" })),
 			"replan":    replanIfAnyLarge(written),
-			"stores":    lines(rel.Each(stores[:len(stores)-1], (*store).write)),
-			"output":    plan.Output.store.write(),
+			"stores":    lines(rel.Each(stores[:len(stores)-1], func(s *store) string { return s.write("mqtd_ignored", "") })),
+			"output":    plan.Output.store.write("mqtd_updated, mqtd_deleted, mqtd_inserted", "GET DIAGNOSTICS mqtd_updated = ROW_COUNT;"),
 		})),
 	}))
 }
 
 // write runs a store's writeStep. Starting its three writes costs more than a small change does,
 // and the commonest change needs only one.
-func (s *store) write() string {
+func (s *store) write(counts, counting string) string {
 	step := s.writeStep()
-	all, update := step.SQL+"\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;", s.update("unnest("+s.changes.Name+")")
+	all, update := step.SQL+"\nINTO "+counts+";", s.update("unnest("+s.changes.Name+")")
 	if update == "" {
 		return step.guarded(all)
 	}
@@ -121,8 +121,8 @@ func (s *store) write() string {
 		  {all}
 		ELSE
 		  {update};
-		  GET DIAGNOSTICS mqtd_updated = ROW_COUNT;
-		END IF;`, sqltext.Holes{"changes": s.changes.Name, "all": all, "update": update}))
+		  {counting}
+		END IF;`, sqltext.Holes{"counting": counting, "changes": s.changes.Name, "all": all, "update": update}))
 }
 
 // ExplainFunction creates a function that takes the arguments of Plan.Changes, and returns
@@ -130,9 +130,9 @@ func (s *store) write() string {
 // out the steps that have nothing to do.
 func (p Program) ExplainFunction(name string, analyze bool) string {
 	// With an empty array, the server would see that a step has nothing to do, and show no plan.
-	explain, initial := "EXPLAIN", "'{NULL}'"
+	explain, initial := "EXPLAIN", " := '{NULL}'"
 	if analyze {
-		explain, initial = "EXPLAIN (ANALYZE)", "'{}'"
+		explain, initial = "EXPLAIN (ANALYZE)", ""
 	}
 	shown := rel.Each(slices.Concat(p.Steps, p.Writes), func(s Step) string {
 		statements := []string{sqltext.Fill(`

@@ -85,6 +85,11 @@ func describe(t *testing.T, tx pgx.Tx, query string) string {
 	for _, part := range plan.Parts {
 		fmt.Fprintf(&text, "%s: %s\n", part.What, part.Rule)
 	}
+	for _, source := range plan.Sources {
+		if source.Relevant != "" {
+			fmt.Fprintf(&text, "%s is captured where %s\n", source.Relation.Name, source.Relevant)
+		}
+	}
 	for _, index := range append(plan.Advice, plan.Indexes...) {
 		fmt.Fprintf(&text, "%s\n", index)
 	}

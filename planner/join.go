@@ -62,17 +62,33 @@ func (j joining) add(when, about, weight string, arms ...rel.Select) *Step {
 	})))
 }
 
-// withRight joins rows to the new state of the right side.
+// overlap is how often the terms that join each side's changes to what is at hand of the other
+// miss the pairs of two changes: once if both states are old, and minus once if both are new.
+func (j joining) overlap() (weight string) {
+	switch {
+	case j.leftDelta == nil || j.rightDelta == nil || isStored(j.left) != isStored(j.right):
+		return ""
+	case isStored(j.left):
+		return Weight
+	}
+	return "-" + Weight
+}
+
+// withRight joins rows to what is at hand of the right side.
 func (j joining) withRight(kind rel.JoinKind, rows rel.Select) []rel.Select {
 	j.needIndex(j.right, rel.Equated(j.right, j.conditions))
-	arms := j.now.Arms(j.right)
+	arms := j.atHand(j.right)
 	if kind != rel.Inner {
 		arms = []rel.Select{j.now.UnionAll(arms)}
 	}
 	return rel.Each(arms, func(arm rel.Select) rel.Select { return j.now.Join(kind, rows, arm, j.on()) })
 }
 
-// inner: Δ(A ⋈ B) = ΔA ⋈ B′ + A′ ⋈ ΔB − ΔA ⋈ ΔB.
+// inner adds the terms of one of these, by which states are at hand:
+//
+//	Δ(A ⋈ B) = ΔA ⋈ B′ + A′ ⋈ ΔB − ΔA ⋈ ΔB
+//	         = ΔA ⋈ B  + A′ ⋈ ΔB
+//	         = ΔA ⋈ B  + A  ⋈ ΔB + ΔA ⋈ ΔB
 func (j joining) inner() {
 	for _, side := range []joining{j, j.swapped()} {
 		switch {
@@ -84,8 +100,8 @@ func (j joining) inner() {
 				Weight, side.withRight(rel.Inner, j.read(side.leftDelta))...).Whole = side.readsAll()
 		}
 	}
-	if j.leftDelta != nil && j.rightDelta != nil {
-		j.add(j.bothChanged(), "Take back the pairs of two changed rows, which were counted twice", "-mqtd_weight * "+rightWeight,
+	if weight := j.overlap(); weight != "" {
+		j.add(j.bothChanged(), "Count the pairs of two changed rows once", weight+" * "+rightWeight,
 			j.now.Join(rel.Inner, j.read(j.leftDelta), j.read(j.rightDelta, rightWeight), j.on()))
 	}
 }

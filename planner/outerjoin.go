@@ -13,7 +13,8 @@ var gainedColumn = &rel.Column{Name: "mqtd_gained", Type: integer}
 //
 //	Δ(A ⟕ B) = ΔA ⟕ B′  +  A ⋈ ΔB  +  the rows of A that lost their last match  −  those that gained a first
 //
-// A is the old state, A′ − ΔA. A row had n − d matches if it has n, and ΔB gives it d.
+// Where the old B is at hand, it is ΔA ⟕ B, and the other terms take A′ for A. A row that had n
+// matches has n + d, if ΔB gives it d.
 func (j joining) outer(kind rel.JoinKind) {
 	if j.leftDelta != nil {
 		j.add(j.leftDelta.guard().String(), "Match the changes of "+label(j.left)+" with "+label(j.right),
@@ -41,35 +42,43 @@ func (j joining) outer(kind rel.JoinKind) {
 	j.add(shifted.guard().String(), "Find those that gained a first match or lost their last", weight, j.flipped(shifted, own))
 }
 
-// touched returns the old rows of the left side that match a change on the right.
+// touched returns the rows of the left side that may match a change on the right. It goes by
+// the equalities alone, as the server starts from the changes only if there is no other condition.
 func (j joining) touched() *variable {
 	columns := j.left.Columns()
 	touched := j.declareRows("touched", []*rel.Column{weightColumn}, columns)
+	on, _ := rel.Split(j.conditions, func(c *rel.Expr) bool { return len(rel.Equated(j.left, []*rel.Expr{c})) > 0 })
+	if len(on) == 0 {
+		on = j.conditions
+	}
 	matching := func(rows rel.Select, weight string) rel.Select {
-		return weighted(j.now, j.now.Join(rel.Semi, rows, j.read(j.rightDelta, rightWeight), j.on()), weight, columns)
+		return weighted(j.now, j.now.Join(rel.Semi, rows, j.read(j.rightDelta, rightWeight), j.now.Exprs(on)), weight, columns)
 	}
 	j.needIndex(j.left, rel.Equated(j.left, j.conditions))
-	arms := rel.Each(j.now.Arms(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
-	if j.leftDelta != nil {
-		arms = append(arms, matching(j.read(j.leftDelta), "-mqtd_weight"))
+	arms := rel.Each(j.atHand(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
+	if weight := j.overlap(); weight != "" {
+		arms = append(arms, matching(j.read(j.leftDelta), weight))
 	}
-	j.assign(touched, j.rightDelta.guard().String(), "Find the rows that "+label(j.left)+" had and that match changes of "+label(j.right),
+	j.assign(touched, j.rightDelta.guard().String(), "Find the rows of "+label(j.left)+" that match changes of "+label(j.right),
 		net(j.now, j.now.UnionAll(arms), columns))
 	return touched
 }
 
-// flipped keeps the rows that now have no match, or only those that they gained. Through an index
+// flipped keeps the rows whose matches all came or all went with the changes. Through an index
 // it stops counting as soon as it knows. Without one it joins, to read the right side only once.
 func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
-	right := j.now.Select(j.right)
+	right, changed := j.now.UnionAll(j.atHand(j.right)), "greatest(mqtd_gained, 0)"
+	if isStored(j.right) {
+		changed = "greatest(-mqtd_gained, 0)"
+	}
 	if j.isIndexed(j.right, rel.Equated(j.right, j.conditions)) {
 		matches := j.now.Where(right, j.on()...).Only()
-		matches.Tail = "LIMIT greatest(mqtd_gained, 0) + 1"
+		matches.Tail = "LIMIT " + changed + " + 1"
 		counted := j.now.Nest(matches.String())
 		counted.Head = "count(*)"
-		return j.now.Where(j.read(shifted), "greatest(mqtd_gained, 0) = "+parens(counted))
+		return j.now.Where(j.read(shifted), changed+" = "+parens(counted))
 	}
 	right = j.now.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
 	return byImage(j.now, j.now.Join(rel.Left, j.read(shifted), right, j.on()),
-		slices.Concat([]*rel.Column{gainedColumn}, own), "count(mqtd_match) = greatest(mqtd_gained, 0)")
+		slices.Concat([]*rel.Column{gainedColumn}, own), "count(mqtd_match) = "+changed)
 }

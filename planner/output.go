@@ -36,6 +36,7 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
 	}
 	b.setUp("CREATE VIEW " + s.table + " AS\n" + view.String())
+	s.computed = b.defineRows("rows", b.request.View, "TABLE "+b.request.View)
 	for i, column := range b.request.Columns {
 		if column.Type.Domain != "" {
 			s.domains[i] = b.defineDomainCast(column.Type, columns[i].Name, s.table)
@@ -87,6 +88,10 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	if d == nil {
 		return
 	}
+	if from, between := b.mirrored(query); from != nil {
+		b.mirror(query, from, between)
+		return
+	}
 	netted := net(b.now, result(b.now, d.rows, query.Columns, s.columns, Weight), s.columns)
 	stored := s.rows().Only(Tid)
 	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change")...)
@@ -104,22 +109,22 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	}
 }
 
-// Replace writes the difference between the table and the rows of a view with the same columns.
-func (o Output) Replace(view string) Statement {
+// Replace writes the difference between the table and the rows of the plain query.
+func (o Output) Replace() Statement {
 	p := &rel.Printer{}
-	return o.store.replace(p, o.store.rows(), o.typed(p, view), "")
+	return o.store.replace(p, o.store.rows(), o.plain(p), "")
 }
 
-// Append adds the rows of a view with the same columns.
-func (o Output) Append(view string) Statement { return o.store.fill(o.typed(&rel.Printer{}, view), "") }
+// Append adds the rows of the plain query.
+func (o Output) Append() Statement { return o.store.fill(o.plain(&rel.Printer{}), "") }
 
 // Difference selects the changes that Replace would write, as Plan.Changeset has them.
-func (o Output) Difference(view string) string {
+func (o Output) Difference() string {
 	p := &rel.Printer{}
-	return o.store.difference(p, o.store.rows(), o.typed(p, view)).String()
+	return o.store.difference(p, o.store.rows(), o.plain(p)).String()
 }
 
-func (o Output) typed(p *rel.Printer, view string) rel.Select {
+func (o Output) plain(p *rel.Printer) rel.Select {
 	names := rel.NamesOf(o.store.columns)
-	return rel.FromItem(rel.Aliased(view, p.Alias(), names), names...)
+	return rel.FromItem(rel.Aliased(o.store.computed, p.Alias(), names), names...)
 }

@@ -14,8 +14,9 @@ const (
 
 // Request is a query to plan.
 type Request struct {
-	// Query is the text that pg_get_viewdef gives under an empty search_path.
-	Query string
+	// View is the qualified name of a view of the query, and Query the text that pg_get_viewdef
+	// gives for it under an empty search_path.
+	View, Query string
 	// Columns are the query's.
 	Columns []schema.Column
 	// Functions are all that the query calls, through views, operators and casts too.
@@ -56,11 +57,12 @@ type Plan struct {
 	// and returns a Changeset: all that must be written. It reads the sources as they are after
 	// the changes, and the stored rows as they were before.
 	Changes string
-	// Changeset is a composite type. Its field "output_changes" is an array, empty if nothing changes,
+	// Changeset is a composite type. Its field "output_changes" is an array, empty or NULL if nothing changes,
 	// of rows with Tid, Weight (1 or -1) and Output.Columns. Its boolean field "mixed" is set when a
 	// part of the query was recomputed whole.
 	Changeset string
-	// Apply is a function that writes a Changeset, and returns the rows updated, deleted and inserted.
+	// Apply is a function that writes a Changeset, and returns the rows updated, deleted and
+	// inserted, where NULL stands for none.
 	Apply string
 	// Program holds the steps of Changes and Apply.
 	Program Program
@@ -125,6 +127,9 @@ type Source struct {
 	ChangeType string
 	// Parameter is the name under which generated SQL expects the array of changes.
 	Parameter string
+	// Relevant, if set, is a condition on the Columns, under their As names, that every row which
+	// bears on the result meets. It cannot fail, and depends on no setting.
+	Relevant string
 }
 
 // SourceColumn is a column of a source.

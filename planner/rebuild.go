@@ -4,12 +4,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/parse"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
 // defineRebuild writes the statements that fill the stores and the output under one snapshot.
 func (b *builder) defineRebuild(query *parse.Query) {
+	if n := b.firstStored(query.Root); n != nil {
+		s, p := b.stores[n], &rel.Printer{Read: b.readSource}
+		s.computed = b.defineRows(s.name+"_rows", s.table, b.storeRows(p, n).Only(rel.NamesOf(s.columns)...).String())
+	}
 	b.plan.Load = b.afresh(query, nil, func(_ *rel.Printer, s *store, fresh rel.Select, prefix string) Statement {
 		return s.fill(fresh, prefix)
 	})
@@ -19,6 +24,27 @@ func (b *builder) defineRebuild(query *parse.Query) {
 	if b.request.InsertsOnly {
 		b.defineReload(query)
 	}
+}
+
+// firstStored finds the operator, if there is one, that reads only sources and has no join above it.
+// Nothing there depends on the server's guess of how many rows it has.
+func (b *builder) firstStored(root rel.Node) rel.Node {
+	for n := root; len(b.stored) > 0 && len(rel.Operands(n)) == 1; n = *rel.Operands(n)[0] {
+		if _, joins := n.(*rel.Apply); joins {
+			break
+		} else if n == b.stored[0] && len(n.Columns()) > 0 {
+			return n
+		}
+	}
+	return nil
+}
+
+// defineRows puts a query into a function, and returns the call. A statement that writes never gets
+// parallel workers, but a function's query does, under the same snapshot. STRICT keeps it from being inlined.
+func (b *builder) defineRows(name, rowType, query string) string {
+	call := b.object(name) + "()"
+	b.setUp("CREATE FUNCTION " + call + " RETURNS SETOF " + rowType + " LANGUAGE sql STABLE STRICT AS " + sqltext.Dollar(query))
+	return call
 }
 
 // defineReload is a rebuild of the groups that pass a test on the keys that all stores share.
@@ -59,7 +85,11 @@ func (b *builder) afresh(query *parse.Query, only []string, write func(p *rel.Pr
 	for _, n := range b.stored {
 		s := b.stores[n]
 		prefix := "mqtd_" + s.name + "_"
-		queries = append(queries, prefix+"rows AS MATERIALIZED "+parens(p.Where(b.storeRows(p, n), only...)), write(p, s, computed(s), prefix).With)
+		rows := rel.FromItem(s.computed, rel.NamesOf(s.columns)...)
+		if s.computed == "" || only != nil {
+			rows = p.Where(b.storeRows(p, n), only...)
+		}
+		queries = append(queries, prefix+"rows AS MATERIALIZED "+parens(rows), write(p, s, computed(s), prefix).With)
 	}
 	output := b.plan.Output.store
 	statement := write(p, output, result(p, p.Select(query.Root), query.Columns, output.columns), "")

@@ -83,6 +83,10 @@ func hashable(columns []*rel.Column) []*rel.Column {
 	return hashed
 }
 
+func sortable(columns []*rel.Column) bool {
+	return !slices.ContainsFunc(columns, func(column *rel.Column) bool { return !column.Type.Sortable })
+}
+
 // qualify returns the names of columns behind an alias, which may be empty.
 func qualify(alias string, columns []*rel.Column) []string {
 	return rel.Each(columns, func(column *rel.Column) string { return strings.TrimPrefix(alias+"."+column.Name, ".") })

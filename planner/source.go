@@ -34,11 +34,44 @@ func (b *builder) defineSources(query *parse.Query) {
 		for _, scan := range same {
 			b.scans[scan] = source
 		}
+		source.Relevant = b.relevant(query.Root, same)
 		b.plan.Sources = append(b.plan.Sources, source)
 		b.plan.Program.Parameters = append(b.plan.Program.Parameters, Variable{source.Parameter, source.ChangeType})
 		b.setUp(source.viewSQL())
 		b.setUp(createType(source.ChangeType, slices.Concat([]*rel.Column{weightColumn}, source.columns())))
 	}
+}
+
+// relevant returns Source.Relevant for the scans of one table.
+func (b *builder) relevant(root rel.Node, scans []*rel.Scan) string {
+	var wanted []*rel.Expr
+	unfiltered := slices.ContainsFunc(scans, func(scan *rel.Scan) bool { return root == rel.Node(scan) })
+	rel.Walk(root, func(reader rel.Node) {
+		for _, input := range rel.Inputs(reader) {
+			scan, ok := (*input).(*rel.Scan)
+			if !ok || !slices.Contains(scans, scan) {
+				continue
+			}
+			var tests []*rel.Expr
+			if filter, ok := reader.(*rel.Filter); ok && input == &filter.Input {
+				tests, _ = rel.Split(filter.Conditions, func(c *rel.Expr) bool { return c.CannotFail() && rel.Within(rel.Uses(c), scan.Columns()) })
+			}
+			if len(tests) == 0 {
+				unfiltered = true
+				continue
+			}
+			wanted = append(wanted, rel.And(tests).Rewrite(func(part *rel.Expr) *rel.Expr {
+				if part.Column == nil {
+					return nil
+				}
+				return rel.Verbatim(b.scans[scan].Columns[slices.Index(b.ownNames(scan), part.Column.Name)].As)
+			}))
+		}
+	})
+	if unfiltered {
+		return ""
+	}
+	return b.now.Expr(rel.Or(wanted))
 }
 
 func tableName(scan *rel.Scan) string {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
@@ -25,6 +26,8 @@ type store struct {
 	changes *variable
 	// gone holds the Tids of the rows that go, once some step needs them.
 	gone *variable
+	// computed, if set, calls a function that computes all its rows from the sources.
+	computed string
 	// nth, if set, is NULL in rows that only record an input for which the operator yields nothing.
 	nth *rel.Column
 }
@@ -110,7 +113,7 @@ func (b *builder) overlay(s *store) rel.Select {
 		return rows
 	}
 	all := b.now.UnionAll([]rel.Select{marked(s.rows(), "0", s.tid), marked(b.read(s.changes), Weight, Tid)})
-	return b.now.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL ("+s.gone.Name+"))")
+	return b.now.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL (coalesce("+s.gone.Name+", '{}')))")
 }
 
 // difference gives the changes that turn some stored rows into fresh ones.
@@ -143,9 +146,16 @@ func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
 		paired += " AND " + s.updatable
 	}
 	rows.Items = slices.Insert(rows.Items, 2, rel.Item{Name: pairedColumn.Name, SQL: paired})
-	rows.Tail = "WINDOW same_key AS ()"
+	// The hash is much the quicker to sort by, and the keys then only tell its collisions apart.
+	var terms []string
 	if hashed := hashable(s.keys); len(hashed) > 0 {
-		rows.Tail = "WINDOW same_key AS (PARTITION BY " + hashOf(rel.NamesOf(hashed)) + ")"
+		terms = []string{hashOf(rel.NamesOf(hashed))}
+	}
+	if sortable(s.keys) {
+		terms = append(terms, rel.NamesOf(s.keys)...)
+	}
+	if rows.Tail = "WINDOW same_key AS ()"; terms != nil {
+		rows.Tail = "WINDOW same_key AS (PARTITION BY " + sqltext.List(terms) + ")"
 	}
 	return rows
 }

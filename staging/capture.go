@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -57,10 +58,20 @@ func (s Source) ignored() string {
 	return strings.Join(reasons, " OR ")
 }
 
+// relevant leaves out of some changed rows those that cannot bear on the result, and names their
+// columns. An inline MQT takes all, as it may have to recompute a query that its plan no longer fits.
+func (s Source) relevant(rows string) string {
+	named := "SELECT * FROM " + sqltext.Parens(rows) + " AS mqtd_rows (mqtd_weight" + s.Fields() + ")"
+	if s.Relevant == "" || s.MQT.Inline() {
+		return named
+	}
+	return named + "\nWHERE " + s.Relevant
+}
+
 func (s Source) function() string { return object(s.MQT.ID, s.Number, "capture") }
 
-// CaptureFunction creates the function of all the triggers on a source. It evaluates none of the
-// query, so no value can make it fail a write.
+// CaptureFunction creates the function of all the triggers on a source. Of the query it
+// evaluates only tests that cannot fail, so no value can make it fail a write.
 //
 // Its statements name the columns as they were called when it was made. After a rename it falls
 // back on dynamic SQL. The check for that is folded into a constant, and since that constant names
@@ -78,12 +89,16 @@ func (s Source) CaptureFunction(hooks Hooks) string {
 		holes["ignoring"] = "IF " + ignored + " THEN\n  FOUND := false;\nELSIF"
 	}
 	holes["into"] = sqltext.Literal(into + " ")
-	holes["statements"] = ByOperation(func(operation string) string {
-		return into + "\n" + changed(operation, s.SelectList+member, "mqtd_old", "mqtd_new") + ";"
-	})
-	holes["rows"] = ByOperation(func(operation string) string {
-		return into + "\n" + changed(operation, s.SelectList+member, "(SELECT OLD.*)", "(SELECT NEW.*)") + ";"
-	})
+	staging := func(oldRows, newRows, limit string) string {
+		return ByOperation(func(operation string) string {
+			return into + "\n" + s.relevant(changed(operation, s.SelectList+member, oldRows, newRows)) + limit + ";"
+		})
+	}
+	holes["statements"], holes["rows"] = staging("mqtd_old", "mqtd_new", ""), staging("(SELECT OLD.*)", "(SELECT NEW.*)", "")
+	if s.packs() {
+		holes["statements"] = staging("mqtd_old", "mqtd_new", "\nLIMIT "+strconv.Itoa(LooseRows)) + "\n" + s.packRest()
+		holes["declare"] = "mqtd_count integer;\nmqtd_fits boolean;\nmqtd_rest text;"
+	}
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}() RETURNS trigger
 		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} AS {body}`, sqltext.Holes{

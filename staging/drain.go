@@ -51,7 +51,7 @@ func batch(sources []Source, takes, findsMembers bool, staged func(Source) strin
 		name := "mqtd_staged_" + strconv.Itoa(s.Number)
 		selected := "SELECT mqtd_weight" + s.Fields() + " FROM "
 		queries, weights = append(queries, name+" AS ("+staged(s)+")"), append(weights, "SELECT mqtd_weight FROM "+name)
-		rows := selected + name
+		rows := s.unpacked(name)
 		if s.Capture == Rows && findsMembers && !s.InsertsOnly() {
 			// All that a new partition holds is its change, whatever was staged for it.
 			rows = sqltext.Fill(`
@@ -69,7 +69,7 @@ func batch(sources []Source, takes, findsMembers bool, staged func(Source) strin
 	}
 	b.With = strings.Join(append(queries, sqltext.Fill(`
 		mqtd_batch AS (
-		  SELECT count(*) AS changes, count(*) FILTER (WHERE mqtd_weight = 0) > 0 AS truncated
+		  SELECT coalesce(sum(greatest(mqtd_weight, 1)), 0) AS changes, bool_or(mqtd_weight = 0) IS TRUE AS truncated
 		  FROM ({weights}) AS mqtd_all
 		)`, sqltext.Holes{"weights": strings.Join(weights[min(1, len(sources)):], " UNION ALL ")})), ",\n")
 	return b

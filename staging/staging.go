@@ -1,8 +1,8 @@
 // Package staging captures the changes to an MQT's sources in staging tables, and hands them to a merge.
 //
 // Each MQT has one staging table for each source. A row in it is a weight, 1 or -1, and the columns
-// in use; a weight of 0 marks a TRUNCATE. Deleting the rows under a refresh's snapshot takes exactly
-// the changes that the snapshot sees, however late another transaction commits.
+// in use, or a pack of such rows; a weight of 0 marks a TRUNCATE. Deleting the rows under a refresh's
+// snapshot takes exactly the changes that the snapshot sees, however late another transaction commits.
 package staging
 
 import (
@@ -161,6 +161,8 @@ func (s Source) setup() []string {
 	}
 	if s.Capture == Rows {
 		columns = append(columns, "mqtd_member oid")
+	} else if s.packs() {
+		columns = append(columns, "mqtd_pack "+s.ChangeType+"[]")
 	}
 	if s.Capture == WAL {
 		columns = append(columns, "mqtd_xid xid8")
@@ -176,6 +178,8 @@ func (s Source) setup() []string {
 	}
 	if s.MQT.Inline() {
 		statements = append(statements, "CREATE INDEX ON "+s.Staged()+" (mqtd_xid)")
+	} else if s.packs() {
+		statements = append(statements, "ALTER TABLE "+s.Staged()+" ALTER mqtd_pack SET STORAGE EXTERNAL") // Compressing would slow the writer.
 	}
 	return statements
 }

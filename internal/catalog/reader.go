@@ -35,6 +35,7 @@ func NewReader(tx pgx.Tx, id ID) *Reader {
 
 // Request reads a view as a query to plan.
 func (r *Reader) Request(ctx context.Context, view string) (request planner.Request, err error) {
+	request.View = view
 	if err := r.tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", view).Scan(&request.Query); err != nil {
 		return request, err
 	}

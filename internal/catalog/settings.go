@@ -78,9 +78,13 @@ func (s Settings) Clauses() string { return s.each("SET", "\n") }
 func (s Settings) Statements() string { return s.each("SET LOCAL", ";\n") }
 
 // ForMerging adds what helps the server plan a merge: steps are mostly index lookups into tables
-// that are in use and so in memory, and a join to a change should be ordered as one whole.
+// that are in use and so in memory, a join to a change should be ordered as one whole, and trying to
+// rule out the arms of a union takes longer than reading them.
 func (s Settings) ForMerging() Settings {
 	merging := maps.Clone(s)
-	maps.Copy(merging, Settings{"random_page_cost": "1.1", "join_collapse_limit": "11", "from_collapse_limit": "11", "work_mem": WorkMemory})
+	maps.Copy(merging, Settings{
+		"random_page_cost": "1.1", "cpu_tuple_cost": "0.03", "join_collapse_limit": "11", "from_collapse_limit": "11",
+		"constraint_exclusion": "off", "work_mem": WorkMemory,
+	})
 	return merging
 }

@@ -82,7 +82,8 @@ var windows = []string{
 
 func (g *generator) from(depth int) string {
 	if depth <= 0 || g.upTo(2) == 0 {
-		return g.pick(g.tables...)
+		// Joins to a store have rules of their own, so one may stand even where the depth is used up.
+		return fmt.Sprintf(g.pick("%s", "%s", "%s", "%s", "(SELECT DISTINCT a, b, c FROM %s)"), g.pick(g.tables...))
 	}
 	return "(" + g.query(depth) + ")"
 }

@@ -24,6 +24,14 @@ func (t *translator) expr(node *pg.Node, s *scope) *rel.Expr {
 			return key
 		}
 	}
+	e := t.byKind(node, s)
+	if isHarmless(node, e) {
+		e.Harmless = true
+	}
+	return e
+}
+
+func (t *translator) byKind(node *pg.Node, s *scope) *rel.Expr {
 	plain := func() *rel.Expr { return t.spell(node, s) }
 	switch n := node.Node.(type) {
 	case *pg.Node_ParamRef:
@@ -108,7 +116,7 @@ func (t *translator) logic(n *pg.BoolExpr, s *scope) *rel.Expr {
 	case pg.BoolExprType_AND_EXPR:
 		return rel.And(args)
 	case pg.BoolExprType_OR_EXPR:
-		return rel.Joined("(", " OR ", ")", args)
+		return rel.Or(args)
 	}
 	return rel.Not(args[0])
 }

@@ -110,6 +110,8 @@ var takenWords = map[string]bool{
 	"begin": true, "by": true, "declare": true, "execute": true, "foreach": true, "if": true, "loop": true, "strict": true,
 	"while": true, "found": true, "new": true, "old": true, "sqlstate": true, "sqlerrm": true,
 	"ctid": true, "xmin": true, "xmax": true, "cmin": true, "cmax": true, "tableoid": true,
+	"tg_argv": true, "tg_level": true, "tg_name": true, "tg_nargs": true, "tg_op": true, "tg_relid": true, "tg_relname": true,
+	"tg_table_name": true, "tg_table_schema": true, "tg_when": true,
 }
 
 // NewNames returns an empty set of names.

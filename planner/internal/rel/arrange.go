@@ -60,7 +60,7 @@ func (done arranger) pushIntoJoin(join *Join, conditions []*Expr) Node {
 		for i, input := range inputs {
 			var own []*Expr
 			own, all = about(all, input.Columns())
-			inputs[i] = done.push(input, own)
+			inputs[i] = done.push(input, slices.Concat(own, implied(all, input.Columns())))
 		}
 		joined := joinInOrder(inputs, all)
 		for _, mapped := range slices.Backward(lifted) {
@@ -75,6 +75,25 @@ func (done arranger) pushIntoJoin(join *Join, conditions []*Expr) Node {
 	}
 	join.Left, join.Right = done.push(join.Left, left), done.push(join.Right, right)
 	return NewFilter(join, conditions)
+}
+
+// implied returns what conditions across several inputs ask of one of them in any case:
+// (a = 1 AND b = 2) OR (a = 3 AND b = 4) implies a = 1 OR a = 3.
+func implied(conditions []*Expr, columns []*Column) (own []*Expr) {
+	for _, condition := range conditions {
+		if condition.Operator != "OR" {
+			continue
+		}
+		parts := Each(condition.Args, func(arm *Expr) []*Expr {
+			part, _ := about(arm.Conjuncts(), columns)
+			part, _ = Split(part, func(e *Expr) bool { return len(Uses(e)) > 0 && e.CannotFail() })
+			return part
+		})
+		if !slices.ContainsFunc(parts, func(part []*Expr) bool { return len(part) == 0 }) {
+			own = append(own, Or(Each(parts, And)))
+		}
+	}
+	return own
 }
 
 func flatten(n Node) (inputs []Node, conditions []*Expr) {
@@ -105,65 +124,4 @@ func lift(inputs []Node, conditions []*Expr) (rest []Node, all []*Expr, lifted [
 		inputs, conditions, lifted = slices.Concat(inner, inputs[1:]), slices.Concat(conditions, more), append(lifted, mapped)
 	}
 	return rest, conditions, lifted
-}
-
-// joinInOrder starts from the largest input, where most changes are, and adds the others one
-// by one, so that a change meets the narrowing joins first.
-func joinInOrder(inputs []Node, conditions []*Expr) Node {
-	join := func(left, right Node) Node {
-		var on []*Expr
-		on, conditions = about(conditions, Merge(left.Columns(), right.Columns()))
-		return NewJoin(Inner, left, right, on)
-	}
-	ties := func(left, right Node) []*Expr {
-		on, _ := about(conditions, Merge(left.Columns(), right.Columns()))
-		return on
-	}
-	// A single row that bounds one input goes straight onto it.
-	bounds, tables := Split(inputs, SingleRow)
-	_, bounds = Split(bounds, func(bound Node) bool {
-		i := slices.IndexFunc(tables, func(table Node) bool { return len(ties(table, bound)) > 0 })
-		if i >= 0 {
-			tables[i] = join(tables[i], bound)
-		}
-		return i >= 0
-	})
-
-	inputs = slices.Concat(tables, bounds)
-	take := func(score func(Node) float64) Node {
-		scores := Each(inputs, score)
-		i := slices.Index(scores, slices.Max(scores))
-		best := inputs[i]
-		inputs = slices.Delete(inputs, i, i+1)
-		return best
-	}
-	joined := take(largestTable)
-	for len(inputs) > 0 {
-		joined = join(joined, take(func(next Node) float64 { return promise(next, ties(joined, next)) }))
-	}
-	return joined
-}
-
-func largestTable(n Node) (rows float64) {
-	if SingleRow(n) {
-		return -1
-	}
-	Walk(n, func(n Node) {
-		if scan, ok := n.(*Scan); ok {
-			rows = max(rows, scan.Relation.Rows)
-		}
-	})
-	return rows
-}
-
-// promise ranks an input as the next to join. It prefers, in order: an equality, any condition,
-// at most one match, and a filter.
-func promise(next Node, on []*Expr) (score float64) {
-	_, filtered := next.(*Filter)
-	for _, holds := range []bool{len(Equated(next, on)) > 0, len(on) > 0, len(on) > 0 && Pinned(next, on), filtered} {
-		if score *= 2; holds {
-			score++
-		}
-	}
-	return score
 }

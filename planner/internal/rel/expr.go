@@ -17,7 +17,7 @@ type Expr struct {
 	// Text has one more piece than Args.
 	Text []string
 	Args []*Expr
-	// Operator is set for AND, NOT, EXISTS and a binary operator, without its schema.
+	// Operator is set for AND, OR, NOT, EXISTS and a binary operator, without its schema.
 	Operator string
 	// Column is set for a reference to a column. Query is set for a subquery, whose Args are
 	// then what it selects.
@@ -29,6 +29,9 @@ type Expr struct {
 	Whole bool
 	// Row is set for ROW(…), which no column can hold.
 	Row bool
+	// Harmless is set for a test of plain columns and literals that no value can make fail, and
+	// that reads the same under any settings.
+	Harmless bool
 }
 
 // Ref refers to a column.
@@ -69,6 +72,16 @@ func And(conditions []*Expr) *Expr {
 	and := Joined("(", " AND ", ")", conditions)
 	and.Operator = "AND"
 	return and
+}
+
+// Or holds when any of the conditions does.
+func Or(conditions []*Expr) *Expr {
+	if len(conditions) == 1 {
+		return conditions[0]
+	}
+	or := Joined("(", " OR ", ")", conditions)
+	or.Operator = "OR"
+	return or
 }
 
 // Not negates a condition.
@@ -137,6 +150,14 @@ func (e *Expr) Moves() bool {
 	return e.HasClock() || slices.ContainsFunc(e.Subqueries(), func(sub *Expr) bool { return !Constant(sub.Query) })
 }
 
+// CannotFail tells whether a condition is built of Harmless tests and boolean columns alone.
+func (e *Expr) CannotFail() bool {
+	if e.Operator == "AND" || e.Operator == "OR" || e.Operator == "NOT" {
+		return !slices.ContainsFunc(e.Args, func(arg *Expr) bool { return !arg.CannotFail() })
+	}
+	return e.Harmless || e.Column != nil
+}
+
 // HasSet tells whether an expression may yield several values.
 func (e *Expr) HasSet() bool {
 	return len(e.Find(func(part *Expr) bool { return part.Set })) > 0
@@ -151,6 +172,7 @@ func (e *Expr) Rewrite(replace func(*Expr) *Expr) *Expr {
 		return e
 	}
 	copied := *e
+	copied.Harmless = false // It may get other arguments.
 	copied.Args = Each(e.Args, func(arg *Expr) *Expr { return arg.Rewrite(replace) })
 	return &copied
 }

@@ -1,0 +1,78 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/parse"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// mirrored finds the operator, if there is one, that stores one row for each of its keys and from
+// whose rows the output's follow one by one, keys included. It also returns the operators between
+// the two, from the bottom up.
+func (b *builder) mirrored(query *parse.Query) (s *store, between []rel.Node) {
+	for n := query.Root; ; n = *rel.Operands(n)[0] {
+		switch n := n.(type) {
+		case *rel.Map, *rel.Filter:
+			between = slices.Insert(between, 0, n)
+			continue
+		case *rel.Group:
+			s = b.stores[n]
+		case *rel.Top:
+			if len(n.Keys) > 0 {
+				s = b.stores[n]
+			}
+		}
+		if s == nil || !rel.Within(s.keys, query.Columns) || !sortable(s.keys) {
+			return nil, nil
+		}
+		return s, between
+	}
+}
+
+// mirror carries a store's changes over to the output. Their keys find the table's rows, so
+// nothing has to be netted or paired, or evaluated for the rows that go.
+func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
+	s := b.plan.Output.store
+	fresh := rel.Select{Items: rel.Pass(rel.NamesOf(from.columns)...), Where: []string{"mqtd_weight > 0"}}
+	for _, n := range between {
+		fresh = b.now.RowWise(n, fresh)
+	}
+	fresh = result(b.now, fresh, query.Columns, s.columns)
+	fresh.Items, fresh.Tail = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"}), "OFFSET 0"
+
+	own := func(key *rel.Column) string { return "mqtd_change." + query.Columns[slices.Index(s.columns, key)].Name }
+	shown := func(key *rel.Column) string {
+		column := s.columns[slices.Index(query.Columns, key)]
+		if column.Type != key.Type || key.Type.Domain != "" {
+			return key.Type.Cast("mqtd_stored." + column.Name)
+		}
+		return "mqtd_stored." + column.Name
+	}
+	stored := s.rows()
+	stored.Where = append([]string{"(mqtd_weight < 0 OR mqtd_paired)"}, sameHash(s.keys, qualify("mqtd_stored", s.keys), rel.Each(s.keys, own))...)
+	if stored.Tail = "OFFSET 0"; len(from.keys) > 0 {
+		stored.Where = append(stored.Where, "record_eq("+row(rel.Each(from.keys, shown))+", "+row(qualify("mqtd_change", from.keys))+")")
+	}
+
+	b.step(Step{About: "Find the rows of the table that change", When: from.changes.guard().String(), Into: s.changes.Name, SQL: sqltext.Fill(`
+		SELECT unnest(CASE
+		  WHEN mqtd_stays IS NULL THEN CASE WHEN mqtd_old.mqtd_tid IS NOT NULL THEN
+		    ARRAY[ROW(-1, mqtd_old.mqtd_tid, false, {old_values})::{type}] END
+		  WHEN mqtd_old.mqtd_tid IS NULL THEN ARRAY[ROW(1, NULL, false, {new_values})::{type}]
+		  WHEN NOT record_image_eq(
+		    ROW(0, NULL, false, {old_values})::{type},
+		    ROW(0, NULL, false, {new_values})::{type}
+		  ) THEN ARRAY[
+		    ROW(-1, mqtd_old.mqtd_tid, {updatable}, {old_values})::{type},
+		    ROW(1, mqtd_old.mqtd_tid, {updatable}, {new_values})::{type}]
+		END)
+		FROM {changes}
+		LEFT JOIN LATERAL {new} AS mqtd_new ON true
+		LEFT JOIN LATERAL {old} AS mqtd_old ON true
+		WHERE mqtd_weight > 0 OR NOT mqtd_paired`, sqltext.Holes{
+		"type": s.changes.Type, "updatable": s.updatable, "changes": from.changes.as("mqtd_change").From, "new": parens(fresh), "old": parens(stored),
+		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
+	})})
+}
