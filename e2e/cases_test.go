@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -11,18 +12,33 @@ import (
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
+// share returns which of the numbered runs to make. With -short that is every other one, and servers
+// of odd and even versions make up the whole between them.
+func share(t *testing.T) func(run int) bool {
+	t.Helper()
+	version, err := strconv.Atoi(pgtest.New(t).Value(t, "SELECT current_setting('server_version_num')::int / 10000"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func(run int) bool { return !testing.Short() || (run+version)%2 == 0 }
+}
+
 // TestCases checks that after every step each table equals its query.
 // Subtests are folder/case/mode: go test ./e2e -run TestCases/core//deferred
 func TestCases(t *testing.T) {
 	pgtest.Binary(t)                // a failed build is reported once, not for each case
 	slots := make(chan struct{}, 3) // more would only crowd the one server
+	wanted := share(t)
 	for _, folder := range []string{"cases", "workloads"} {
 		cases, err := casefile.ReadAll(filepath.Join(pgtest.Root(t), "testdata", folder))
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, c := range cases {
-			for _, mode := range c.Modes {
+		for i, c := range cases {
+			for j, mode := range c.Modes {
+				if !wanted(i + j) {
+					continue
+				}
 				t.Run(c.Name+"/"+string(mode), func(t *testing.T) {
 					t.Parallel()
 					slots <- struct{}{}
@@ -38,13 +54,16 @@ func TestCases(t *testing.T) {
 // Shapes of query are left to TestCases: only the capture differs.
 func TestCasesFromTheWAL(t *testing.T) {
 	t.Parallel()
-	server := pgtest.NewServer(t, pgtemp.Options{})
+	server, wanted := pgtest.NewServer(t, pgtemp.Options{}), share(t)
 	for _, folder := range []string{"core", "ddl", "nested"} {
 		cases, err := casefile.ReadAll(filepath.Join(pgtest.Root(t), "testdata", "cases", folder))
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, c := range cases {
+		for i, c := range cases {
+			if !wanted(i) {
+				continue
+			}
 			t.Run(c.Name, func(t *testing.T) {
 				(&caseRun{Case: c, mode: casefile.Logical, db: pgtest.NewOn(t, server).Warm(t)}).run(t)
 			})
