@@ -40,7 +40,8 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 		fresh = b.now.RowWise(n, fresh)
 	}
 	fresh = result(b.now, fresh, query.Columns, s.columns)
-	fresh.Items, fresh.Tail = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"}), "OFFSET 0"
+	fresh.Items = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"}, rel.Item{Name: "mqtd_updatable", SQL: s.updatable})
+	fresh.Tail = "OFFSET 0"
 
 	own := func(key *rel.Column) string { return "mqtd_change." + query.Columns[slices.Index(s.columns, key)].Name }
 	shown := func(key *rel.Column) string {
@@ -65,14 +66,14 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 		    ROW(0, NULL, false, {old_values})::{type},
 		    ROW(0, NULL, false, {new_values})::{type}
 		  ) THEN ARRAY[
-		    ROW(-1, mqtd_old.mqtd_tid, {updatable}, {old_values})::{type},
-		    ROW(1, mqtd_old.mqtd_tid, {updatable}, {new_values})::{type}]
+		    ROW(-1, mqtd_old.mqtd_tid, mqtd_updatable, {old_values})::{type},
+		    ROW(1, mqtd_old.mqtd_tid, mqtd_updatable, {new_values})::{type}]
 		END)
 		FROM {changes}
 		LEFT JOIN LATERAL {new} AS mqtd_new ON true
 		LEFT JOIN LATERAL {old} AS mqtd_old ON true
 		WHERE mqtd_weight > 0 OR NOT mqtd_paired`, sqltext.Holes{
-		"type": s.changes.Type, "updatable": s.updatable, "changes": from.changes.as("mqtd_change").From, "new": parens(fresh), "old": parens(stored),
+		"type": s.changes.Type, "changes": from.changes.as("mqtd_change").From, "new": parens(fresh), "old": parens(stored),
 		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
 	})})
 }
