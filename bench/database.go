@@ -20,6 +20,8 @@ import (
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
+const workloads = "testdata/workloads"
+
 // database is a workload, loaded. After its first error it does nothing, and err holds that error.
 type database struct {
 	casefile.Case
@@ -31,7 +33,7 @@ type database struct {
 
 func load(ctx context.Context, server *pgtemp.Server, name, workload string, scale float64) *database {
 	db := &database{ctx: ctx, server: server, name: name}
-	if db.Case, db.err = casefile.Read(filepath.Join("testdata", "workloads", workload+".sql")); db.err == nil {
+	if db.Case, db.err = casefile.Read(filepath.Join(workloads, workload+".sql")); db.err == nil {
 		db.err = server.CreateDatabase(ctx, name)
 	}
 	db.program("psql", "CREATE SCHEMA native;\n"+db.Setup, []string{"SCALE=" + fmt.Sprint(scale)}, "-Xq", "-v", "ON_ERROR_STOP=1")

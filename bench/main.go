@@ -13,6 +13,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"time"
 
@@ -54,10 +55,23 @@ func main() {
 
 func (b *bench) run(ctx context.Context, names []string) error {
 	parts := []part{{"retail", b.retail}, {"tpch", b.tpch}, {"writes", b.writes}, {"growth", b.growth}, {"steady", b.steadyWrites}}
+	if b.scale <= 0 || b.rounds < 1 || b.steady < 20*time.Second {
+		return errors.New("-scale must be above 0, -rounds at least 1, and -steady at least 20s")
+	}
+	if _, err := os.Stat(workloads); err != nil {
+		return fmt.Errorf("run it from the project's root: %w", err)
+	}
 	for _, name := range names {
 		if !slices.ContainsFunc(parts, func(p part) bool { return p.name == name }) {
-			return fmt.Errorf("there is no part %q; there are retail, tpch, writes, growth and steady", name)
+			return fmt.Errorf("there is no part %q; there are retail, tpch, writes, growth and steady, and flags come before them", name)
 		}
+	}
+	if err := onServer(ctx, nil, func(server *pgtemp.Server) error {
+		db := &database{ctx: ctx, server: server, name: "postgres"}
+		fmt.Printf("PostgreSQL %s, %d cores, -scale %g\n", db.value("SHOW server_version"), runtime.NumCPU(), b.scale)
+		return db.err
+	}); err != nil {
+		return err
 	}
 	for _, p := range parts {
 		if len(names) == 0 || slices.Contains(names, p.name) {

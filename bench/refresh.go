@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -14,9 +15,12 @@ import (
 type speedUps struct {
 	change string
 	ratios []float64
+	// methods holds, for each table, how its last refresh worked.
+	methods []string
 }
 
 // race refreshes each table and its native twin after every step, and takes the median of steps with one label.
+// mqtd goes first, so it is the one that finds the changed pages cold.
 func race(db *database) (results []speedUps) {
 	for _, table := range db.Tables {
 		db.create(table.Name, table.Query, casefile.Deferred, "")
@@ -32,32 +36,37 @@ func race(db *database) (results []speedUps) {
 			}
 		}
 		result := speedUps{change: label}
-		for _, ratios := range runs {
+		for i, ratios := range runs {
 			result.ratios = append(result.ratios, median(ratios))
+			result.methods = append(result.methods, db.value("SELECT method FROM mqtd.refreshes WHERE name = '"+db.Tables[i].Name+"' ORDER BY started_at DESC LIMIT 1"))
 		}
 		results = append(results, result)
 	}
-	db.verify()
 	return results
 }
 
 func printRace(tables []casefile.Table, results []speedUps) {
-	line := func(name string, of func([]float64) float64) {
+	line := func(name string, cell func(speedUps) string) {
 		cells := []string{name}
 		for _, result := range results {
-			cells = append(cells, figure(of(result.ratios)))
+			cells = append(cells, cell(result))
 		}
 		printRow(cells...)
 	}
-	header := []string{"Times faster"}
+	header := []string{"Native time ÷ mqtd's"}
 	for _, result := range results {
 		header = append(header, result.change)
 	}
 	printHeader(header...)
-	line("**Geometric mean**", geometricMean)
-	line("**Worst**", slices.Min)
+	line("**Geometric mean**", func(r speedUps) string { return figure(geometricMean(r.ratios)) })
+	line("**Worst**", func(r speedUps) string { return figure(slices.Min(r.ratios)) })
 	for i, table := range tables {
-		line(table.Name, func(ratios []float64) float64 { return ratios[i] })
+		line(table.Name, func(r speedUps) string {
+			if r.methods[i] == "complete" {
+				return figure(r.ratios[i]) + " (complete)"
+			}
+			return figure(r.ratios[i])
+		})
 	}
 }
 
@@ -70,12 +79,12 @@ func (b *bench) retail(ctx context.Context) error {
 		db.create("live", db.query("rollup"), casefile.Realtime, "")
 		db.time("CREATE VIEW plain AS "+db.query("rollup"), "UPDATE sales SET amount = amount + 1 WHERE id IN (SELECT id FROM sales LIMIT 500)")
 		lookup := db.warm("SELECT * FROM plain WHERE store = 7") / db.warm("SELECT * FROM live WHERE store = 7")
-		if db.err != nil {
+		if db.verify(); db.err != nil {
 			return db.err
 		}
 		printRace(db.Tables, results)
-		fmt.Printf("\nA refresh of rollup with nothing pending, in a warm connection: %s times faster than the native one.\n", figure(idle))
-		fmt.Printf("A real-time read of one key of rollup with 1,000 changes pending: %s times faster than from a plain view.\n", figure(lookup))
+		fmt.Printf("\nA refresh of rollup with nothing pending, in a warm connection: native time ÷ mqtd's = %s\n", figure(idle))
+		fmt.Printf("A real-time read of one key of rollup with 1,000 changes pending: a plain view's time ÷ mqtd's = %s\n", figure(lookup))
 		if b.chart == "" {
 			return nil
 		}
@@ -86,7 +95,8 @@ func (b *bench) retail(ctx context.Context) error {
 func (b *bench) tpch(ctx context.Context) error {
 	return onServer(ctx, nil, func(server *pgtemp.Server) error {
 		db := load(ctx, server, "tpch", "tpch", 0.5*b.scale)
-		if results := race(db); db.err == nil {
+		results := race(db)
+		if db.verify(); db.err == nil {
 			printRace(db.Tables, results)
 		}
 		return db.err
@@ -97,7 +107,7 @@ func (b *bench) tpch(ctx context.Context) error {
 func (b *bench) growth(ctx context.Context) error {
 	return onServer(ctx, nil, func(server *pgtemp.Server) error {
 		small, large := load(ctx, server, "small", "retail", 0.1*b.scale), load(ctx, server, "large", "retail", b.scale)
-		printHeader("Table", "Time over sources ten times as large")
+		printHeader("100 rows updated", fmt.Sprintf("Time among %.0f sales ÷ time among %.0f", 1e6*b.scale, 1e5*b.scale))
 		for _, table := range small.Tables {
 			var took [2]float64
 			for i, db := range []*database{small, large} {
@@ -113,6 +123,8 @@ func (b *bench) growth(ctx context.Context) error {
 			}
 			printRow(table.Name, figure(took[1]/took[0]))
 		}
-		return nil
+		small.verify()
+		large.verify()
+		return errors.Join(small.err, large.err)
 	})
 }

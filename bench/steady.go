@@ -14,10 +14,10 @@ import (
 )
 
 const steadyFigures = `
-	SELECT (SELECT round(percentile_cont(0.5) WITHIN GROUP (ORDER BY extract(epoch FROM finished_at - started_at) * 1000))
-	        FROM mqtd.refreshes WHERE started_at > now() - interval '%d seconds'),
+	SELECT round(percentile_cont(0.5) WITHIN GROUP (ORDER BY took)), round(max(took)),
 	       (SELECT sum(pg_total_relation_size(oid)) / 1024 FROM pg_class WHERE relname LIKE 'm%%\_staged')::bigint,
-	       (SELECT sum(pg_total_relation_size(oid)) / 1024 FROM pg_class WHERE relname IN ('rollup', 'star') OR relname LIKE 'm%%\_state')::bigint`
+	       (SELECT sum(pg_total_relation_size(oid)) / 1024 FROM pg_class WHERE relname IN ('rollup', 'star') OR relname LIKE 'm%%\_state')::bigint
+	FROM (SELECT extract(epoch FROM finished_at - started_at) * 1000 FROM mqtd.refreshes WHERE finished_at > now() - interval '%d seconds') AS _ (took)`
 
 // steadyWrites has the daemon refresh every second under constant writes, and then after a burst.
 func (b *bench) steadyWrites(ctx context.Context) error {
@@ -36,9 +36,11 @@ func (b *bench) steadyWrites(ctx context.Context) error {
 		sales, seconds := int(1_000_000*b.scale), int(b.steady/periods/time.Second)
 		period := func(name string, seconds int) {
 			db.pgbench(updateOne(sales), "-c", "2", "-R", "500", "-T", fmt.Sprint(seconds))
-			printRow(append([]string{name}, strings.Split(db.value(fmt.Sprintf(steadyFigures, seconds)), "|")...)...)
+			if figures := db.value(fmt.Sprintf(steadyFigures, seconds)); db.err == nil {
+				printRow(append([]string{name}, strings.Split(figures, "|")...)...)
+			}
 		}
-		printHeader("500 updates a second", "Median refresh, ms", "Staging tables, kB", "MQTs and their state, kB")
+		printHeader("500 updates a second", "Median refresh, ms", "Longest, ms", "Staging tables, kB", "MQTs and their state, kB")
 		for i := range periods {
 			period(fmt.Sprintf("After %s", time.Duration((i+1)*seconds)*time.Second), seconds)
 		}

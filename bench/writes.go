@@ -35,7 +35,7 @@ func (b *bench) writes(ctx context.Context) error {
 	if hasPeer() {
 		cases = append(cases, writeCase{peer, "rollup"}, writeCase{peer, "star"})
 	}
-	printHeader("Mode", "Tables", "1 client", "8 clients", "Bulk")
+	printHeader("Share of bare throughput", "Tables", "1 client", "8 clients", "Bulk")
 	for _, c := range cases {
 		more := map[casefile.Mode]map[string]string{casefile.Logical: {"wal_level": "logical"}, peer: {"shared_preload_libraries": "pg_ivm"}}
 		if err := onServer(ctx, more[c.mode], func(server *pgtemp.Server) error { return b.writeShares(ctx, server, c) }); err != nil {
@@ -78,14 +78,16 @@ func (b *bench) writeShares(ctx context.Context, server *pgtemp.Server, c writeC
 		func(db *database) float64 { return 1 / db.time(bulk + fmt.Sprint(sales/2))[0] },
 	} {
 		var shares []float64
-		for range b.rounds {
-			shares = append(shares, speed(db)/speed(bare))
+		for round := range b.rounds {
+			if round%2 == 0 {
+				shares = append(shares, speed(db)/speed(bare))
+			} else {
+				shares = append(shares, 1/speed(bare)*speed(db))
+			}
 		}
 		cells = append(cells, figure(median(shares)))
 	}
-	if c.mode == casefile.Immediate || c.mode == casefile.Commit {
-		db.verify()
-	}
+	db.verify()
 	if err := cmp.Or(bare.err, db.err); err != nil {
 		return err
 	}

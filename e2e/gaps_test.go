@@ -37,6 +37,10 @@ func TestGapsInCapture(t *testing.T) {
 			  END LOOP;
 			END $$; INSERT INTO sales (store, amount) VALUES (1, 999)`, "triggers on public.sales"},
 		"a child": {"CREATE TABLE more_sales () INHERITS (sales); INSERT INTO more_sales (store, amount) VALUES (1, 500)", "inheritance"},
+		"a parent with no columns": {"CREATE TABLE things (); ALTER TABLE sales INHERIT things; DELETE FROM things WHERE ctid = '(0,1)'", "inheritance"},
+		"a parent of one column for a time": {`
+			CREATE TABLE stocked AS SELECT store FROM sales LIMIT 0; ALTER TABLE sales INHERIT stocked;
+			UPDATE stocked SET store = 1; ALTER TABLE sales NO INHERIT stocked`, "for a time"},
 		"a parent for a time": {`
 			CREATE TABLE all_sales (LIKE sales); ALTER TABLE sales INHERIT all_sales;
 			DELETE FROM all_sales WHERE amount = 3; ALTER TABLE sales NO INHERIT all_sales`, "for a time"},

@@ -102,8 +102,8 @@ BEGIN
     IF source.capture = 'rows' THEN
       facts := facts || concat_ws(' ', 'file', member, file);
     END IF;
-    -- Joining a hierarchy, however briefly, rewrites the catalog row of every column and changes nothing else.
-    SELECT concat(sum(hashtext(concat(attnum, attname, atttypid, attnotnull, atthasdef, attinhcount))), ' ', min(xmin::text::bigint)),
+    -- Joining a hierarchy, however briefly, rewrites the catalog row of each of the parent's columns and changes nothing else.
+    SELECT concat(sum(hashtext(concat(attnum, attname, atttypid, attnotnull, atthasdef, attinhcount))), ' ', min(xmin::text::bigint), ' ', sum(xmin::text::bigint)),
            bool_or(attgenerated <> '')
     INTO shape, generates
     FROM pg_attribute WHERE attrelid = member AND attnum > 0 AND NOT attisdropped;
@@ -145,6 +145,7 @@ BEGIN
   RETURN concat('stamp ', md5(concat(ARRAY(
     SELECT ROW(row_security_active(relation), has_any_column_privilege(relation, 'SELECT'),
       ARRAY(SELECT ROW(xmin, ctid) FROM pg_class WHERE oid = relation),
+      ARRAY(SELECT ROW(xmin, ctid) FROM pg_inherits WHERE inhrelid = relation),
       ARRAY(SELECT ROW(xmin, ctid) FROM pg_attribute WHERE attrelid = relation),
       ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.trigger_prefix(mqt, number))))
     FROM mqtd_internal.sources WHERE mqt = target))));
@@ -219,6 +220,16 @@ BEGIN
   END;
 END $$;
 
+-- Tells whether some table that has had a child has only columns that this one has too.
+CREATE FUNCTION mqtd_internal.has_likely_parent(child oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (
+    SELECT FROM pg_catalog.pg_class
+    WHERE relhassubclass AND relkind IN ('r', 'f') AND oid <> child
+      AND ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped)
+       <@ ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = child))
+$$;
+
 -- Compares the catalogs with what the last refresh saw. It is STABLE, so that it shares the
 -- snapshot of the statement that takes the staged rows.
 CREATE FUNCTION mqtd_internal.inspect(target integer, OUT before text[], OUT facts text[], OUT gap text, OUT truncated boolean)
@@ -258,7 +269,9 @@ BEGIN
     WHEN 'file' THEN
       truncated := truncated OR NOT EXISTS (SELECT FROM unnest(before) AS had WHERE starts_with(had, 'truncation ' || split_part(fact, ' ', 2) || ' '));
     WHEN 'columns' THEN
-      IF EXISTS (SELECT FROM unnest(facts) AS has WHERE starts_with(has, regexp_replace(fact, '\d+$', ''))) THEN
+      -- A GRANT rewrites some columns' rows too, so that alone is no sign.
+      IF EXISTS (SELECT FROM unnest(facts) AS has WHERE starts_with(has, regexp_replace(fact, '\d+ \d+$', ''))
+                 AND (split_part(has, ' ', 4) <> split_part(fact, ' ', 4) OR mqtd_internal.has_likely_parent(split_part(fact, ' ', 2)::oid))) THEN
         gap := mqtd_internal.cause(fact);
       END IF;
     ELSE

@@ -45,11 +45,11 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 
 	own := func(key *rel.Column) string { return "mqtd_change." + query.Columns[slices.Index(s.columns, key)].Name }
 	shown := func(key *rel.Column) string {
-		column := s.columns[slices.Index(query.Columns, key)]
-		if column.Type != key.Type || key.Type.Domain != "" {
-			return key.Type.Cast("mqtd_stored." + column.Name)
+		i := slices.Index(query.Columns, key)
+		if s.columns[i].Type != key.Type || s.domains[i] != "" {
+			return key.Type.Cast("mqtd_stored." + s.columns[i].Name)
 		}
-		return "mqtd_stored." + column.Name
+		return "mqtd_stored." + s.columns[i].Name
 	}
 	stored := s.rows()
 	stored.Where = append([]string{"(mqtd_weight < 0 OR mqtd_paired)"}, sameHash(s.keys, qualify("mqtd_stored", s.keys), rel.Each(s.keys, own))...)

@@ -40,10 +40,18 @@ func (b *builder) firstStored(root rel.Node) rel.Node {
 }
 
 // defineRows puts a query into a function, and returns the call. A statement that writes never gets
-// parallel workers, but a function's query does, under the same snapshot. STRICT keeps it from being inlined.
+// parallel workers, but a function's query does. A STABLE one shares its caller's snapshot, which a
+// plan needs; a query that has no plan may lock rows, which only a VOLATILE one allows. A shared
+// hash table could outgrow a container's shared memory, and fail the refresh.
 func (b *builder) defineRows(name, rowType, query string) string {
-	call := b.object(name) + "()"
-	b.setUp("CREATE FUNCTION " + call + " RETURNS SETOF " + rowType + " LANGUAGE sql STABLE STRICT AS " + sqltext.Dollar(query))
+	call, volatility := b.object(name)+"()", "STABLE"
+	if len(b.plan.Sources) == 0 {
+		volatility = "VOLATILE"
+	}
+	b.setUp(sqltext.Fill(`
+		CREATE FUNCTION {call} RETURNS SETOF {type}
+		LANGUAGE sql {volatility} SET enable_parallel_hash = off AS {body}`,
+		sqltext.Holes{"call": call, "type": rowType, "volatility": volatility, "body": sqltext.Dollar(query)}))
 	return call
 }
 

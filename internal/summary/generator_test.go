@@ -179,13 +179,14 @@ func (g *generator) rows() string {
 
 // schema creates and fills the tables.
 func (g *generator) schema() string {
-	kind := g.pick("text", "numeric", "citext", "date")
+	kind := g.pick("text", "numeric", "citext", "date", "label")
 	g.values = map[string][]string{
 		"text": {"'p'", "'q'", "''", "NULL"}, "numeric": {"1.0", "1.00", "2", "'NaN'", "NULL"},
-		"citext": {"'p'", "'P'", "'q'", "NULL"}, "date": {"'2020-01-01'", "'infinity'", "NULL"},
+		"citext": {"'p'", "'P'", "'q'", "NULL"}, "date": {"'2020-01-01'", "'infinity'", "NULL"}, "label": {"'p'", "'q'", "NULL"},
 	}[kind]
 	g.tables = []string{"t1", "t2", "t3"}
 	var script strings.Builder
+	script.WriteString("CREATE DOMAIN label AS varchar(5) CHECK (VALUE <> '');\n")
 	for _, table := range g.tables {
 		script.WriteString(strings.NewReplacer("@", table, "<type>", kind).Replace(g.pick(
 			"CREATE TABLE @ (a int, b int, c <type>);",
