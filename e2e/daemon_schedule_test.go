@@ -159,3 +159,15 @@ func TestDaemonFollowsAlter(t *testing.T) {
 	db.Exec(t, "INSERT INTO sales VALUES (4, 40)")
 	db.WaitEqual(t, "totals", wider)
 }
+
+// The daemon's connections may each read the catalogs by another plan.
+func TestIdlenessDoesNotDependOnThePlan(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, daemonSales+"CREATE TABLE stores (store int)")
+	db.Mqtd(t, "create", "table", "totals", "--as", "SELECT store, count(*) FROM sales JOIN stores USING (store) GROUP BY store")
+	for _, off := range [][2]string{{"indexscan", "seqscan"}, {"bitmapscan", "seqscan"}, {"indexscan", "bitmapscan"}} {
+		db.Exec(t, "RESET ALL; SET enable_"+off[0]+" = off; SET enable_"+off[1]+` = off; DISCARD PLANS;
+			DO $$ BEGIN ASSERT (SELECT mqtd_internal.is_idle(id) FROM mqtd_internal.mqts), 'not idle'; END $$`)
+	}
+}

@@ -36,7 +36,7 @@ func TestGapsInCapture(t *testing.T) {
 			    EXECUTE format('DROP TRIGGER %I ON sales', name);
 			  END LOOP;
 			END $$; INSERT INTO sales (store, amount) VALUES (1, 999)`, "triggers on public.sales"},
-		"a child": {"CREATE TABLE more_sales () INHERITS (sales); INSERT INTO more_sales (store, amount) VALUES (1, 500)", "inheritance"},
+		"a child":                  {"CREATE TABLE more_sales () INHERITS (sales); INSERT INTO more_sales (store, amount) VALUES (1, 500)", "inheritance"},
 		"a parent with no columns": {"CREATE TABLE things (); ALTER TABLE sales INHERIT things; DELETE FROM things WHERE ctid = '(0,1)'", "inheritance"},
 		"a parent of one column for a time": {`
 			CREATE TABLE stocked AS SELECT store FROM sales LIMIT 0; ALTER TABLE sales INHERIT stocked;

@@ -145,10 +145,10 @@ BEGIN
   RETURN concat('stamp ', md5(concat(ARRAY(
     SELECT ROW(row_security_active(relation), has_any_column_privilege(relation, 'SELECT'),
       ARRAY(SELECT ROW(xmin, ctid) FROM pg_class WHERE oid = relation),
-      ARRAY(SELECT ROW(xmin, ctid) FROM pg_inherits WHERE inhrelid = relation),
-      ARRAY(SELECT ROW(xmin, ctid) FROM pg_attribute WHERE attrelid = relation),
-      ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.trigger_prefix(mqt, number))))
-    FROM mqtd_internal.sources WHERE mqt = target))));
+      ARRAY(SELECT ROW(xmin, ctid) FROM pg_inherits WHERE inhrelid = relation ORDER BY inhseqno),
+      ARRAY(SELECT ROW(xmin, ctid) FROM pg_attribute WHERE attrelid = relation ORDER BY attnum),
+      ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.trigger_prefix(mqt, number)) ORDER BY tgname))
+    FROM mqtd_internal.sources WHERE mqt = target ORDER BY number))));
 END $$;
 
 CREATE FUNCTION mqtd_internal.facts(state mqtd_internal.states) RETURNS text[]
