@@ -73,6 +73,21 @@ func TestFailedRefreshLosesNothing(t *testing.T) {
 	s.expect(t, "SELECT state, last_error FROM mqtd.tables", "fresh|")
 }
 
+func TestRefreshClearsAFailureInEveryMode(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.createEach(t, "totals", shopTotals, casefile.AllModes...)
+	for _, mode := range casefile.AllModes {
+		s.Mqtd(t, "alter", "table", "totals_"+string(mode), "--timeout", "200ms")
+	}
+	blocker := s.Session(t, "BEGIN; LOCK sales")
+	s.refused(t, []string{"refresh", "table", "--all", "--complete"}, "timeout")
+	blocker.Exec(t, "ROLLBACK")
+	s.expect(t, "SELECT DISTINCT state FROM mqtd.tables", "failed")
+	s.Exec(t, "SELECT mqtd.refresh(name) FROM mqtd.tables")
+	s.expect(t, "SELECT DISTINCT state, last_error FROM mqtd.tables", "fresh|")
+}
+
 func TestInterruptCancelsOnTheServer(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), shopSchema+`

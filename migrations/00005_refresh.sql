@@ -191,6 +191,8 @@ BEGIN
   END IF;
   stop_writers := mqt.refresh <> 'deferred' AND NOT catching_up;
   IF stop_writers AND wanted <> 'complete' AND mqtd_internal.is_current(target) THEN
+    UPDATE mqtd_internal.states SET last_error = NULL
+    WHERE states.mqt = (SELECT failed.mqt FROM mqtd_internal.states AS failed WHERE failed.mqt = target AND last_error IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED);
     RETURN ROW(NULL, target, clock_timestamp(), clock_timestamp(), 'incremental', 'its writers keep it up to date', 0, 0, 0, 0, NULL)::mqtd_internal.history;
   END IF;
   state := mqtd_internal.take_turn(target, stop_writers);
