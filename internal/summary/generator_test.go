@@ -156,7 +156,7 @@ func (g *generator) query(depth int) string {
 		"SELECT y.a, y.b, x.c FROM <from> AS x <join> (VALUES (1, 2), (2, NULL), (2, 0)) AS y (a, b) ON x.a = y.a",
 		"WITH w AS <query> SELECT x.a, y.b, y.c FROM w AS x <join> w AS y ON <on>",
 		"WITH w AS <query> SELECT x.* FROM w AS x WHERE x.b <op> (SELECT max(y.b) FROM w AS y WHERE <on>)",
-		"WITH RECURSIVE r AS (SELECT y.* FROM <from> AS y WHERE y.a = 0 UNION SELECT z.* FROM r JOIN <from> AS z ON z.a = r.b) TABLE r",
+		"WITH RECURSIVE r AS (SELECT y.* FROM <from> AS y WHERE y.a = 0 UNION SELECT z.a, z.b, r.c FROM r JOIN <from> AS z ON z.a = r.b) TABLE r",
 	)
 	if own := strings.Index(query, "(@)"); own >= 0 {
 		return query[:own] + "(" + lateral() + query[own+2:]
