@@ -78,6 +78,7 @@ func (b *bench) writeShares(ctx context.Context, server *pgtemp.Server, c writeC
 		func(db *database) float64 { return 1 / db.time(bulk + fmt.Sprint(sales/2))[0] },
 	} {
 		var shares []float64
+		// The two take turns to go first, so that neither always runs in the other's wake.
 		for round := range b.rounds {
 			if round%2 == 0 {
 				shares = append(shares, speed(db)/speed(bare))
