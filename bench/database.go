@@ -16,7 +16,9 @@ import (
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtemp"
+	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -114,12 +116,12 @@ type silent struct{}
 func (silent) Step(string)   {}
 func (silent) Notice(string) {}
 
-func (db *database) withMqtd(work func(*catalog.DB) error) {
+func (db *database) withMqtd(work func(*pg.DB) error) {
 	if db.err != nil {
 		return
 	}
 	const connections = 4
-	mqtd, err := catalog.Connect(db.ctx, db.url(), connections, silent{})
+	mqtd, err := pg.Connect(db.ctx, db.url(), connections, silent{})
 	if db.err = err; err == nil {
 		defer mqtd.Close()
 		db.err = work(mqtd)
@@ -137,7 +139,7 @@ func (db *database) create(name, query string, mode casefile.Mode, schedule stri
 	case casefile.Logical:
 		table.Capture = config.CaptureLogical
 	}
-	db.withMqtd(func(mqtd *catalog.DB) error {
+	db.withMqtd(func(mqtd *pg.DB) error {
 		_, err := summary.Create(db.ctx, mqtd, table)
 		return err
 	})
@@ -145,14 +147,14 @@ func (db *database) create(name, query string, mode casefile.Mode, schedule stri
 
 // verify fails the benchmark if a table differs from its query: a wrong result has no speed.
 func (db *database) verify() {
-	db.withMqtd(func(mqtd *catalog.DB) error {
-		if installed, err := mqtd.Installed(db.ctx); !installed {
+	db.withMqtd(func(mqtd *pg.DB) error {
+		if installed, err := catalog.Installed(db.ctx, mqtd); !installed {
 			return err
 		}
 		all, err := catalog.Load(db.ctx, mqtd)
 		for i := 0; i < len(all) && err == nil; i++ {
-			var verdict summary.Verdict
-			if verdict, err = summary.Verify(db.ctx, mqtd, all[i]); err == nil && !verdict.Equal {
+			var verdict report.Verdict
+			if verdict, err = report.Verify(db.ctx, mqtd, all[i]); err == nil && !verdict.Equal {
 				err = fmt.Errorf("%s differs from its query", verdict.Name)
 			}
 		}

@@ -20,13 +20,13 @@ func Functions(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, set
 		fromQuery = plan.Output.Append()
 	}
 	statements := []string{job(m, "replace", settings, "", recompute(m, batch, fromQuery))}
-	if m.Unplanned != "" {
+	if m.FullRefreshReason != "" {
 		return statements
 	}
 
 	var emptying []string
 	for _, store := range plan.Stores {
-		emptying = append(emptying, "DELETE FROM "+store+";")
+		emptying = append(emptying, "DELETE FROM "+store.Table+";")
 	}
 	return append(statements,
 		job(m, "rebuild", settings, "", sqltext.Fill(`

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging/wal"
 )
 
@@ -76,13 +77,13 @@ func (f *Failure) Unwrap() error { return f.Err }
 
 // Refresh runs jobs in order, in one transaction and under one snapshot. An error is
 // ErrPostponed, or a *Failure that is recorded in the MQT's history and status.
-func Refresh(ctx context.Context, db *catalog.DB, jobs ...Job) ([]Run, error) {
+func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]Run, error) {
 	started, current := time.Now(), jobs[0]
-	transaction := catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: current.MQT.ID}
+	transaction := pg.Transaction{LockTimeout: pg.Patiently, Concerns: current.MQT.ID}
 	if len(jobs) > 1 || readsWAL(jobs) {
 		transaction.Isolation = pgx.RepeatableRead
 	} else if current.MQT.Inline() && !current.CatchingUp {
-		transaction.LockTimeout = catalog.Briefly
+		transaction.LockTimeout = pg.Briefly
 	}
 	// Waiting for locks counts too, so the limit spans all attempts.
 	ctx, cancel := withTimeout(ctx, jobs...)
@@ -202,7 +203,7 @@ func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
 			return Run{}, err
 		}
 	}
-	runs, err := catalog.Rows[Run](ctx, tx, `
+	runs, err := pg.Rows[Run](ctx, tx, `
 		SELECT $5::text, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
 		FROM mqtd_internal.refresh($1, $2, $3, $4)`, int(job.MQT.ID), string(job.Method), job.CatchingUp, job.Quiet, job.MQT.Name)
 	if err != nil && ctx.Err() != nil {
@@ -213,17 +214,17 @@ func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
 	return runs[0], nil
 }
 
-func recordFailure(ctx context.Context, db *catalog.DB, job Job, started time.Time, failure error) error {
+func recordFailure(ctx context.Context, db *pg.DB, job Job, started time.Time, failure error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	method := "incremental"
 	if job.MQT.Method == config.MethodAppend {
 		method = "append"
-	} else if job.Method == Complete || job.MQT.Unplanned != "" {
+	} else if job.Method == Complete || job.MQT.FullRefreshReason != "" {
 		method = "complete"
 	}
 	// A refresh that holds the state is about to say how things stand.
-	err := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+	err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `
 			WITH noted AS (
 			  UPDATE mqtd_internal.states SET last_error = $3
@@ -231,10 +232,10 @@ func recordFailure(ctx context.Context, db *catalog.DB, job Job, started time.Ti
 			)
 			SELECT mqtd_internal.record(ROW(NULL, id, now() - $4 * interval '1 microsecond', now(), $2::text, NULL, NULL, NULL, NULL, NULL, $3::text))
 			FROM mqtd_internal.mqts WHERE id = $1`,
-			int(job.MQT.ID), method, catalog.Message(failure), time.Since(started).Microseconds())
+			int(job.MQT.ID), method, pg.Message(failure), time.Since(started).Microseconds())
 		return err
 	})
-	if catalog.Code(err) == "" {
+	if pg.Code(err) == "" {
 		return nil // The server is out of reach, which the failure itself says.
 	}
 	return err

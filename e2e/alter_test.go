@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -200,7 +200,7 @@ func TestAlterShowsNoStaleRowToOlderSnapshots(t *testing.T) {
 	db.Exec(t, "INSERT INTO ledger (account, amount) VALUES (9, 50)")
 	run := func(conn *pgx.Conn, sql string) {
 		t.Helper()
-		if _, err := conn.Exec(t.Context(), sql); err != nil && catalog.Code(err) != pgerrcode.SerializationFailure {
+		if _, err := conn.Exec(t.Context(), sql); err != nil && pg.Code(err) != pgerrcode.SerializationFailure {
 			t.Fatal(err)
 		}
 	}

@@ -51,7 +51,7 @@ func hierarchyChanged(m *catalog.MQT, sources []staging.Source) string {
 // lockSources comes before any lock on the guard, since to wait for a source with that in hand
 // would deadlock with the source's TRUNCATE. The writer of an only source has it locked already.
 func lockSources(m *catalog.MQT, plan *planner.Plan) string {
-	if plan.Slots != "" {
+	if plan.LockKeys != "" {
 		return ""
 	}
 	return "LOCK " + m.ID.Object("anchor") + " IN ACCESS SHARE MODE;"

@@ -17,8 +17,8 @@ import (
 // server, so it does that only where one is to be expected.
 func mergeFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
 	// Over one table every changed row is real, so an error in the data is the query's own.
-	slots, genuine := "ARRAY"+sqltext.Parens(plan.Slots+"\nORDER BY 1"), "left(SQLSTATE, 2) = '22' AND SQLSTATE <> '22P02'"
-	if plan.Slots == "" {
+	slots, genuine := "ARRAY"+sqltext.Parens(plan.LockKeys+"\nORDER BY 1"), "left(SQLSTATE, 2) = '22' AND SQLSTATE <> '22P02'"
+	if plan.LockKeys == "" {
 		slots, genuine = "ARRAY[mqtd_internal.only_slot()]", "false"
 	}
 	recovering := func(statement string) string {

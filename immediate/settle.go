@@ -15,7 +15,7 @@ import (
 // Where that takes a refresh, two writers that held a part of the guard and then both wanted all of
 // it would deadlock. So a writer of slots looks first, and a writer in turn needs only its turn.
 func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
-	batch, inTurn := staging.DrainingOwn(sources), plan.Slots == ""
+	batch, inTurn := staging.DrainingOwn(sources), plan.LockKeys == ""
 	staged, strays := []string{"false"}, []string(nil)
 	for _, s := range sources {
 		staged = append(staged, "EXISTS (SELECT FROM "+s.Staged()+" WHERE mqtd_xid = pg_current_xact_id())")

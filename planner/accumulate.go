@@ -21,12 +21,12 @@ func (b *builder) accumulate(group *rel.Group) {
 	a, input := b.accumulators[group], b.delta(group.Input)
 	s := b.newStore(group, "totals", group.Columns(), group.Keys)
 
-	change := b.now.Open(input.rows)
+	change := b.printer.Open(input.rows)
 	change.Items, change.Tail = rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))
 	merged := rel.Select{Tail: "OFFSET 0"}
 	for _, key := range group.Keys {
 		value := "mqtd_change." + key.Name
-		if !key.Type.Tight {
+		if !key.Type.EqualMeansIdentical {
 			value = "coalesce(mqtd_old." + key.Name + ", " + value + ")"
 		}
 		merged.Items = append(merged.Items, rel.Item{Name: key.Name, SQL: value})
@@ -83,8 +83,8 @@ func (b *builder) accumulate(group *rel.Group) {
 
 func (b *builder) recomputeStale(group *rel.Group, s *store) {
 	stale := b.declare(s.name+"_stale", s.changes.Type, s.changes.fields...)
-	b.assign(stale, s.changes.guard().String(), "Pick the groups that the totals cannot settle", b.now.Where(b.read(s.changes), "mqtd_weight = 0"))
-	b.assign(s.changes, stale.guard().String(), "Keep the others", b.now.Where(b.read(s.changes), "mqtd_weight <> 0"))
+	b.assign(stale, s.changes.guard().String(), "Pick the groups that the totals cannot settle", b.printer.Where(b.read(s.changes), "mqtd_weight = 0"))
+	b.assign(s.changes, stale.guard().String(), "Keep the others", b.printer.Where(b.read(s.changes), "mqtd_weight <> 0"))
 	b.recompute(group, b.read(stale), stale.guard())
 }
 

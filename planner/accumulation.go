@@ -82,7 +82,7 @@ func (b *builder) rewriteGroup(group *rel.Group, a *accumulation) rel.Node {
 	}
 	a.rows = a.count(each)
 	for _, key := range group.Keys {
-		if !key.Type.Tight {
+		if !key.Type.EqualMeansIdentical {
 			a.watchSpelling(key)
 		}
 	}

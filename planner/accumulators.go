@@ -108,7 +108,7 @@ func (a *accumulation) hasOneScale(e *rel.Expr) bool {
 	switch {
 	case e.Column != nil:
 		of := e.Column.Type
-		return of.Tight || a.definitions[e.Column] != nil && a.hasOneScale(a.definitions[e.Column])
+		return of.EqualMeansIdentical || a.definitions[e.Column] != nil && a.hasOneScale(a.definitions[e.Column])
 	case len(rel.Uses(e)) == 0 && len(e.Subqueries()) == 0 && !e.HasClock():
 		return true
 	case e.Operator == "+" || e.Operator == "-" || e.Operator == "*":
@@ -128,7 +128,7 @@ func (a *accumulation) extreme(argument *rel.Column, function string) *rel.Expr 
 		pick, beyond = "least", "<"
 	}
 	replaces := beyond
-	if argument.Type.Tight {
+	if argument.Type.EqualMeansIdentical {
 		replaces += "="
 	}
 	a.rereads = append(a.rereads, "its minimum or maximum leaves")

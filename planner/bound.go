@@ -45,8 +45,8 @@ func (j joining) crossings() {
 	}{{"came within", "1", current, old}, {"left", "-1", old, current}} {
 		var arms []rel.Select
 		for _, failing := range j.notTrue(way.fails) {
-			for _, arm := range j.atHand(j.right) {
-				arms = append(arms, j.now.Where(arm, j.now.Expr(way.passes), j.now.Expr(failing)))
+			for _, arm := range j.cheaperState(j.right) {
+				arms = append(arms, j.printer.Where(arm, j.printer.Expr(way.passes), j.printer.Expr(failing)))
 			}
 		}
 		j.add(j.leftDelta.guard().String(), "Find the rows of "+label(j.right)+" that "+way.about+" the bound", way.weight, arms...).Whole = j.readsAll()

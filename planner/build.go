@@ -20,10 +20,10 @@ func PinnedSettings() []string { return slices.Clone(parse.PinnedSettings) }
 type builder struct {
 	request Request
 	plan    *Plan
-	// names is for columns and aliases; objects is for variables and what Setup creates.
+	// names is for columns and aliases; objects is for variables and hidden objects.
 	names, objects *rel.Names
-	// now prints operators as they are after the changes.
-	now *rel.Printer
+	// printer prints operators as they are after the changes.
+	printer *rel.Printer
 	// asStored has it print stores as they were before instead.
 	asStored bool
 
@@ -43,11 +43,11 @@ func newBuilder(request Request, names *rel.Names) *builder {
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
 		stores: map[rel.Node]*store{}, accumulators: map[*rel.Group]*accumulation{}, reread: map[string]bool{},
 	}
-	b.now = &rel.Printer{Read: b.readNow}
+	b.printer = &rel.Printer{Read: b.readNow}
 	return b
 }
 
-// Recomputed is the plan for a query that is always evaluated whole. It has only Output and Setup.
+// Recomputed is the plan for a query that is always evaluated whole. It has only Output and Code.
 func Recomputed(request Request) *Plan {
 	b := newBuilder(request, parse.NewNames())
 	b.defineOutput(nil, false)
@@ -79,7 +79,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 		return nil, err
 	}
 	b.deltaOfOutput(query)
-	plan.Slots = partition()
+	plan.LockKeys = partition()
 	b.defineFunctions()
 	b.defineRebuild(query)
 	if request.InsertsOnly && (len(plan.Sources) == 0 || plan.Clock || b.reread[plan.Sources[0].View]) {
@@ -130,7 +130,7 @@ func (b *builder) canonical(query *parse.Query) string {
 // object returns the qualified name of a hidden object.
 func (b *builder) object(name string) string { return Schema + "." + b.request.Prefix + "_" + name }
 
-func (b *builder) setUp(statement string) { b.plan.Setup = append(b.plan.Setup, statement) }
+func (b *builder) addCode(statement string) { b.plan.Code = append(b.plan.Code, statement) }
 
 func (b *builder) describe(what string, rule Rule, how string) {
 	if part := (Part{what, rule, how}); !slices.Contains(b.plan.Parts, part) {

@@ -57,7 +57,7 @@ func keepsRows(n rel.Node) bool {
 // rowWiseDelta: Δf(A) = f(ΔA), for an operator that looks at one row at a time.
 func (b *builder) rowWiseDelta(n rel.Node) *delta {
 	input := b.delta(*rel.Operands(n)[0])
-	return &delta{rows: b.now.RowWise(n, input.rows), when: input.when}
+	return &delta{rows: b.printer.RowWise(n, input.rows), when: input.when}
 }
 
 // unionDelta: Δ(A ∪ B) = ΔA + ΔB.
@@ -66,10 +66,10 @@ func (b *builder) unionDelta(n *rel.Union) *delta {
 	var when guard
 	for _, arm := range n.Arms {
 		if d := b.delta(arm.Input); d != nil {
-			arms, when = append(arms, b.now.Arm(arm, n.Columns(), d.rows, Weight)), either(when, d.when)
+			arms, when = append(arms, b.printer.Arm(arm, n.Columns(), d.rows, Weight)), either(when, d.when)
 		}
 	}
-	return &delta{rows: b.now.UnionAll(arms), when: when}
+	return &delta{rows: b.printer.UnionAll(arms), when: when}
 }
 
 // held returns a variable with an operator's delta, for steps that read it more than once.
@@ -83,7 +83,7 @@ func (b *builder) held(n rel.Node) *variable {
 		return d.variable
 	case b.netted[n] == nil:
 		b.netted[n] = b.declareRows(label(n)+"_net", []*rel.Column{weightColumn}, n.Columns())
-		b.assign(b.netted[n], d.when.String(), "Net the changes of "+label(n), net(b.now, d.rows, n.Columns()))
+		b.assign(b.netted[n], d.when.String(), "Net the changes of "+label(n), net(b.printer, d.rows, n.Columns()))
 	}
 	return b.netted[n]
 }
@@ -99,9 +99,9 @@ func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
 	}
 	s := b.stores[n]
 	if b.asStored {
-		return s.visible(b.now, rel.FromItem(s.table+" AS "+b.now.Alias(), rel.NamesOf(s.columns)...)), true
+		return s.visible(b.printer, rel.FromItem(s.table+" AS "+b.printer.Alias(), rel.NamesOf(s.columns)...)), true
 	}
-	return s.visible(b.now, b.overlay(s)), true
+	return s.visible(b.printer, b.overlay(s)), true
 }
 
 // isStored tells whether an operator's rows follow from stores alone.
@@ -112,12 +112,12 @@ func isStored(n rel.Node) bool {
 	return keepsRows(n) || !slices.ContainsFunc(rel.Operands(n), func(input *rel.Node) bool { return !isStored(*input) })
 }
 
-// atHand gives the state of an operator that is the cheaper to read: the old one if it is stored,
+// cheaperState gives the state of an operator that is the cheaper to read: the old one if it is stored,
 // which needs no changes laid over it, and else the new one.
-func (b *builder) atHand(n rel.Node) []rel.Select {
+func (b *builder) cheaperState(n rel.Node) []rel.Select {
 	b.asStored = isStored(n)
 	defer func() { b.asStored = false }()
-	return b.now.Arms(n)
+	return b.printer.Arms(n)
 }
 
 // label names an operator in comments and explanations, by the tables beneath it.

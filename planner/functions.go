@@ -53,7 +53,7 @@ func (b *builder) defineFunctions() {
 	written := rel.Each(stores, func(s *store) Variable { return s.changes.Variable })
 	field := func(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
 
-	b.setUp(sqltext.Fill(`
+	b.addCode(sqltext.Fill(`
 		CREATE TYPE {changeset} AS (
 		  {fields}
 		  mixed boolean
@@ -61,7 +61,7 @@ func (b *builder) defineFunctions() {
 		"changeset": plan.Changeset,
 		"fields":    lines(rel.Each(written, func(v Variable) string { return field(v) + " " + v.Type + "[]," })),
 	}))
-	b.setUp(sqltext.Fill(`
+	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
 		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
 		"name": plan.Changes, "parameters": sqltext.List(rel.Each(program.Parameters, Variable.declaration)), "changeset": plan.Changeset,
@@ -87,7 +87,7 @@ func (b *builder) defineFunctions() {
 	}))
 
 	program.Writes = rel.Each(stores, (*store).writeStep)
-	b.setUp(sqltext.Fill(`
+	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_changeset {changeset}, OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint)
 		LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
 		"name": plan.Apply, "changeset": plan.Changeset,

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
 	"github.com/mqtd/mqtd/migrations"
 	"github.com/mqtd/mqtd/planner"
@@ -65,7 +66,7 @@ func TestGolden(t *testing.T) {
 
 func describe(t *testing.T, tx pgx.Tx, query string) string {
 	t.Helper()
-	if err := catalog.Run(t.Context(), tx, "SET search_path = public", "DROP VIEW IF EXISTS query", "CREATE VIEW query AS "+query, "SET search_path = pg_catalog"); err != nil {
+	if err := pg.Run(t.Context(), tx, "SET search_path = public", "DROP VIEW IF EXISTS query", "CREATE VIEW query AS "+query, "SET search_path = pg_catalog"); err != nil {
 		t.Fatal(err)
 	}
 	reader := catalog.NewReader(tx, 1)
@@ -90,8 +91,11 @@ func describe(t *testing.T, tx pgx.Tx, query string) string {
 			fmt.Fprintf(&text, "%s is captured where %s\n", source.Relation.Name, source.Relevant)
 		}
 	}
-	for _, index := range append(plan.Advice, plan.Indexes...) {
-		fmt.Fprintf(&text, "%s\n", index)
+	for _, advice := range plan.Advice {
+		fmt.Fprintf(&text, "%s\n", advice)
+	}
+	for _, index := range plan.Indexes {
+		fmt.Fprintf(&text, "%s\n", index.Create("result"))
 	}
 	for _, step := range plan.Program.Steps {
 		fmt.Fprintf(&text, "\n-- %s, into %s, if %s\n%s\n", step.About, step.Into, step.When, step.SQL)

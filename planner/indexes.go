@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,11 +13,18 @@ import (
 // maxShortColumns keeps an entry of Short values within a b-tree's limit.
 const maxShortColumns = 3
 
+// Create builds the index, unless it is there. The table that stores the result is named by the caller, since it can be renamed.
+func (i Index) Create(result string) string {
+	return "CREATE INDEX IF NOT EXISTS " + i.Name + " ON " + cmp.Or(i.Store, result) + " " + i.Definition
+}
+
 func (b *builder) index(table, definition string) {
-	on := " ON " + table + " " + definition
-	if !slices.ContainsFunc(b.plan.Indexes, func(known string) bool { return strings.HasSuffix(known, on) }) {
+	if table == b.request.Table {
+		table = ""
+	}
+	if !slices.ContainsFunc(b.plan.Indexes, func(known Index) bool { return known.Store == table && known.Definition == definition }) {
 		name := "mqtd_" + b.request.Prefix + "_index_" + strconv.Itoa(len(b.plan.Indexes)+1)
-		b.plan.Indexes = append(b.plan.Indexes, "CREATE INDEX "+name+on)
+		b.plan.Indexes = append(b.plan.Indexes, Index{name, table, definition})
 	}
 }
 
@@ -43,7 +51,7 @@ func (b *builder) indexColumns(table string, columns []*rel.Column) {
 	if len(long) == 0 || len(short) > 0 && columns[0] == short[0] {
 		return
 	}
-	if of := long[0].Type; of.Tight && (of.Base == "text" || of.Base == "varchar") {
+	if of := long[0].Type; of.EqualMeansIdentical && (of.Base == "text" || of.Base == "varchar") {
 		b.index(table, "USING spgist ("+long[0].Name+")")
 	} else if of.Hashable {
 		b.index(table, "USING hash ("+long[0].Name+")")
@@ -66,7 +74,7 @@ func (b *builder) needIndex(n rel.Node, columns []*rel.Column) {
 		}
 		advice := "CREATE INDEX ON " + sqltext.Ident(scan.Relation.Schema, scan.Relation.Name) +
 			" (" + strings.Join(rel.Each(sourceNames(scan, origin.Columns), func(name string) string { return sqltext.Ident(name) }), ", ") + ")"
-		if !slices.Contains(b.plan.Advice, advice) && !scan.Relation.Merged {
+		if !slices.Contains(b.plan.Advice, advice) && !scan.Relation.IsRealtime {
 			b.plan.Advice = append(b.plan.Advice, advice)
 		}
 	}

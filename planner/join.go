@@ -34,7 +34,7 @@ func (b *builder) joinDelta(n *rel.Join) *delta {
 		j.outer(n.Kind)
 	}
 	if j.leftDelta != nil && j.rightDelta != nil {
-		b.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(b.now, b.read(j.sum), n.Columns()))
+		b.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(b.printer, b.read(j.sum), n.Columns()))
 	}
 	return b.deltaIn(j.sum)
 }
@@ -46,13 +46,13 @@ func (j joining) swapped() joining {
 
 func (j joining) bothChanged() string { return both(j.leftDelta.guard(), j.rightDelta.guard()) }
 
-func (j joining) on() []string { return j.now.Exprs(j.conditions) }
+func (j joining) on() []string { return j.printer.Exprs(j.conditions) }
 
 // add adds a term. Columns that its rows lack are NULL.
 func (j joining) add(when, about, weight string, arms ...rel.Select) *Step {
-	return j.extend(j.sum, when, about, j.now.UnionAll(rel.Each(arms, func(arm rel.Select) rel.Select {
+	return j.extend(j.sum, when, about, j.printer.UnionAll(rel.Each(arms, func(arm rel.Select) rel.Select {
 		present := arm.Names()
-		arm = weighted(j.now, arm, weight, j.columns)
+		arm = weighted(j.printer, arm, weight, j.columns)
 		for i, column := range j.columns {
 			if !slices.Contains(present, column.Name) {
 				arm.Items[i+1].SQL = column.Type.Cast("NULL")
@@ -77,11 +77,11 @@ func (j joining) overlap() (weight string) {
 // withRight joins rows to what is at hand of the right side.
 func (j joining) withRight(kind rel.JoinKind, rows rel.Select) []rel.Select {
 	j.needIndex(j.right, rel.Equated(j.right, j.conditions))
-	arms := j.atHand(j.right)
+	arms := j.cheaperState(j.right)
 	if kind != rel.Inner {
-		arms = []rel.Select{j.now.UnionAll(arms)}
+		arms = []rel.Select{j.printer.UnionAll(arms)}
 	}
-	return rel.Each(arms, func(arm rel.Select) rel.Select { return j.now.Join(kind, rows, arm, j.on()) })
+	return rel.Each(arms, func(arm rel.Select) rel.Select { return j.printer.Join(kind, rows, arm, j.on()) })
 }
 
 // inner adds the terms of one of these, by which states are at hand:
@@ -102,7 +102,7 @@ func (j joining) inner() {
 	}
 	if weight := j.overlap(); weight != "" {
 		j.add(j.bothChanged(), "Count the pairs of two changed rows once", weight+" * "+rightWeight,
-			j.now.Join(rel.Inner, j.read(j.leftDelta), j.read(j.rightDelta, rightWeight), j.on()))
+			j.printer.Join(rel.Inner, j.read(j.leftDelta), j.read(j.rightDelta, rightWeight), j.on()))
 	}
 }
 

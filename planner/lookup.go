@@ -38,13 +38,13 @@ func (b *builder) lookUp(apply *rel.Apply) {
 	if nth != nil {
 		again.Where = append(slices.Clone(stored.Where), "coalesce("+nth.Name+", 1) = 1")
 	}
-	arms, when := []rel.Select{weighted(b.now, again, "1", inputs)}, concerned.guard()
+	arms, when := []rel.Select{weighted(b.printer, again, "1", inputs)}, concerned.guard()
 	if changed != nil {
 		arms, when = append(arms, b.read(changed).Only(withWeight(inputs)...)), either(when, changed.guard())
 	}
 	pending := b.declareRows(s.name+"_inputs", []*rel.Column{weightColumn}, inputs)
-	b.assign(pending, when.String(), "List the rows to look up", net(b.now, b.now.UnionAll(arms), inputs))
-	b.assign(s.changes, when.String(), "Look them up", s.difference(b.now, stored, b.lookedUp(apply, pending)))
+	b.assign(pending, when.String(), "List the rows to look up", net(b.printer, b.printer.UnionAll(arms), inputs))
+	b.assign(s.changes, when.String(), "Look them up", s.difference(b.printer, stored, b.lookedUp(apply, pending)))
 }
 
 // concerned finds the stored rows whose input went, or whose result may have changed.
@@ -52,7 +52,7 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 	s := b.stores[apply]
 	tids := b.declare(s.name+"_concerned", "tid")
 	if changed != nil {
-		went := b.now.Where(b.read(changed), "mqtd_weight < 0").Only(rel.NamesOf(s.keys)...)
+		went := b.printer.Where(b.read(changed), "mqtd_weight < 0").Only(rel.NamesOf(s.keys)...)
 		went.Tail = rel.GroupBy(rel.NamesOf(s.keys))
 		b.step(Step{About: "Find the " + s.name + " of rows that went", When: changed.guard().String(), Into: tids.Name, SQL: sqltext.Fill(`
 			SELECT mqtd_tid
@@ -68,7 +68,7 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 			b.describe(what, Whole, "no condition ties a change to particular rows, so it is evaluated for all")
 		}
 		b.indexColumns(s.table, rel.Equated(apply.Input, r.conditions))
-		rows := b.now.Join(rel.Semi, rel.FromItem(s.rows().From, "ctid"), b.read(r.delta), b.now.Exprs(r.conditions))
+		rows := b.printer.Join(rel.Semi, rel.FromItem(s.rows().From, "ctid"), b.read(r.delta), b.printer.Exprs(r.conditions))
 		b.step(Step{
 			About: "Find the " + s.name + " that changes of " + label(r.node) + " may concern", When: r.delta.guard().String(),
 			Into: tids.Name, Appends: true, Whole: len(r.conditions) == 0, SQL: rows.String(),
@@ -79,10 +79,10 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 
 // lookedUp evaluates the body for pending rows, once for all that give it the same values.
 func (b *builder) lookedUp(apply *rel.Apply, pending *variable) rel.Select {
-	alike := byImage(b.now, pending.as("mqtd_input"),
+	alike := byImage(b.printer, pending.as("mqtd_input"),
 		rel.Free(apply.Body), "count(*) > 0", rel.Item{Name: "mqtd_inputs", SQL: "array_agg(" + row(pending.fields) + "::" + pending.Type + ")"})
-	body := b.numbered(b.now, apply)
-	return b.now.Nest(sqltext.Fill(`
+	body := b.numbered(b.printer, apply)
+	return b.printer.Nest(sqltext.Fill(`
 		SELECT {columns}
 		FROM {alike} AS mqtd_alike
 		LEFT JOIN LATERAL {body} AS mqtd_result ON true
@@ -120,5 +120,5 @@ func (b *builder) evaluateWhole(apply *rel.Apply, reaches []reach) {
 	} else if whole {
 		b.describe("a subquery on "+label(apply), Whole, "it has no key, so any change to the rows that it selects makes it run again")
 	}
-	b.assign(s.changes, when.String(), "Evaluate "+s.name, s.difference(b.now, s.rows(), b.now.Select(apply.Body))).Whole = whole
+	b.assign(s.changes, when.String(), "Evaluate "+s.name, s.difference(b.printer, s.rows(), b.printer.Select(apply.Body))).Whole = whole
 }

@@ -37,9 +37,9 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 	s := b.plan.Output.store
 	fresh := rel.Select{Items: rel.Pass(rel.NamesOf(from.columns)...), Where: []string{"mqtd_weight > 0"}}
 	for _, n := range between {
-		fresh = b.now.RowWise(n, fresh)
+		fresh = b.printer.RowWise(n, fresh)
 	}
-	fresh = result(b.now, fresh, query.Columns, s.columns)
+	fresh = result(b.printer, fresh, query.Columns, s.columns)
 	fresh.Items = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"}, rel.Item{Name: "mqtd_updatable", SQL: s.updatable})
 	fresh.Tail = "OFFSET 0"
 

@@ -25,7 +25,7 @@ func (j joining) outer(kind rel.JoinKind) {
 	}
 	touched := j.touched()
 	pairs := func() rel.Select {
-		return j.now.Join(rel.Inner, j.read(touched), j.read(j.rightDelta, rightWeight), j.on())
+		return j.printer.Join(rel.Inner, j.read(touched), j.read(j.rightDelta, rightWeight), j.on())
 	}
 	if kind == rel.Left {
 		j.add(touched.guard().String(), "Pair them with those changes", "mqtd_weight * "+rightWeight, pairs())
@@ -34,7 +34,7 @@ func (j joining) outer(kind rel.JoinKind) {
 	own := slices.Concat([]*rel.Column{weightColumn}, j.left.Columns())
 	shifted := j.declareRows("shifted", []*rel.Column{gainedColumn}, own)
 	j.assign(shifted, touched.guard().String(), "Count the matches that each gained or lost",
-		byImage(j.now, pairs(), own, "sum("+rightWeight+") <> 0", rel.Item{Name: gainedColumn.Name, SQL: "sum(" + rightWeight + ")"}))
+		byImage(j.printer, pairs(), own, "sum("+rightWeight+") <> 0", rel.Item{Name: gainedColumn.Name, SQL: "sum(" + rightWeight + ")"}))
 	weight := "mqtd_weight * sign(mqtd_gained)::integer"
 	if kind != rel.Semi {
 		weight = "-" + weight
@@ -52,33 +52,33 @@ func (j joining) touched() *variable {
 		on = j.conditions
 	}
 	matching := func(rows rel.Select, weight string) rel.Select {
-		return weighted(j.now, j.now.Join(rel.Semi, rows, j.read(j.rightDelta, rightWeight), j.now.Exprs(on)), weight, columns)
+		return weighted(j.printer, j.printer.Join(rel.Semi, rows, j.read(j.rightDelta, rightWeight), j.printer.Exprs(on)), weight, columns)
 	}
 	j.needIndex(j.left, rel.Equated(j.left, j.conditions))
-	arms := rel.Each(j.atHand(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
+	arms := rel.Each(j.cheaperState(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
 	if weight := j.overlap(); weight != "" {
 		arms = append(arms, matching(j.read(j.leftDelta), weight))
 	}
 	j.assign(touched, j.rightDelta.guard().String(), "Find the rows of "+label(j.left)+" that match changes of "+label(j.right),
-		net(j.now, j.now.UnionAll(arms), columns))
+		net(j.printer, j.printer.UnionAll(arms), columns))
 	return touched
 }
 
 // flipped keeps the rows whose matches all came or all went with the changes. Through an index
 // it stops counting as soon as it knows. Without one it joins, to read the right side only once.
 func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
-	right, changed := j.now.UnionAll(j.atHand(j.right)), "greatest(mqtd_gained, 0)"
+	right, changed := j.printer.UnionAll(j.cheaperState(j.right)), "greatest(mqtd_gained, 0)"
 	if isStored(j.right) {
 		changed = "greatest(-mqtd_gained, 0)"
 	}
 	if j.isIndexed(j.right, rel.Equated(j.right, j.conditions)) {
-		matches := j.now.Where(right, j.on()...).Only()
+		matches := j.printer.Where(right, j.on()...).Only()
 		matches.Tail = "LIMIT " + changed + " + 1"
-		counted := j.now.Nest(matches.String())
+		counted := j.printer.Nest(matches.String())
 		counted.Head = "count(*)"
-		return j.now.Where(j.read(shifted), changed+" = "+parens(counted))
+		return j.printer.Where(j.read(shifted), changed+" = "+parens(counted))
 	}
-	right = j.now.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
-	return byImage(j.now, j.now.Join(rel.Left, j.read(shifted), right, j.on()),
+	right = j.printer.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
+	return byImage(j.printer, j.printer.Join(rel.Left, j.read(shifted), right, j.on()),
 		slices.Concat([]*rel.Column{gainedColumn}, own), "count(mqtd_match) = "+changed)
 }

@@ -35,7 +35,7 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	for i, column := range columns {
 		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
 	}
-	b.setUp("CREATE VIEW " + s.table + " AS\n" + view.String())
+	b.addCode("CREATE VIEW " + s.table + " AS\n" + view.String())
 	s.computed = b.defineRows("rows", b.request.View, "TABLE "+b.request.View)
 	for i, column := range b.request.Columns {
 		if column.Type.Domain != "" {
@@ -57,7 +57,7 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	// Two UPDATEs can swap values, which a unique index refuses unless it covers the key that they keep.
 	safe := b.object("takes_updates")
 	s.updatable = "(TABLE " + safe + ")"
-	b.setUp(sqltext.Fill(`
+	b.addCode(sqltext.Fill(`
 		CREATE VIEW {safe} AS
 		SELECT NOT EXISTS (
 		  SELECT FROM pg_index
@@ -74,7 +74,7 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 // view holds all the same, so NULL goes round the cast.
 func (b *builder) defineDomainCast(of schema.Type, column, view string) string {
 	name := b.object("as_" + column)
-	b.setUp(sqltext.Fill(`
+	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}({base}) RETURNS {domain} LANGUAGE sql STABLE
 		RETURN CASE WHEN num_nulls($1) = 1 THEN (NULL::{view}).{column} ELSE $1::{domain} END`,
 		sqltext.Holes{"name": name, "base": of.Name, "domain": of.Domain, "view": view, "column": column}))
@@ -92,18 +92,18 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 		b.mirror(query, from, between)
 		return
 	}
-	netted := net(b.now, result(b.now, d.rows, query.Columns, s.columns, Weight), s.columns)
+	netted := net(b.printer, result(b.printer, d.rows, query.Columns, s.columns, Weight), s.columns)
 	stored := s.rows().Only(Tid)
 	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change")...)
 	stored.Tail = "LIMIT abs(mqtd_weight)"
-	located := b.now.Nest(sqltext.Fill(`
+	located := b.printer.Nest(sqltext.Fill(`
 		SELECT mqtd_change.*, ARRAY{stored} AS mqtd_tids
 		FROM {netted} AS mqtd_change
 		OFFSET 0`, sqltext.Holes{"stored": parens(stored), "netted": parens(netted)}),
 		append(withWeight(s.columns), "mqtd_tids")...)
-	located = b.now.Extend(located, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(mqtd_weight))"})
+	located = b.printer.Extend(located, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(mqtd_weight))"})
 	b.assign(s.changes, d.when.String(), "Find the rows of the table that change",
-		s.copies(b.now, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
+		s.copies(b.printer, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
 	if len(b.plan.Parts) == 0 {
 		b.describe("filters and expressions over "+label(query.Root), Linear, "each changed row is evaluated on its own")
 	}

@@ -46,12 +46,14 @@ type Plan struct {
 	// Output writes the table that stores the result.
 	Output Output
 
-	// Setup creates the hidden views, types, tables and functions. Request.Table must exist.
-	Setup []string
-	// Indexes creates the indexes on the hidden tables and on Request.Table, best after the first load.
-	Indexes []string
-	// Stores are the hidden tables, qualified.
-	Stores []string
+	// Stores are the hidden tables. An upgrade keeps their rows if the names of the stores and the names
+	// and types of their columns stay the same, so rows that change their meaning need a new name.
+	Stores []Store
+	// Code creates the hidden views, types and functions, which hold no rows and are replaced at will.
+	// Request.Table, the Stores and each source's ChangeType must exist.
+	Code []string
+	// Indexes are those on the Stores and on Request.Table, best built after the first load.
+	Indexes []Index
 
 	// Changes is a STABLE function. It takes one array for each source, made by Source.Net or NULL,
 	// and returns a Changeset: all that must be written. It reads the sources as they are after
@@ -66,10 +68,10 @@ type Plan struct {
 	Apply string
 	// Program holds the steps of Changes and Apply.
 	Program Program
-	// Slots is a query over the sources' Parameters that gives one integer for each part of the result
-	// that they change. Writers whose slots differ may merge side by side. It is empty if all
+	// LockKeys is a query over the sources' Parameters that gives one integer for each part of the result
+	// that they change. Writers whose keys differ may merge side by side. It is empty if all
 	// writers must take turns.
-	Slots string
+	LockKeys string
 
 	// Load and Rebuild compute everything afresh from the sources. Load needs the Stores and
 	// Request.Table to be empty; Rebuild writes only the differences.
@@ -92,6 +94,22 @@ type Plan struct {
 	Parts []Part
 	// Advice holds a CREATE INDEX statement for each index on a source that the plan lacks.
 	Advice []string
+}
+
+// Store is a hidden table that holds an operator's rows.
+type Store struct {
+	// Table is qualified.
+	Table   string
+	Columns []schema.Column
+}
+
+// Index is an index on a store or on the result.
+type Index struct {
+	Name string `json:"name"`
+	// Store is qualified, and empty for the table that stores the result.
+	Store string `json:"store"`
+	// Definition is what follows the table in CREATE INDEX.
+	Definition string `json:"definition"`
 }
 
 // Statement is the WITH list of one statement, for a mode to extend and finish:

@@ -79,14 +79,14 @@ func (b *builder) declareRows(hint string, columns ...[]*rel.Column) *variable {
 	v := b.declare(hint, "", rel.NamesOf(all)...)
 	v.Type = b.object(strings.TrimPrefix(v.Name, "mqtd_") + "_row")
 	b.plan.Program.Variables[len(b.plan.Program.Variables)-1] = v.Variable
-	b.setUp(createType(v.Type, all))
+	b.addCode(createType(v.Type, all))
 	return v
 }
 
 // read selects a variable's rows, and can give their first fields other names.
 func (b *builder) read(v *variable, renamed ...string) rel.Select {
 	names := slices.Concat(renamed, v.fields[len(renamed):])
-	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", b.now.Alias(), names), names...)
+	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", b.printer.Alias(), names), names...)
 }
 
 // as selects a variable's rows under a given alias.
@@ -96,7 +96,7 @@ func (v *variable) as(alias string) rel.Select {
 
 // assign adds a step that sets a variable to some rows, and returns the step.
 func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step {
-	return b.step(Step{About: about, When: when, Into: v.Name, SQL: pack(b.now, rows.Only(v.fields...), v.Type)})
+	return b.step(Step{About: about, When: when, Into: v.Name, SQL: pack(b.printer, rows.Only(v.fields...), v.Type)})
 }
 
 // extend is assign for rows that join those already there.

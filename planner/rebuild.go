@@ -48,7 +48,7 @@ func (b *builder) defineRows(name, rowType, query string) string {
 	if len(b.plan.Sources) == 0 {
 		volatility = "VOLATILE"
 	}
-	b.setUp(sqltext.Fill(`
+	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {call} RETURNS SETOF {type}
 		LANGUAGE sql {volatility} SET enable_parallel_hash = off AS {body}`,
 		sqltext.Holes{"call": call, "type": rowType, "volatility": volatility, "body": sqltext.Dollar(query)}))

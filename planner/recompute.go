@@ -18,7 +18,7 @@ func (b *builder) recomputeTouched(n rel.Node) {
 	case *rel.Window:
 		keys, hint, what = n.Keys, "windows", "window functions"+listed(" by ", n.Keys)
 	case *rel.Top:
-		hint, what = "first_rows", "ORDER BY and "+b.now.Expr(n.Range)
+		hint, what = "first_rows", "ORDER BY and "+b.printer.Expr(n.Range)
 	}
 	input := *rel.Operands(n)[0]
 	changed := b.delta(input)
@@ -54,26 +54,26 @@ func keyNames(keys []*rel.Column) []string {
 func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
 	s, input := b.stores[n], *rel.Operands(n)[0]
 	if len(s.keys) == 0 {
-		fresh := b.now.Keyed(n, b.now.Select(input))
-		b.extend(s.changes, when.String(), "Recompute "+s.name, s.difference(b.now, s.rows(), fresh)).Whole = true
+		fresh := b.printer.Keyed(n, b.printer.Select(input))
+		b.extend(s.changes, when.String(), "Recompute "+s.name, s.difference(b.printer, s.rows(), fresh)).Whole = true
 		return
 	}
 
 	// An equality finds no NULL, so keys that hold one are matched in a step of their own.
 	keys := b.declareRows(s.name+"_keys", s.keys)
 	nullKeys := b.declare(s.name+"_null_keys", keys.Type, keys.fields...)
-	touched = b.now.Open(touched).Only(keys.fields...)
+	touched = b.printer.Open(touched).Only(keys.fields...)
 	touched.Tail = rel.GroupBy(keys.fields)
 	nulls := "num_nulls(" + strings.Join(keys.fields, ", ") + ")"
 	b.assign(keys, when.String(), "List the keys of "+s.name+" to recompute", touched)
-	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.now.Where(b.read(keys), nulls+" > 0"))
-	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.now.Where(b.read(keys), nulls+" = 0"))
+	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.printer.Where(b.read(keys), nulls+" > 0"))
+	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.printer.Where(b.read(keys), nulls+" = 0"))
 
 	var equal, equalOrNull []string
 	wanted := keyNames(s.keys)
 	for i, key := range s.keys {
 		name := wanted[i]
-		isNull := func(value string) string { return b.now.Expr(rel.IsNull(rel.Verbatim(value), key.Type)) }
+		isNull := func(value string) string { return b.printer.Expr(rel.IsNull(rel.Verbatim(value), key.Type)) }
 		equal = append(equal, key.Name+" "+key.Type.Equals+" "+name)
 		equalOrNull = append(equalOrNull, "("+equal[i]+" OR "+isNull(key.Name)+" AND "+isNull(name)+")")
 	}
@@ -84,9 +84,9 @@ func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
 		match []string
 	}{{keys, equal}, {nullKeys, equalOrNull}} {
 		list := func() rel.Select { return b.read(pass.keys, wanted...).Only() }
-		stored := b.now.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.now.Alias(), s.rows().Names()...)
-		arms := rel.Each(b.now.Arms(input), func(arm rel.Select) rel.Select { return b.now.Join(rel.Inner, list(), arm, pass.match) })
+		stored := b.printer.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
+		arms := rel.Each(b.printer.Arms(input), func(arm rel.Select) rel.Select { return b.printer.Join(rel.Inner, list(), arm, pass.match) })
 		b.extend(s.changes, pass.keys.guard().String(), "Recompute "+s.name+" for "+strings.TrimPrefix(pass.keys.Name, "mqtd_"),
-			s.difference(b.now, stored, b.now.Keyed(n, b.now.UnionAll(arms))))
+			s.difference(b.printer, stored, b.printer.Keyed(n, b.printer.UnionAll(arms))))
 	}
 }

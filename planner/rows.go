@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	integer = schema.Type{Name: "integer", Base: "int4", Equals: "=", Sortable: true, Hashable: true, Tight: true, Short: true}
+	integer = schema.Type{Name: "integer", Base: "int4", Equals: "=", Sortable: true, Hashable: true, EqualMeansIdentical: true, Short: true}
 
 	weightColumn = &rel.Column{Name: Weight, Type: integer}
 	tidColumn    = &rel.Column{Name: Tid, Type: schema.Type{Name: "tid"}}
@@ -55,7 +55,7 @@ func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having stri
 	for _, column := range columns {
 		item := rel.Item{Name: column.Name}
 		switch text := column.Name + "::text"; {
-		case column.Type.Tight:
+		case column.Type.EqualMeansIdentical:
 			terms = append(terms, column.Name)
 		case column.Type.Sortable:
 			terms = append(terms, column.Name, spelling(column.Name))

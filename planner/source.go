@@ -37,8 +37,7 @@ func (b *builder) defineSources(query *parse.Query) {
 		source.Relevant = b.relevant(query.Root, same)
 		b.plan.Sources = append(b.plan.Sources, source)
 		b.plan.Program.Parameters = append(b.plan.Program.Parameters, Variable{source.Parameter, source.ChangeType})
-		b.setUp(source.viewSQL())
-		b.setUp(createType(source.ChangeType, slices.Concat([]*rel.Column{weightColumn}, source.columns())))
+		b.addCode(source.viewSQL())
 	}
 }
 
@@ -71,7 +70,7 @@ func (b *builder) relevant(root rel.Node, scans []*rel.Scan) string {
 	if unfiltered {
 		return ""
 	}
-	return b.now.Expr(rel.Or(wanted))
+	return b.printer.Expr(rel.Or(wanted))
 }
 
 func tableName(scan *rel.Scan) string {
@@ -97,6 +96,11 @@ func (c SourceColumn) item() rel.Item {
 // viewSQL creates the alias view, whose names stay put when the table's are changed.
 func (s Source) viewSQL() string {
 	return "CREATE VIEW " + s.View + " AS\n" + rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: s.table()}.String()
+}
+
+// CreateChangeType is apart from Plan.Code, as a staging table may hold values of the type.
+func (s Source) CreateChangeType() string {
+	return createType(s.ChangeType, slices.Concat([]*rel.Column{weightColumn}, s.columns()))
 }
 
 func (s Source) columns() []*rel.Column {

@@ -39,9 +39,9 @@ func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column)
 	s := &store{tid: "ctid", columns: columns, keys: keys, updatable: always, changes: b.declareRows(hint, changeColumns, columns)}
 	s.name = strings.TrimPrefix(s.changes.Name, "mqtd_")
 	s.table = b.object(s.name + "_state")
-	b.setUp("CREATE TABLE " + s.table + " " + declarations(columns) + " WITH (fillfactor = 85)")
 	b.indexHash(s.table, keys, rel.NamesOf(keys))
-	b.stores[n], b.stored, b.plan.Stores = s, append(b.stored, n), append(b.plan.Stores, s.table)
+	b.stores[n], b.stored = s, append(b.stored, n)
+	b.plan.Stores = append(b.plan.Stores, Store{s.table, rel.Each(columns, func(c *rel.Column) rel.Column { return *c })})
 	return s
 }
 
@@ -57,7 +57,7 @@ func (b *builder) storeDelta(n rel.Node) *delta {
 		b.recomputeTouched(n)
 	}
 	s := b.stores[n]
-	return &delta{rows: s.visible(b.now, b.read(s.changes)), when: s.changes.guard()}
+	return &delta{rows: s.visible(b.printer, b.read(s.changes)), when: s.changes.guard()}
 }
 
 // visible leaves out the rows that are only bookkeeping.
@@ -87,12 +87,14 @@ func (s *store) probe(values []string) string {
 // holding is the condition that a stored row is identical to the row of another alias.
 func (s *store) holding(alias string) []string {
 	conditions := sameHash(s.keys, qualify("mqtd_stored", s.keys), qualify(alias, s.keys))
-	tight, loose := rel.Split(s.columns, func(c *rel.Column) bool { return c.Type.Tight && s.domains[slices.Index(s.columns, c)] == "" })
-	if len(tight) > 0 {
-		conditions = append(conditions, "record_eq("+row(qualify("mqtd_stored", tight))+", "+row(qualify(alias, tight))+")")
+	byValue, byText := rel.Split(s.columns, func(c *rel.Column) bool {
+		return c.Type.EqualMeansIdentical && s.domains[slices.Index(s.columns, c)] == ""
+	})
+	if len(byValue) > 0 {
+		conditions = append(conditions, "record_eq("+row(qualify("mqtd_stored", byValue))+", "+row(qualify(alias, byValue))+")")
 	}
-	if len(loose) > 0 {
-		conditions = append(conditions, row(qualify("mqtd_stored", loose))+`::text COLLATE "C" = `+row(qualify(alias, loose))+"::text")
+	if len(byText) > 0 {
+		conditions = append(conditions, row(qualify("mqtd_stored", byText))+`::text COLLATE "C" = `+row(qualify(alias, byText))+"::text")
 	}
 	return conditions
 }
@@ -104,7 +106,7 @@ func (b *builder) overlay(s *store) rel.Select {
 		s.gone = b.declare(s.name+"_gone", "tid")
 		b.step(Step{
 			About: "Note the rows that leave " + s.name, When: s.changes.guard().String(), Into: s.gone.Name,
-			SQL: b.now.Where(b.read(s.changes), "mqtd_weight < 0").Only(Tid).String(),
+			SQL: b.printer.Where(b.read(s.changes), "mqtd_weight < 0").Only(Tid).String(),
 		})
 	}
 	weight, tid := "mqtd_"+s.name+"_weight", "mqtd_"+s.name+"_tid"
@@ -112,8 +114,8 @@ func (b *builder) overlay(s *store) rel.Select {
 		rows.Items = slices.Concat([]rel.Item{{Name: weight, SQL: weightSQL}, {Name: tid, SQL: tidSQL}}, rel.Pass(rel.NamesOf(s.columns)...))
 		return rows
 	}
-	all := b.now.UnionAll([]rel.Select{marked(s.rows(), "0", s.tid), marked(b.read(s.changes), Weight, Tid)})
-	return b.now.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL (coalesce("+s.gone.Name+", '{}')))")
+	all := b.printer.UnionAll([]rel.Select{marked(s.rows(), "0", s.tid), marked(b.read(s.changes), Weight, Tid)})
+	return b.printer.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL (coalesce("+s.gone.Name+", '{}')))")
 }
 
 // difference gives the changes that turn some stored rows into fresh ones.

@@ -14,7 +14,7 @@ func (b *builder) keepTop(top *rel.Top) {
 			"new rows are compared with the stored one; when that leaves, all input rows of its key are read again")
 		b.needIndex(top.Input, top.Keys)
 	} else {
-		b.describe("ORDER BY and "+b.now.Expr(top.Range)+" over "+label(top.Input), Whole,
+		b.describe("ORDER BY and "+b.printer.Expr(top.Range)+" over "+label(top.Input), Whole,
 			"new rows are compared with the stored ones; when one of those leaves, all of its input is read again")
 	}
 
@@ -22,7 +22,7 @@ func (b *builder) keepTop(top *rel.Top) {
 	stored := s.rows().Only()
 	stored.Where, stored.Tail = s.holding("mqtd_change"), "OFFSET 0"
 	b.assign(lost, changed.guard().String(), "Find the rows that leave "+s.name,
-		b.now.Where(changed.as("mqtd_change"), "mqtd_weight < 0", "EXISTS "+parens(stored)))
+		b.printer.Where(changed.as("mqtd_change"), "mqtd_weight < 0", "EXISTS "+parens(stored)))
 	b.recompute(top, b.read(lost), lost.guard())
 
 	wanted := keyNames(top.Keys)
@@ -30,18 +30,18 @@ func (b *builder) keepTop(top *rel.Top) {
 	unsettled.Where = sameKey(top.Keys, qualify("mqtd_lost", top.Keys), qualify("mqtd_change", top.Keys))
 	came := b.declare(s.name+"_came", changed.Type, changed.fields...)
 	b.assign(came, changed.guard().String(), "Pick the rows that came, for the other keys",
-		b.now.Where(changed.as("mqtd_change"), "mqtd_weight > 0", "NOT EXISTS "+parens(unsettled)))
+		b.printer.Where(changed.as("mqtd_change"), "mqtd_weight > 0", "NOT EXISTS "+parens(unsettled)))
 
-	keys := b.now.Open(b.read(came))
+	keys := b.printer.Open(b.read(came))
 	keys.Items, keys.Tail = nil, rel.GroupBy(rel.NamesOf(top.Keys))
 	for i, key := range top.Keys {
 		keys.Items = append(keys.Items, rel.Item{Name: wanted[i], SQL: key.Name})
 	}
-	held := b.now.Lateral(rel.Inner, b.now.Open(keys).Only(), s.probe(wanted)+" AS "+b.now.Alias(), s.rows().Names()...)
-	rivals := b.now.Extend(b.read(came), rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, mqtd_weight)"})
+	held := b.printer.Lateral(rel.Inner, b.printer.Open(keys).Only(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
+	rivals := b.printer.Extend(b.read(came), rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, mqtd_weight)"})
 	names := rel.NamesOf(s.columns)
 	incumbents := rel.FromItem("mqtd_incumbents", s.rows().Names()...)
-	best := b.now.Keyed(top, b.now.UnionAll([]rel.Select{incumbents.Only(names...), b.now.Open(rivals).Only(names...)}))
-	step := b.extend(s.changes, came.guard().String(), "Let them compete with the stored rows", s.difference(b.now, incumbents, best))
+	best := b.printer.Keyed(top, b.printer.UnionAll([]rel.Select{incumbents.Only(names...), b.printer.Open(rivals).Only(names...)}))
+	step := b.extend(s.changes, came.guard().String(), "Let them compete with the stored rows", s.difference(b.printer, incumbents, best))
 	step.SQL = "WITH mqtd_incumbents AS MATERIALIZED " + parens(held) + "\n" + step.SQL
 }

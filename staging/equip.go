@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
@@ -81,21 +82,21 @@ func (t member) wanted(m *catalog.MQT) []trigger {
 	return wanted
 }
 
-// Equip gives an MQT's sources the triggers that they lack, and takes them off tables that have
+// EnsureTriggers gives an MQT's sources the triggers that they lack, and takes them off tables that have
 // left. It leaves alone a trigger that someone has disabled. With nothing to do, it takes no lock.
 //
 // Each source gets a transaction of its own. With one locked, the wait for the next would be in
 // vain whenever a writer has taken them in the other order.
-func Equip(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func EnsureTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	var members []member
-	if err := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) (err error) {
+	if err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
 		members, err = needy(ctx, tx, m)
 		return err
 	}); err != nil {
 		return err
 	}
 	for _, source := range slices.CompactFunc(members, func(a, b member) bool { return a.Number == b.Number }) {
-		if err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return equipSource(ctx, tx, m, source.Number) }); err != nil {
+		if err := db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return equipSource(ctx, tx, m, source.Number) }); err != nil {
 			return err
 		}
 	}
@@ -114,12 +115,12 @@ func equipSource(ctx context.Context, tx pgx.Tx, m *catalog.MQT, number int) err
 			statements = append(statements, table.repairs(m)...)
 		}
 	}
-	return catalog.Run(ctx, tx, statements...)
+	return pg.Run(ctx, tx, statements...)
 }
 
 // needy returns the tables whose triggers are not as they should be, in the order of their sources.
 func needy(ctx context.Context, tx pgx.Tx, m *catalog.MQT) ([]member, error) {
-	members, err := catalog.Rows[member](ctx, tx, `
+	members, err := pg.Rows[member](ctx, tx, `
 		SELECT number, capture, c.oid::regclass::text, prefix, relispartition AND c.oid <> relation, member IS NULL,
 		       (SELECT coalesce(jsonb_object_agg(substr(tgname, length(prefix) + 1), tgenabled), '{}')
 		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, prefix))

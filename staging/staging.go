@@ -16,6 +16,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/planner/schema"
@@ -81,13 +82,13 @@ func (s Source) Fields() string {
 	return list.String()
 }
 
-// Install records a plan's sources and creates their staging tables. Triggers come later, through Equip.
+// Install records a plan's sources and creates their staging tables. Triggers come later, through EnsureTriggers.
 func Install(ctx context.Context, tx pgx.Tx, m *catalog.MQT, plan *planner.Plan, all catalog.MQTs) ([]Source, error) {
 	return each(m, plan, func(s *Source) error {
 		if err := s.examine(ctx, tx, all); err != nil {
 			return err
 		}
-		if err := catalog.Run(ctx, tx, s.setup()...); err != nil {
+		if err := pg.Run(ctx, tx, s.setup()...); err != nil {
 			return err
 		}
 		return tx.QueryRow(ctx, `

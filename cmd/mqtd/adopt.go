@@ -23,7 +23,7 @@ func (a *app) adopt() *cobra.Command {
 			if adoptions == nil {
 				return err
 			}
-			return errors.Join(err, report(a, adoptions, func(adoptions []summary.Adoption) string { return adoptionsText(adoptions, dryRun) }))
+			return errors.Join(err, show(a, adoptions, func(adoptions []summary.Adoption) string { return adoptionsText(adoptions, dryRun) }))
 		}),
 	}
 	namesOrAll(command, "adopt every materialized view")

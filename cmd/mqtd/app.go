@@ -14,6 +14,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -30,7 +31,7 @@ type app struct {
 	progress                *progress
 	// started is set once the command line has been accepted.
 	started bool
-	db      *catalog.DB
+	db      *pg.DB
 }
 
 func (a *app) action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
@@ -81,7 +82,7 @@ func (a *app) url() (string, error) {
 func (a *app) connect(ctx context.Context) error {
 	url, err := a.url()
 	if err == nil {
-		a.db, err = catalog.Connect(ctx, url, commandConnections, a.progress)
+		a.db, err = pg.Connect(ctx, url, commandConnections, a.progress)
 	}
 	return err
 }
@@ -91,7 +92,7 @@ func (a *app) tables(ctx context.Context) (catalog.MQTs, error) {
 	if err := a.connect(ctx); err != nil {
 		return nil, err
 	}
-	if installed, err := a.db.Installed(ctx); err != nil || !installed {
+	if installed, err := catalog.Installed(ctx, a.db); err != nil || !installed {
 		return nil, err
 	}
 	if err := summary.Tidy(ctx, a.db); err != nil {
@@ -138,8 +139,8 @@ func (a *app) printf(format string, args ...any) error {
 	return err
 }
 
-// report prints a result as JSON if that was asked for, else as text.
-func report[T any](a *app, result T, text func(T) string) error {
+// show prints a result as JSON if that was asked for, else as text.
+func show[T any](a *app, result T, text func(T) string) error {
 	if !a.asJSON {
 		return a.printf("%s", text(result))
 	}

@@ -34,7 +34,7 @@ func (a *app) apply() *cobra.Command {
 				return err
 			}
 			var printing error
-			options.Planned = func(plan []summary.Change) { printing = report(a, append([]summary.Change{}, plan...), planText) }
+			options.Planned = func(plan []summary.Change) { printing = show(a, append([]summary.Change{}, plan...), planText) }
 			changes, err := summary.Apply(ctx, a.db, wanted, options)
 			if err != nil || printing != nil || len(changes) == 0 || a.asJSON {
 				return errors.Join(err, printing)

@@ -41,7 +41,7 @@ func createdText(verb string, created summary.Created) string {
 	text := fmt.Sprintf("%s %s, empty until its first refresh.\n", verb, m.Name)
 	if load := created.Load; load != nil {
 		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
-		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.Unplanned == "" {
+		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.FullRefreshReason == "" {
 			text += "For now each refresh runs the whole query, since " + failure + ".\n"
 		}
 	}
@@ -50,7 +50,7 @@ func createdText(verb string, created summary.Created) string {
 			text += fmt.Sprintf("%s keeps its triggers: %s.\n", source.Table, source.Obstacle)
 		}
 	}
-	return text + explanationText(summary.Explanation{Reason: m.Unplanned, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
+	return text + explanationText(summary.Explanation{Reason: m.FullRefreshReason, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
 }
 
 func (a *app) dropTable() *cobra.Command {

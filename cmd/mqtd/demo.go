@@ -10,7 +10,9 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtemp"
+	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -72,7 +74,7 @@ func (a *app) demo() *cobra.Command {
 
 func (a *app) runDemo(ctx context.Context, rows uint32) error {
 	a.progress.Notice(fmt.Sprintf("loading %d sales", rows))
-	if err := catalog.Run(ctx, a.db, fmt.Sprintf(demoData, rows), "VACUUM ANALYZE sales, stores"); err != nil {
+	if err := pg.Run(ctx, a.db, fmt.Sprintf(demoData, rows), "VACUUM ANALYZE sales, stores"); err != nil {
 		return err
 	}
 	for _, table := range demoTables {
@@ -83,11 +85,11 @@ func (a *app) runDemo(ctx context.Context, rows uint32) error {
 		if _, err := summary.Create(ctx, a.db, table); err != nil {
 			return err
 		}
-		if err := catalog.Run(ctx, a.db, "CREATE MATERIALIZED VIEW native_"+table.Name+" AS "+table.Query); err != nil {
+		if err := pg.Run(ctx, a.db, "CREATE MATERIALIZED VIEW native_"+table.Name+" AS "+table.Query); err != nil {
 			return err
 		}
 	}
-	if err := catalog.Run(ctx, a.db, demoWrites); err != nil {
+	if err := pg.Run(ctx, a.db, demoWrites); err != nil {
 		return err
 	}
 	all, err := catalog.Load(ctx, a.db)
@@ -110,12 +112,12 @@ func (a *app) race(ctx context.Context, m *catalog.MQT) ([]string, error) {
 	var took [2]time.Duration
 	for i, statement := range []string{"SELECT mqtd.refresh('" + m.Name + "')", "REFRESH MATERIALIZED VIEW native_" + m.Name} {
 		started := time.Now()
-		if err := catalog.Run(ctx, a.db, statement); err != nil {
+		if err := pg.Run(ctx, a.db, statement); err != nil {
 			return nil, err
 		}
 		took[i] = time.Since(started)
 	}
-	verdict, err := summary.Verify(ctx, a.db, m)
+	verdict, err := report.Verify(ctx, a.db, m)
 	if err == nil && !verdict.Equal {
 		err = fmt.Errorf("%s differs from its query", m.Name)
 	}

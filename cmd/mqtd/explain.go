@@ -22,7 +22,7 @@ func (a *app) explainTable() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return report(a, explanation, explanationText)
+			return show(a, explanation, explanationText)
 		}),
 	}
 	command.Flags().BoolVar(&options.Analyze, "analyze", false, "run the refresh for its real times, and roll it back")
@@ -55,7 +55,7 @@ func (a *app) explainQuery() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return report(a, explanation, explanationText)
+			return show(a, explanation, explanationText)
 		}),
 	}
 	query.add(command)
@@ -96,7 +96,7 @@ func (a *app) explainWrites() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return report(a, append([]summary.Effect{}, effects...), func(effects []summary.Effect) string {
+			return show(a, append([]summary.Effect{}, effects...), func(effects []summary.Effect) string {
 				if len(effects) == 0 {
 					return "A write to " + args[0] + " sets off nothing of mqtd's.\n"
 				}

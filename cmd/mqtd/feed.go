@@ -139,7 +139,7 @@ func (a *app) showFeed() *cobra.Command {
 				return err
 			}
 			keys := map[string]string{"name": f.Name, "query": f.Query, "from": f.Source, "to": f.Target, "on_error": string(f.OnError)}
-			return report(a, keys, func(map[string]string) string { return entry })
+			return show(a, keys, func(map[string]string) string { return entry })
 		}),
 	})
 }
@@ -182,7 +182,7 @@ func (a *app) showInlet() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return report(a, map[string]string{"name": inlet.Name, "columns": inlet.Columns}, func(map[string]string) string { return entry })
+			return show(a, map[string]string{"name": inlet.Name, "columns": inlet.Columns}, func(map[string]string) string { return entry })
 		}),
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // version is set when a release is built.
@@ -42,7 +42,7 @@ func main() {
 	if ctx.Err() != nil {
 		err = errors.New("interrupted; the work under way was cancelled on the server")
 	}
-	fmt.Fprintln(os.Stderr, "mqtd:", catalog.Message(err))
+	fmt.Fprintln(os.Stderr, "mqtd:", pg.Message(err))
 	if !a.started || errors.As(err, &usageError{}) {
 		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", command.CommandPath())
 		os.Exit(exitUsage)

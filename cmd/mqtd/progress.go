@@ -23,7 +23,7 @@ func newProgress(out *os.File) *progress {
 	return &progress{out: out, terminal: term.IsTerminal(int(out.Fd()))}
 }
 
-// Step implements catalog.Reporter.
+// Step implements pg.Reporter.
 func (p *progress) Step(what string) {
 	if p.clear(); !p.terminal {
 		return
@@ -45,7 +45,7 @@ func (p *progress) Step(what string) {
 	p.timer = timer
 }
 
-// Notice implements catalog.Reporter.
+// Notice implements pg.Reporter.
 func (p *progress) Notice(text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -32,7 +33,7 @@ func (a *app) refreshTable() *cobra.Command {
 				options.Method = deferred.Complete
 			}
 			runs, err := summary.Refresh(ctx, a.db, all, named, options)
-			return errors.Join(err, report(a, append([]deferred.Run{}, runs...), runsText))
+			return errors.Join(err, show(a, append([]deferred.Run{}, runs...), runsText))
 		}),
 	}
 	namesOrAll(command, "refresh every table")
@@ -57,7 +58,7 @@ func (a *app) reload(ctx context.Context, named catalog.MQTs, condition string) 
 	if err != nil {
 		return err
 	}
-	return report(a, []deferred.Run{run}, runsText)
+	return show(a, []deferred.Run{run}, runsText)
 }
 
 func runsText(runs []deferred.Run) string {
@@ -81,10 +82,10 @@ func (a *app) verifyTable() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			verdicts := []summary.Verdict{}
+			verdicts := []report.Verdict{}
 			var failures []error
 			for _, m := range named {
-				verdict, err := summary.Verify(ctx, a.db, m)
+				verdict, err := report.Verify(ctx, a.db, m)
 				if err != nil {
 					failures = append(failures, fmt.Errorf("verify %s: %w", m.Name, err))
 					continue
@@ -93,14 +94,14 @@ func (a *app) verifyTable() *cobra.Command {
 					failures = append(failures, fmt.Errorf("%s differs from its query; mqtd refresh table %[1]s --complete recomputes it", m.Name))
 				}
 			}
-			return errors.Join(append(failures, report(a, verdicts, verdictsText))...)
+			return errors.Join(append(failures, show(a, verdicts, verdictsText))...)
 		}),
 	}
 	namesOrAll(command, "verify every table")
 	return a.withJSON(command)
 }
 
-func verdictsText(verdicts []summary.Verdict) string {
+func verdictsText(verdicts []report.Verdict) string {
 	var text strings.Builder
 	for _, verdict := range verdicts {
 		result := "ok"

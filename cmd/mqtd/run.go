@@ -13,6 +13,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/daemon"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // daemonCommands are run, pause and resume.
@@ -60,7 +61,7 @@ func newLogger(format, level string) *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-func (a *app) switchTable(short, done string, change func(context.Context, *catalog.DB, *catalog.MQT) error) *cobra.Command {
+func (a *app) switchTable(short, done string, change func(context.Context, *pg.DB, *catalog.MQT) error) *cobra.Command {
 	return &cobra.Command{
 		Use: "table NAME", Short: short, Args: cobra.ExactArgs(1),
 		RunE: a.withTable(func(ctx context.Context, _ catalog.MQTs, m *catalog.MQT) error {

@@ -57,7 +57,7 @@ func (a *app) printStatus(shown catalog.MQTs, tables []summary.Status, feeds []f
 	for _, status := range feeds {
 		rows = append(rows, status)
 	}
-	return report(a, rows, func([]any) string {
+	return show(a, rows, func([]any) string {
 		switch {
 		case len(feeds) == 0:
 			return statusText(shown, tables)
@@ -120,7 +120,7 @@ func (a *app) history() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return report(a, runs, historyText)
+			return show(a, runs, historyText)
 		}),
 	}
 	command.Flags().Uint16Var(&limit, "limit", 100, "how many to list")
@@ -180,7 +180,7 @@ func (a *app) showTable() *cobra.Command {
 			if t.Timeout > 0 {
 				result.Timeout = t.Timeout.String()
 			}
-			return report(a, result, func(result shownTable) string {
+			return show(a, result, func(result shownTable) string {
 				text := entry + "# Stored in " + printable(result.Stored) + "\n"
 				for _, source := range result.Sources {
 					text += fmt.Sprintf("# Source %s: %s, staged in %s\n", printable(source.Table), source.Capture, source.Staging)

@@ -1,3 +1,4 @@
+// Package catalog reads pg_catalog and mqtd's own tables.
 package catalog
 
 import (
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -34,8 +36,8 @@ type MQT struct {
 	Settings         Settings
 	// WaitsFor are the MQTs named by DependsOn; Reads are those in its query.
 	WaitsFor, Reads []ID
-	// Unplanned says why it has no incremental plan, and Outdated why its plan must be made anew.
-	Unplanned, Outdated string
+	// FullRefreshReason says why it has no incremental plan, and NeedsReplan why its plan must be made anew.
+	FullRefreshReason, NeedsReplan string
 	// Broken is set when something that its query reads was dropped.
 	Broken                              bool
 	Published, Indexed, Paused, Applied bool
@@ -52,7 +54,7 @@ func (m *MQT) Inline() bool { return m.Refresh != config.RefreshDeferred }
 type Description struct {
 	Parts   []planner.Part  `json:"parts"`
 	Advice  []string        `json:"advice"`
-	Indexes []string        `json:"indexes"`
+	Indexes []planner.Index `json:"indexes"`
 	Stores  []string        `json:"stores"`
 	Program planner.Program `json:"program"`
 	// Drain is the WITH list that takes the staged changes, and Arguments hand them to Program.
@@ -73,7 +75,7 @@ type Description struct {
 type MQTs []*MQT
 
 // Load reads the catalog.
-func Load(ctx context.Context, q Querier) (MQTs, error) {
+func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 	rows, err := q.Query(ctx, `
 		SELECT id, names.name,
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, relation, 0)).identity, ''),
@@ -96,7 +98,7 @@ func Load(ctx context.Context, q Querier) (MQTs, error) {
 		m := &MQT{}
 		var timeout int64
 		if err := rows.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
-			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.Unplanned, &m.Outdated, &m.Broken,
+			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.FullRefreshReason, &m.NeedsReplan, &m.Broken,
 			&m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.Filled, &m.OverInlet); err != nil {
 			return nil, err
 		}
@@ -107,7 +109,7 @@ func Load(ctx context.Context, q Querier) (MQTs, error) {
 }
 
 // Describe reads what is kept of an MQT's plan.
-func Describe(ctx context.Context, q Querier, id ID) (description Description, err error) {
+func Describe(ctx context.Context, q pg.Querier, id ID) (description Description, err error) {
 	err = q.QueryRow(ctx, "SELECT plan FROM mqtd_internal.mqts WHERE id = $1", int(id)).Scan(&description)
 	return description, err
 }
@@ -121,7 +123,7 @@ func (all MQTs) ByID(id ID) *MQT {
 }
 
 // Find returns the MQT that a name stands for under the user's search_path.
-func (all MQTs) Find(ctx context.Context, db *DB, name string) (*MQT, error) {
+func (all MQTs) Find(ctx context.Context, db *pg.DB, name string) (*MQT, error) {
 	relation, err := db.Resolve(ctx, name)
 	if err != nil {
 		return nil, err
@@ -198,4 +200,17 @@ func Numbers(ids []ID) []int {
 func JSON[T Settings | Description](value T) string {
 	encoded, _ := json.Marshal(value) // Both hold only plain values.
 	return string(encoded)
+}
+
+// Relations implements pg.Subject: they are the MQT's own, and all that it reads.
+func (id ID) Relations(ctx context.Context, q pg.Querier) ([]uint32, error) {
+	if id == 0 {
+		return nil, nil
+	}
+	return pg.Column[uint32](ctx, q, `
+		SELECT relation FROM mqtd_internal.relations_of(pg_catalog.to_regclass($1))
+		UNION SELECT member FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE mqt = $2
+		UNION SELECT pg_catalog.unnest(ARRAY[relation, stored]) FROM mqtd_internal.mqts WHERE id = $2
+		UNION SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND pg_catalog.starts_with(relname, $3)`,
+		id.Object("anchor"), int(id), id.Prefix()+"_")
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // PortableConstants has the server print constants in styles that read back the same under any other.
@@ -26,7 +28,7 @@ func CreateQueryView(ctx context.Context, tx pgx.Tx, view, query string, setting
 	if err := tx.Conn().PgConn().ExecParams(ctx, opening+query, nil, nil, nil, nil).Read().Err; err != nil {
 		return queryError(err, query, len(opening))
 	}
-	if _, err := tx.Exec(ctx, "EXPLAIN TABLE "+view); Code(err) == pgerrcode.InsufficientPrivilege {
+	if _, err := tx.Exec(ctx, "EXPLAIN TABLE "+view); pg.Code(err) == pgerrcode.InsufficientPrivilege {
 		return fmt.Errorf("this role may not read every row that the query does: %w", err)
 	} else if err != nil {
 		return err

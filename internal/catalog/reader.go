@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/planner/schema"
@@ -17,7 +18,7 @@ import (
 // Reader answers the planner's questions within one transaction.
 type Reader struct {
 	tx        pgx.Tx
-	relations map[Name]*schema.Relation
+	relations map[pg.Name]*schema.Relation
 	functions map[string]schema.FunctionKind
 	described map[string][]schema.Column
 	types     map[typeKey]schema.Type
@@ -28,7 +29,7 @@ type Reader struct {
 // NewReader returns a reader for the planning of one MQT.
 func NewReader(tx pgx.Tx, id ID) *Reader {
 	return &Reader{
-		tx: tx, scratch: id.Object("described"), relations: map[Name]*schema.Relation{}, functions: map[string]schema.FunctionKind{},
+		tx: tx, scratch: id.Object("described"), relations: map[pg.Name]*schema.Relation{}, functions: map[string]schema.FunctionKind{},
 		described: map[string][]schema.Column{}, types: map[typeKey]schema.Type{},
 	}
 }
@@ -42,7 +43,7 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 	if request.Columns, err = r.columns(ctx, view); err != nil {
 		return request, err
 	}
-	request.Functions, err = Rows[planner.Function](ctx, r.tx, `
+	request.Functions, err = pg.Rows[planner.Function](ctx, r.tx, `
 		SELECT nspname, proname, CASE
 		  -- A view's text leaves out the arguments that take their defaults.
 		  WHEN provolatile = 'i' AND (proargdefaults::text LIKE '%SQLVALUEFUNCTION%' OR EXISTS (
@@ -57,7 +58,7 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 
 // Relation implements schema.Catalog.
 func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema.Relation, error) {
-	key := Name{orCatalog(schemaName), name}
+	key := pg.Name{Schema: orCatalog(schemaName), Relation: name}
 	if known := r.relations[key]; known != nil {
 		return known, nil
 	}
@@ -81,7 +82,7 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 		        FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = c.oid AND attgenerated = 'v')
 		FROM pg_class AS c
 		LEFT JOIN mqtd_internal.mqts ON mqts.relation = c.oid
-		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.Merged, &relation.Definition,
+		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.IsRealtime, &relation.Definition,
 		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Virtual)
 	if err != nil {
 		return nil, err
@@ -105,7 +106,7 @@ func (r *Reader) Function(ctx context.Context, schemaName, name string, argument
 	if kind, known := r.functions[key]; known {
 		return kind, nil
 	}
-	kinds, err := Column[schema.FunctionKind](ctx, r.tx, `
+	kinds, err := pg.Column[schema.FunctionKind](ctx, r.tx, `
 		SELECT DISTINCT CASE WHEN prokind = 'a' THEN $4::int WHEN proretset THEN $5::int ELSE $6::int END
 		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
 		WHERE nspname = $1 AND proname = $2 AND prokind IN ('f', 'a')
@@ -127,7 +128,7 @@ func (r *Reader) Describe(ctx context.Context, query string) (columns []schema.C
 	if known, done := r.described[query]; done {
 		return known, nil
 	}
-	err = Run(ctx, r.tx, "SAVEPOINT describing", "CREATE VIEW "+r.scratch+" AS "+query)
+	err = pg.Run(ctx, r.tx, "SAVEPOINT describing", "CREATE VIEW "+r.scratch+" AS "+query)
 	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) && strings.Contains("42 22 0A 54 2B", refused.Code[:2]) {
 		err = &schema.Refusal{Reason: refused.Message}
 	} else if err != nil {

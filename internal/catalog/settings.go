@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 )
@@ -23,7 +24,7 @@ const WorkMemory = "64MB"
 const SafePath = "pg_catalog, pg_temp"
 
 // CurrentSettings reads the connection's settings, with another time zone if one is given.
-func (db *DB) CurrentSettings(ctx context.Context, timezone string) (Settings, error) {
+func CurrentSettings(ctx context.Context, db *pg.DB, timezone string) (Settings, error) {
 	var settings Settings
 	err := db.QueryRow(ctx, `
 		SELECT pg_catalog.jsonb_object_agg(name, pg_catalog.current_setting(name)) || pg_catalog.jsonb_build_object(
@@ -31,13 +32,13 @@ func (db *DB) CurrentSettings(ctx context.Context, timezone string) (Settings, e
 		  'search_path', (SELECT pg_catalog.concat_ws(', ', 'pg_catalog', pg_catalog.string_agg(pg_catalog.quote_ident(schema), ', '), 'pg_temp')
 		                  FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) AS schema WHERE schema !~ '^pg_'))
 		FROM pg_catalog.unnest($1::text[]) AS name`, planner.PinnedSettings(), timezone).Scan(&settings)
-	if Code(err) == pgerrcode.InvalidParameterValue {
+	if pg.Code(err) == pgerrcode.InvalidParameterValue {
 		return nil, fmt.Errorf("the server knows no time zone %q; pg_timezone_names lists those that it does", timezone)
 	} else if err != nil {
 		return nil, err
 	}
 	// Rows are told apart by their text, so floats must print in full.
-	settings["extra_float_digits"], settings["DateStyle"] = "1", db.dateStyle
+	settings["extra_float_digits"], settings["DateStyle"] = "1", db.DateStyle
 	settings["standard_conforming_strings"], settings["array_nulls"], settings["row_security"] = "on", "on", "off"
 	return settings, nil
 }

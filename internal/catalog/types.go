@@ -4,11 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner/schema"
 )
 
-// tightTypes are the built-in types whose equal values are identical, text under a deterministic collation.
-var tightTypes = []string{
+// identicalWhenEqual are the built-in types whose equal values are identical, text under a deterministic collation.
+var identicalWhenEqual = []string{
 	"bool", "char", "int2", "int4", "int8", "oid", "money", "date", "time", "timestamp", "timestamptz",
 	"uuid", "bytea", "text", "varchar", "name", "inet", "cidr", "macaddr", "macaddr8", "pg_lsn",
 }
@@ -38,7 +39,7 @@ func (r *Reader) columns(ctx context.Context, relation string) ([]schema.Column,
 		Name string
 		typeKey
 	}
-	attributes, err := Rows[attribute](ctx, r.tx, `
+	attributes, err := pg.Rows[attribute](ctx, r.tx, `
 		SELECT attname, atttypid, atttypmod, attcollation FROM pg_attribute
 		WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, relation)
 	columns := make([]schema.Column, len(attributes))
@@ -53,7 +54,7 @@ func (r *Reader) typeOf(ctx context.Context, key typeKey) (schema.Type, error) {
 	if known, done := r.types[key]; done {
 		return known, nil
 	}
-	rows, err := Rows[typeRow](ctx, r.tx, `
+	rows, err := pg.Rows[typeRow](ctx, r.tx, `
 		SELECT format_type(t.oid, $2::int), CASE WHEN typnamespace = 'pg_catalog'::regnamespace THEN typname::text ELSE '' END,
 		       CASE WHEN $3::oid IN (0, 100) THEN '' ELSE $3::oid::regcollation::text END,
 		       CASE WHEN typsubscript = 'array_subscript_handler'::regproc AND typtype <> 'd' THEN 'a' ELSE typtype::text END,
@@ -93,10 +94,10 @@ func (r *Reader) complete(ctx context.Context, key typeKey, row typeRow) (schema
 		base.Domain = row.Name
 		return base, err
 	case "e":
-		t.Equals, t.Sortable, t.Hashable, t.Tight, t.Short = "=", true, true, true, true
+		t.Equals, t.Sortable, t.Hashable, t.EqualMeansIdentical, t.Short = "=", true, true, true, true
 	case "a", "r", "m":
 		inner, err := r.typeOf(ctx, typeKey{row.Inner, key.Modifier, key.Collation})
-		t.Equals, t.Sortable, t.Hashable, t.Tight = "=", inner.Sortable, inner.Hashable, inner.Tight
+		t.Equals, t.Sortable, t.Hashable, t.EqualMeansIdentical = "=", inner.Sortable, inner.Hashable, inner.EqualMeansIdentical
 		return t, err
 	case "c":
 		fields, err := r.columns(ctx, row.Name)
@@ -106,7 +107,7 @@ func (r *Reader) complete(ctx context.Context, key typeKey, row typeRow) (schema
 		return t, err
 	default:
 		sized := key.Modifier >= 0
-		t.Tight = row.Deterministic && (slices.Contains(tightTypes, t.Base) || sized && (t.Base == "numeric" || t.Base == "bpchar"))
+		t.EqualMeansIdentical = row.Deterministic && (slices.Contains(identicalWhenEqual, t.Base) || sized && (t.Base == "numeric" || t.Base == "bpchar"))
 		t.Short = row.Length > 0 || t.Base == "numeric" || sized && key.Modifier <= shortCharacters && (t.Base == "varchar" || t.Base == "bpchar")
 	}
 	return t, nil

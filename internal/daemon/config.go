@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -30,7 +30,7 @@ func (d *daemon) followConfig(ctx context.Context, options Options) error {
 		case <-options.Reload:
 		}
 		if err := d.reload(ctx, options); err != nil && ctx.Err() == nil {
-			d.log.Error("could not reload the config", "error", catalog.Message(err))
+			d.log.Error("could not reload the config", "error", pg.Message(err))
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgerrcode"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // mostConnections is never reached: they are opened as needed, and max_parallel, which a reload
@@ -19,11 +20,11 @@ const mostConnections = 1000
 // connect waits for the server, which may well start after its sidecar, and installs mqtd's schemas.
 func (d *daemon) connect(ctx context.Context, url string) error {
 	return d.whenReachable(ctx, func() error {
-		db, err := catalog.Connect(ctx, url, mostConnections, d.log)
+		db, err := pg.Connect(ctx, url, mostConnections, d.log)
 		if err != nil {
 			return err
 		}
-		if err := db.Install(ctx); err != nil {
+		if err := catalog.Install(ctx, db); err != nil {
 			db.Close()
 			return err
 		}
@@ -48,11 +49,11 @@ func (d *daemon) whenReachable(ctx context.Context, work func() error) error {
 
 // unreachable tells whether an error comes from a server that is down or restarting.
 func unreachable(err error) bool {
-	switch catalog.Code(err) {
+	switch pg.Code(err) {
 	case pgerrcode.AdminShutdown, pgerrcode.CrashShutdown, pgerrcode.CannotConnectNow, pgerrcode.TooManyConnections:
 		return true
 	case "":
 		return errors.As(err, new(net.Error)) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
 	}
-	return pgerrcode.IsConnectionException(catalog.Code(err))
+	return pgerrcode.IsConnectionException(pg.Code(err))
 }

@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 
 	"github.com/mqtd/mqtd/deferred"
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // Options say how to run a daemon.
@@ -33,7 +33,7 @@ type Options struct {
 }
 
 type daemon struct {
-	db      *catalog.DB
+	db      *pg.DB
 	log     *journal
 	metrics *metrics
 	// maxParallel bounds scheduled refreshes, and apart from them repairs.

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // poll is one look at the database.
@@ -41,7 +42,7 @@ func (d *daemon) poll(ctx context.Context) (p poll, err error) {
 		return p, err
 	}
 	// A refresh by hand that succeeds ends a run of failures.
-	p.open, err = catalog.Rows[due](ctx, d.db, `
+	p.open, err = pg.Rows[due](ctx, d.db, `
 		SELECT id, next_refresh, scheduled, CASE WHEN last_error IS NULL THEN 0 ELSE failures END, coalesce(last_success, created_at)
 		FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id
 		WHERE schedule <> '' AND (next_refresh <= $1 OR next_refresh IS NULL OR scheduled <> schedule OR failures > 0)`, p.now)
@@ -55,8 +56,8 @@ func (d *daemon) idle(ctx context.Context, ids []catalog.ID) (map[catalog.ID]boo
 	idle := map[catalog.ID]bool{}
 	for batch := range slices.Chunk(ids, batchSize) {
 		// One that is locked counts as having work, and must not keep the others waiting.
-		err := d.db.Do(ctx, catalog.Transaction{LockTimeout: "5ms"}, func(tx pgx.Tx) error {
-			found, err := catalog.Column[catalog.ID](ctx, tx,
+		err := d.db.Do(ctx, pg.Transaction{LockTimeout: "5ms"}, func(tx pgx.Tx) error {
+			found, err := pg.Column[catalog.ID](ctx, tx,
 				"SELECT id FROM unnest($1::int[]) AS id WHERE mqtd_internal.is_idle(id)", catalog.Numbers(batch))
 			for _, id := range found {
 				idle[id] = true
@@ -86,7 +87,7 @@ func (e *entry) move(from *time.Time, to time.Time) move {
 }
 
 // makeMoves returns how many it made. It leaves out an MQT that someone else has moved, or is refreshing.
-func makeMoves(ctx context.Context, q catalog.Querier, moves ...move) (int64, error) {
+func makeMoves(ctx context.Context, q pg.Querier, moves ...move) (int64, error) {
 	encoded, err := json.Marshal(moves)
 	if err != nil || len(moves) == 0 {
 		return 0, err

@@ -6,13 +6,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // repeatAfter is how long a warning that still holds goes unrepeated.
 const repeatAfter = time.Minute
 
-// journal is the log. It keeps loops from repeating themselves, and is the database's catalog.Reporter.
+// journal is the log. It keeps loops from repeating themselves, and is the database's pg.Reporter.
 type journal struct {
 	*slog.Logger
 	mu   sync.Mutex
@@ -23,10 +23,10 @@ func newJournal(log *slog.Logger) *journal {
 	return &journal{Logger: log, said: map[string]time.Time{}}
 }
 
-// Step implements catalog.Reporter.
+// Step implements pg.Reporter.
 func (j *journal) Step(what string) { j.Debug(what) }
 
-// Notice implements catalog.Reporter.
+// Notice implements pg.Reporter.
 func (j *journal) Notice(text string) {
 	if j.isNews(text) {
 		j.Warn(text)
@@ -35,7 +35,7 @@ func (j *journal) Notice(text string) {
 
 // trouble logs an error that is likely to come again at once.
 func (j *journal) trouble(what string, err error) {
-	if message := catalog.Message(err); j.isNews(what + message) {
+	if message := pg.Message(err); j.isNews(what + message) {
 		j.Warn(what, "error", message)
 	}
 }

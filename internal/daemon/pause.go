@@ -7,16 +7,17 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // Pause keeps every daemon from refreshing an MQT. It waits a little for a refresh that is under way.
-func Pause(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func Pause(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	if err := setPaused(ctx, db, m, true); err != nil {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	err := db.Do(limited, catalog.Transaction{LockTimeout: "0"}, func(tx pgx.Tx) error {
+	err := db.Do(limited, pg.Transaction{LockTimeout: "0"}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(limited, "SELECT FROM mqtd_internal.states WHERE mqt = $1 FOR SHARE", int(m.ID))
 		return err
 	})
@@ -28,12 +29,12 @@ func Pause(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
 }
 
 // Resume undoes Pause. If a refresh fell due meanwhile, it happens once.
-func Resume(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func Resume(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	return setPaused(ctx, db, m, false)
 }
 
-func setPaused(ctx context.Context, db *catalog.DB, m *catalog.MQT, paused bool) error {
-	return db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
+func setPaused(ctx context.Context, db *pg.DB, m *catalog.MQT, paused bool) error {
+	return db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET paused = $2 WHERE id = $1 AND paused <> $2", int(m.ID), paused)
 		return err
 	})

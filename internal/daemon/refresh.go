@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/deferred"
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -60,7 +60,7 @@ func (d *daemon) meet(ctx context.Context, c *claim) {
 		return
 	}
 	failures := c.due.Failures + 1
-	d.log.Error("refresh failed", "table", c.Name, "failures", failures, "retry_in", backoff(failures), "error", catalog.Message(err))
+	d.log.Error("refresh failed", "table", c.Name, "failures", failures, "retry_in", backoff(failures), "error", pg.Message(err))
 	if err := d.putOff(ctx, c, failures, err); err != nil && ctx.Err() == nil && !unreachable(err) {
 		d.log.trouble("could not put off "+c.Name, err)
 	}
@@ -72,7 +72,7 @@ func (d *daemon) putOff(ctx context.Context, c *claim, failures int, failure err
 		UPDATE mqtd_internal.states
 		SET failures = $3, next_refresh = pg_catalog.now() + $4 * interval '1 microsecond', last_error = coalesce(last_error, $5)
 		WHERE mqt = (SELECT mqt FROM mqtd_internal.states WHERE mqt = $1 AND next_refresh = $2 FOR NO KEY UPDATE SKIP LOCKED)`,
-		int(c.ID), *c.due.At, failures, backoff(failures).Microseconds(), catalog.Message(failure))
+		int(c.ID), *c.due.At, failures, backoff(failures).Microseconds(), pg.Message(failure))
 	return err
 }
 

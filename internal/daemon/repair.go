@@ -13,6 +13,7 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
 )
 
@@ -61,8 +62,8 @@ func newRepairer(d *daemon) *repairer {
 
 func (r *repairer) pass(ctx context.Context) error {
 	var gaps []gap
-	err := r.db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) (err error) {
-		gaps, err = catalog.Rows[gap](ctx, tx, findGaps)
+	err := r.db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
+		gaps, err = pg.Rows[gap](ctx, tx, findGaps)
 		return err
 	})
 	if err != nil {
@@ -113,7 +114,7 @@ func (r *repairer) mend(ctx context.Context, g gap) {
 		err = r.refresh(ctx, deferred.Job{MQT: m, Method: deferred.Auto})
 	}
 	if err != nil && ctx.Err() == nil {
-		r.log.Error("could not repair a gap", "error", catalog.Message(err))
+		r.log.Error("could not repair a gap", "error", pg.Message(err))
 	}
 }
 
@@ -121,8 +122,8 @@ func (r *repairer) mend(ctx context.Context, g gap) {
 func (d *daemon) equip(ctx context.Context) error {
 	const patience = time.Second
 	var ids []catalog.ID
-	err := d.db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) (err error) {
-		ids, err = catalog.Column[catalog.ID](ctx, tx, `
+	err := d.db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
+		ids, err = pg.Column[catalog.ID](ctx, tx, `
 			SELECT DISTINCT mqt
 			FROM mqtd_internal.sources
 			JOIN mqtd_internal.mqts ON id = mqt AND published
@@ -141,7 +142,7 @@ func (d *daemon) equip(ctx context.Context) error {
 			continue
 		}
 		limited, cancel := context.WithTimeout(ctx, patience)
-		if failure := staging.Equip(limited, d.db, m); failure != nil && limited.Err() == nil {
+		if failure := staging.EnsureTriggers(limited, d.db, m); failure != nil && limited.Err() == nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", m.Name, failure))
 		}
 		cancel()

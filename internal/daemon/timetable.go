@@ -7,6 +7,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/schedule"
 )
 
@@ -33,7 +34,7 @@ type entry struct {
 
 func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable, error) {
 	// This refuses a schema that a newer mqtd has upgraded meanwhile.
-	if _, err := d.db.Installed(ctx); err != nil {
+	if _, err := catalog.Installed(ctx, d.db); err != nil {
 		return nil, err
 	}
 	all, err := catalog.Load(ctx, d.db)
@@ -41,7 +42,7 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 		return nil, err
 	}
 	t := &timetable{all: all, entries: map[catalog.ID]*entry{}, version: version, loaded: time.Now()}
-	clocks, err := catalog.Column[catalog.ID](ctx, d.db, `SELECT id FROM mqtd_internal.mqts WHERE plan @> '{"clock": true}'`)
+	clocks, err := pg.Column[catalog.ID](ctx, d.db, `SELECT id FROM mqtd_internal.mqts WHERE plan @> '{"clock": true}'`)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 	for _, e := range t.entries {
 		t.gather(e, e.MQT, map[catalog.ID]bool{e.ID: true})
 		e.restless = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
-			return m.Unplanned != "" || m.Capture == config.CaptureLogical || slices.Contains(clocks, m.ID) || t.readsRealtime(m)
+			return m.FullRefreshReason != "" || m.Capture == config.CaptureLogical || slices.Contains(clocks, m.ID) || t.readsRealtime(m)
 		})
 	}
 	t.breakCycles()

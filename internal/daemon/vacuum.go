@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
 )
 
@@ -14,7 +14,7 @@ import (
 // refresh, whoever ran it. Shrinking a file needs a lock that is hard to get under steady writes,
 // so small ones keep their size. A pack counts as one row, but never comes without its loose ones.
 func (d *daemon) vacuum(ctx context.Context) error {
-	statements, err := catalog.Column[string](ctx, d.db, `
+	statements, err := pg.Column[string](ctx, d.db, `
 		SELECT pg_catalog.format('VACUUM (SKIP_LOCKED, TRUNCATE %s) %s', (pg_catalog.pg_table_size(relation) > 400000)::text, relation)
 		FROM (
 		  SELECT 'm' || mqt || '_s' || number || '_staged' FROM mqtd_internal.sources
@@ -28,7 +28,7 @@ func (d *daemon) vacuum(ctx context.Context) error {
 	}
 	for _, statement := range statements {
 		// Its MQT may have been dropped since.
-		if _, err := d.db.Exec(ctx, statement); err != nil && catalog.Code(err) != pgerrcode.UndefinedTable {
+		if _, err := d.db.Exec(ctx, statement); err != nil && pg.Code(err) != pgerrcode.UndefinedTable {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -17,7 +18,7 @@ import (
 const hold config.OnError = "hold"
 
 // Draft resolves a definition's names. Its Source is empty if the query is to tell.
-func Draft(ctx context.Context, db *catalog.DB, definition config.Feed) (f *Feed, err error) {
+func Draft(ctx context.Context, db *pg.DB, definition config.Feed) (f *Feed, err error) {
 	f = &Feed{OnError: definition.OnError}
 	if f.Query, err = planner.CleanQuery(definition.Query); err != nil {
 		return nil, err
@@ -25,7 +26,7 @@ func Draft(ctx context.Context, db *catalog.DB, definition config.Feed) (f *Feed
 	if f.Name, err = PlainName(ctx, db, definition.Name); err != nil {
 		return nil, err
 	}
-	if f.Settings, err = db.CurrentSettings(ctx, ""); err != nil {
+	if f.Settings, err = catalog.CurrentSettings(ctx, db, ""); err != nil {
 		return nil, err
 	}
 	if f.Target, err = Qualified(ctx, db, definition.To); err != nil || definition.From == "" {
@@ -36,7 +37,7 @@ func Draft(ctx context.Context, db *catalog.DB, definition config.Feed) (f *Feed
 }
 
 // Qualified is the name of a table, or the one that it will have once it is created.
-func Qualified(ctx context.Context, db *catalog.DB, name string) (string, error) {
+func Qualified(ctx context.Context, db *pg.DB, name string) (string, error) {
 	if relation, err := db.Resolve(ctx, name); err != nil || relation != "" {
 		return relation, err
 	}
@@ -45,21 +46,21 @@ func Qualified(ctx context.Context, db *catalog.DB, name string) (string, error)
 }
 
 // Create starts a feed. With a backfill, it delivers each row once, whenever that was inserted, or fails and delivers none.
-func Create(ctx context.Context, db *catalog.DB, f *Feed, backfill bool) (err error) {
-	if err := db.Install(ctx); err != nil {
+func Create(ctx context.Context, db *pg.DB, f *Feed, backfill bool) (err error) {
+	if err := catalog.Install(ctx, db); err != nil {
 		return err
 	}
 	var release func()
-	if f.ID, release, err = db.Claim(ctx); err != nil {
+	if f.ID, release, err = catalog.Claim(ctx, db); err != nil {
 		return err
 	}
 	defer release()
 	f.Published = !backfill
-	if err := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return f.Install(ctx, tx) }); err != nil || !backfill {
+	if err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error { return f.Install(ctx, tx) }); err != nil || !backfill {
 		return err
 	}
 	db.Step("backfilling " + f.Target)
-	if err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently}, func(tx pgx.Tx) error { return f.backfill(ctx, tx) }); err != nil {
+	if err = db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently}, func(tx pgx.Tx) error { return f.backfill(ctx, tx) }); err != nil {
 		undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 		defer cancel()
 		if discard(undoing, db, f.ID) != nil {
@@ -87,7 +88,7 @@ func (f *Feed) backfill(ctx context.Context, tx pgx.Tx) error {
 		}
 		err := pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error {
 			f.Published = true
-			if err := catalog.Run(ctx, tx, "SET LOCAL lock_timeout = '"+catalog.Briefly+"'"); err != nil {
+			if err := pg.Run(ctx, tx, "SET LOCAL lock_timeout = '"+pg.Briefly+"'"); err != nil {
 				return err
 			}
 			if err := f.attach(ctx, tx); err != nil {
@@ -96,9 +97,9 @@ func (f *Feed) backfill(ctx context.Context, tx pgx.Tx) error {
 			if err := f.redeliver(ctx, tx, "error IS NULL", f.OnError); err != nil {
 				return err
 			}
-			return catalog.Run(ctx, tx, "UPDATE mqtd_internal.feeds SET published = true WHERE id = "+f.ID.String())
+			return pg.Run(ctx, tx, "UPDATE mqtd_internal.feeds SET published = true WHERE id = "+f.ID.String())
 		})
-		if catalog.Code(err) != pgerrcode.LockNotAvailable {
+		if pg.Code(err) != pgerrcode.LockNotAvailable {
 			return err
 		}
 		select {
@@ -121,15 +122,15 @@ func (f *Feed) redeliver(ctx context.Context, tx pgx.Tx, condition string, onErr
 		"SELECT coalesce(used::%s, json_populate_record(NULL::%[1]s, whole)) AS used, %s AS whole FROM taken ORDER BY id", row, whole)).Scan(&delivery); err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, fmt.Sprintf("WITH taken AS (DELETE FROM mqtd_internal.kept WHERE feed = %s AND %s RETURNING *) %s", f.ID, condition, delivery))
+	return pg.Run(ctx, tx, fmt.Sprintf("WITH taken AS (DELETE FROM mqtd_internal.kept WHERE feed = %s AND %s RETURNING *) %s", f.ID, condition, delivery))
 }
 
 // Retry delivers the rows that a feed has failed on, and keeps those that fail again.
-func Retry(ctx context.Context, db *catalog.DB, f *Feed) (delivered, kept int64, err error) {
+func Retry(ctx context.Context, db *pg.DB, f *Feed) (delivered, kept int64, err error) {
 	// A row that was kept before a column in use was added or renamed has no value for it, and stays.
 	complete := `CASE WHEN used IS NULL THEN ARRAY(SELECT json_object_keys(whole)) @> ARRAY(
 		SELECT attname::text FROM pg_attribute WHERE attrelid = '` + f.object("row") + `'::regclass AND attnum > 1) ELSE true END`
-	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently}, func(tx pgx.Tx) error {
+	err = db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: pg.Patiently}, func(tx pgx.Tx) error {
 		const count = "SELECT count(*) FROM mqtd_internal.kept WHERE feed = $1"
 		if err := tx.QueryRow(ctx, count, int(f.ID)).Scan(&delivered); err != nil {
 			return err
@@ -143,11 +144,11 @@ func Retry(ctx context.Context, db *catalog.DB, f *Feed) (delivered, kept int64,
 }
 
 // Alter replaces a feed's definition between two statements of its writers. An empty query stays as it is.
-func Alter(ctx context.Context, db *catalog.DB, f *Feed) error {
-	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+func Alter(ctx context.Context, db *pg.DB, f *Feed) error {
+	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
 		altered := *f
 		if altered.Query == "" {
-			if err := catalog.Run(ctx, tx, catalog.PortableConstants); err != nil {
+			if err := pg.Run(ctx, tx, catalog.PortableConstants); err != nil {
 				return err
 			}
 			if err := tx.QueryRow(ctx, "SELECT rtrim(pg_get_viewdef($1::regclass), ';')", f.object("query")).Scan(&altered.Query); err != nil {

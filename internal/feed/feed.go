@@ -13,6 +13,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -37,8 +38,8 @@ func (f *Feed) prefix() string { return "f" + f.ID.String() + "_" }
 func (f *Feed) object(name string) string { return planner.Schema + "." + f.prefix() + name }
 
 // Load reads all feeds, oldest first.
-func Load(ctx context.Context, q catalog.Querier) ([]Feed, error) {
-	return catalog.Rows[Feed](ctx, q, `
+func Load(ctx context.Context, q pg.Querier) ([]Feed, error) {
+	return pg.Rows[Feed](ctx, q, `
 		SELECT id, name, query,
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, source, 0)).identity, ''),
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, target, 0)).identity, ''),
@@ -47,22 +48,22 @@ func Load(ctx context.Context, q catalog.Querier) ([]Feed, error) {
 }
 
 // PlainName reads a feed's name as SQL spells it, and returns the one spelling that mqtd shows.
-func PlainName(ctx context.Context, db *catalog.DB, name string) (plain string, err error) {
+func PlainName(ctx context.Context, db *pg.DB, name string) (plain string, err error) {
 	err = db.QueryRow(ctx, "SELECT pg_catalog.string_agg(pg_catalog.quote_ident(part), '.') FROM pg_catalog.unnest(pg_catalog.parse_ident($1)) AS part", name).Scan(&plain)
-	if catalog.Code(err) == pgerrcode.InvalidParameterValue {
+	if pg.Code(err) == pgerrcode.InvalidParameterValue {
 		return "", fmt.Errorf(`%q is not a name; write it as in SQL: parse_logs or '"Parse logs"'`, name)
 	}
 	return plain, err
 }
 
 // Find returns the feed of a name.
-func Find(ctx context.Context, db *catalog.DB, name string) (*Feed, error) {
+func Find(ctx context.Context, db *pg.DB, name string) (*Feed, error) {
 	plain, err := PlainName(ctx, db, name)
 	if err != nil {
 		return nil, err
 	}
 	var all []Feed
-	installed, err := db.Installed(ctx)
+	installed, err := catalog.Installed(ctx, db)
 	if installed {
 		all, err = Load(ctx, db)
 	}
@@ -88,16 +89,16 @@ type Status struct {
 }
 
 // Statuses reports on all feeds and inlets, oldest first.
-func Statuses(ctx context.Context, db *catalog.DB) ([]Status, error) {
-	if installed, err := db.Installed(ctx); err != nil || !installed {
+func Statuses(ctx context.Context, db *pg.DB) ([]Status, error) {
+	if installed, err := catalog.Installed(ctx, db); err != nil || !installed {
 		return nil, err
 	}
-	return catalog.Rows[Status](ctx, db, "SELECT kind, name, source, target, on_error, state, kept_rows, last_error FROM mqtd.feeds ORDER BY id")
+	return pg.Rows[Status](ctx, db, "SELECT kind, name, source, target, on_error, state, kept_rows, last_error FROM mqtd.feeds ORDER BY id")
 }
 
 // Drop removes a feed. Its target keeps its rows. The rows that it failed on are lost only by force.
-func Drop(ctx context.Context, db *catalog.DB, f *Feed, force bool) error {
-	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return f.remove(ctx, tx, force) })
+func Drop(ctx context.Context, db *pg.DB, f *Feed, force bool) error {
+	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error { return f.remove(ctx, tx, force) })
 }
 
 func (f *Feed) remove(ctx context.Context, tx pgx.Tx, force bool) error {
@@ -121,8 +122,8 @@ func (f *Feed) dismantle(ctx context.Context, tx pgx.Tx) error {
 }
 
 // Tidy clears away feeds whose creator died before their backfill was done, and inlets that were dropped with DROP TABLE.
-func Tidy(ctx context.Context, db *catalog.DB) error {
-	abandoned, err := catalog.Column[catalog.ID](ctx, db, `
+func Tidy(ctx context.Context, db *pg.DB) error {
+	abandoned, err := pg.Column[catalog.ID](ctx, db, `
 		SELECT id FROM mqtd_internal.feeds WHERE CASE WHEN NOT published AND NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_try_advisory_xact_lock($1, id) END
 		UNION ALL
 		SELECT id FROM mqtd_internal.inlets WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relation) AND NOT pg_catalog.pg_is_in_recovery()`,
@@ -133,9 +134,9 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 	return err
 }
 
-func discard(ctx context.Context, db *catalog.DB, id catalog.ID) error {
-	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
-		finished, err := catalog.Column[bool](ctx, tx, `
+func discard(ctx context.Context, db *pg.DB, id catalog.ID) error {
+	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
+		finished, err := pg.Column[bool](ctx, tx, `
 			WITH inlet AS (DELETE FROM mqtd_internal.inlets WHERE id = $1)
 			SELECT published FROM mqtd_internal.feeds WHERE id = $1 FOR UPDATE`, int(id))
 		if err != nil || len(finished) == 0 || finished[0] {
@@ -146,8 +147,8 @@ func discard(ctx context.Context, db *catalog.DB, id catalog.ID) error {
 }
 
 // Uninstall drops all feeds, and leaves inlets as plain tables.
-func Uninstall(ctx context.Context, db *catalog.DB) error {
-	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+func Uninstall(ctx context.Context, db *pg.DB) error {
+	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
 		all, err := Load(ctx, tx)
 		for i := 0; i < len(all) && err == nil; i++ {
 			err = all[i].remove(ctx, tx, false)

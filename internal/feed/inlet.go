@@ -9,6 +9,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -22,20 +23,20 @@ type Inlet struct {
 }
 
 // Inlets reads all inlets, oldest first.
-func Inlets(ctx context.Context, q catalog.Querier) ([]Inlet, error) {
-	return catalog.Rows[Inlet](ctx, q, `
+func Inlets(ctx context.Context, q pg.Querier) ([]Inlet, error) {
+	return pg.Rows[Inlet](ctx, q, `
 		SELECT id, (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, relation, 0)).identity, relation::text, columns, applied
 		FROM mqtd_internal.inlets JOIN pg_catalog.pg_class ON oid = relation ORDER BY id`)
 }
 
 // FindInlet returns the inlet of a name.
-func FindInlet(ctx context.Context, db *catalog.DB, name string) (*Inlet, error) {
+func FindInlet(ctx context.Context, db *pg.DB, name string) (*Inlet, error) {
 	relation, err := db.Resolve(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	var all []Inlet
-	installed, err := db.Installed(ctx)
+	installed, err := catalog.Installed(ctx, db)
 	if installed {
 		all, err = Inlets(ctx, db)
 	}
@@ -49,7 +50,7 @@ func FindInlet(ctx context.Context, db *catalog.DB, name string) (*Inlet, error)
 }
 
 // InletMaker checks a definition, and returns what creates the inlet within a transaction.
-func InletMaker(ctx context.Context, db *catalog.DB, definition config.Inlet, applied bool) (func(pgx.Tx) error, error) {
+func InletMaker(ctx context.Context, db *pg.DB, definition config.Inlet, applied bool) (func(pgx.Tx) error, error) {
 	name, err := db.ParseName(ctx, definition.Name)
 	if err != nil {
 		return nil, err
@@ -58,12 +59,12 @@ func InletMaker(ctx context.Context, db *catalog.DB, definition config.Inlet, ap
 	if err != nil {
 		return nil, fmt.Errorf("the columns are written as in CREATE TABLE, like 'line text, at timestamptz': %w", err)
 	}
-	settings, err := db.CurrentSettings(ctx, "")
+	settings, err := catalog.CurrentSettings(ctx, db, "")
 	if err != nil {
 		return nil, err
 	}
 	return func(tx pgx.Tx) error {
-		if err := catalog.Run(ctx, tx, settings.Statements(),
+		if err := pg.Run(ctx, tx, settings.Statements(),
 			"CREATE TABLE "+name.String()+" ("+columns+") WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000)",
 			"SET LOCAL search_path = "+catalog.SafePath,
 			"ALTER TABLE "+name.String()+" REPLICA IDENTITY FULL",
@@ -77,20 +78,20 @@ func InletMaker(ctx context.Context, db *catalog.DB, definition config.Inlet, ap
 }
 
 // CreateInlet makes a table that hands its rows to its feeds and MQTs, and keeps none.
-func CreateInlet(ctx context.Context, db *catalog.DB, definition config.Inlet, applied bool) error {
+func CreateInlet(ctx context.Context, db *pg.DB, definition config.Inlet, applied bool) error {
 	create, err := InletMaker(ctx, db, definition, applied)
 	if err != nil {
 		return err
 	}
-	if err := db.Install(ctx); err != nil {
+	if err := catalog.Install(ctx, db); err != nil {
 		return err
 	}
-	return db.Do(ctx, catalog.Transaction{}, create)
+	return db.Do(ctx, pg.Transaction{}, create)
 }
 
 // DropInlet drops an inlet that nothing reads or feeds.
-func DropInlet(ctx context.Context, db *catalog.DB, inlet *Inlet) error {
-	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+func DropInlet(ctx context.Context, db *pg.DB, inlet *Inlet) error {
+	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
 		feeds, err := Load(ctx, tx)
 		if err != nil {
 			return err
@@ -98,13 +99,13 @@ func DropInlet(ctx context.Context, db *catalog.DB, inlet *Inlet) error {
 		if feeds = slices.DeleteFunc(feeds, func(f Feed) bool { return f.Source != inlet.Relation && f.Target != inlet.Relation }); len(feeds) > 0 {
 			return fmt.Errorf("cannot drop %s: the feed %s uses it; drop that first", inlet.Name, names(feeds))
 		}
-		readers, err := catalog.Column[string](ctx, tx,
+		readers, err := pg.Column[string](ctx, tx,
 			"SELECT name FROM mqtd_internal.sources JOIN mqtd_internal.names ON id = mqt WHERE relation = $1::regclass", inlet.Relation)
 		if err != nil {
 			return err
 		} else if len(readers) > 0 {
 			return fmt.Errorf("cannot drop %s: the table %s reads it; drop that first", inlet.Name, readers[0])
 		}
-		return catalog.Run(ctx, tx, "DROP TABLE "+inlet.Relation, "DELETE FROM mqtd_internal.inlets WHERE id = "+inlet.ID.String())
+		return pg.Run(ctx, tx, "DROP TABLE "+inlet.Relation, "DELETE FROM mqtd_internal.inlets WHERE id = "+inlet.ID.String())
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
@@ -30,7 +31,7 @@ type column struct {
 // lookups, and the triggers go with it if something that it needs is dropped.
 func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 	// Feeds are added one at a time, or two could close a cycle unseen.
-	if err := catalog.Run(ctx, tx, "LOCK mqtd_internal.feeds IN SHARE ROW EXCLUSIVE MODE"); err != nil {
+	if err := pg.Run(ctx, tx, "LOCK mqtd_internal.feeds IN SHARE ROW EXCLUSIVE MODE"); err != nil {
 		return err
 	}
 	if err := f.dismantle(ctx, tx); err != nil {
@@ -40,7 +41,7 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 		return err
 	}
 	var query string
-	if err := catalog.Run(ctx, tx, catalog.PortableConstants); err != nil {
+	if err := pg.Run(ctx, tx, catalog.PortableConstants); err != nil {
 		return err
 	}
 	if err := tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", f.object("query")).Scan(&query); err != nil {
@@ -68,7 +69,7 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 	if query, err = planner.OverBatch(query, source, "SELECT "+strings.Join(quoted, ", ")+" FROM unnest($1)"); err != nil {
 		return err
 	}
-	if err := catalog.Run(ctx, tx,
+	if err := pg.Run(ctx, tx,
 		"CREATE TYPE "+f.object("row")+" AS ("+strings.Join(fields, ", ")+")",
 		staging.ColumnsFunction(f.object("columns"), f.Source, names),
 		sqltext.Fill(`
@@ -145,7 +146,7 @@ func (f *Feed) checkTarget(ctx context.Context, tx pgx.Tx) (outputs []string, er
 		             WHERE attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0) ORDER BY attnum)
 		FROM pg_class WHERE oid = $1::regclass`, f.Target, f.object("query"), f.Source, int(f.ID)).Scan(&plain, &cyclic, &outputs, &missing)
 	switch {
-	case catalog.Code(err) == pgerrcode.UndefinedTable:
+	case pg.Code(err) == pgerrcode.UndefinedTable:
 		return nil, fmt.Errorf("there is no table %s to feed; create it first", f.Target)
 	case err != nil:
 		return nil, err
@@ -156,12 +157,12 @@ func (f *Feed) checkTarget(ctx context.Context, tx pgx.Tx) (outputs []string, er
 	case len(missing) > 0:
 		return nil, fmt.Errorf("%s has no column %s; a feed matches columns by name, so rename it with AS or add it to the table", f.Target, strings.Join(missing, " or "))
 	}
-	return outputs, catalog.Run(ctx, tx, "EXPLAIN INSERT INTO "+f.Target+" ("+strings.Join(outputs, ", ")+") TABLE "+f.object("query"))
+	return outputs, pg.Run(ctx, tx, "EXPLAIN INSERT INTO "+f.Target+" ("+strings.Join(outputs, ", ")+") TABLE "+f.object("query"))
 }
 
 // usedColumns are all of the source's if the query uses a whole row of anything.
 func (f *Feed) usedColumns(ctx context.Context, tx pgx.Tx) ([]column, error) {
-	used, err := catalog.Rows[column](ctx, tx, `
+	used, err := pg.Rows[column](ctx, tx, `
 		SELECT attname, concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation),
 		       concat(attnum, ':', atttypid), attgenerated = 'v'
 		FROM pg_attribute, pg_rewrite
@@ -183,7 +184,7 @@ func (f *Feed) record(ctx context.Context, tx pgx.Tx, fields string) error {
 		ON CONFLICT (id) DO UPDATE SET (query, source, target, on_error, settings, fields) =
 		  (excluded.query, excluded.source, excluded.target, excluded.on_error, excluded.settings, excluded.fields)`,
 		int(f.ID), f.Name, f.Query, f.Source, f.Target, string(f.OnError), catalog.JSON(f.Settings), fields, f.Applied, f.Published)
-	if catalog.Code(err) == pgerrcode.UniqueViolation {
+	if pg.Code(err) == pgerrcode.UniqueViolation {
 		return fmt.Errorf("the name %s is taken by another feed; choose another, or alter that one", f.Name)
 	}
 	return err
@@ -210,12 +211,12 @@ func (f *Feed) attach(ctx context.Context, tx pgx.Tx) error {
 		})
 	}
 	if !byRow {
-		return catalog.Run(ctx, tx,
+		return pg.Run(ctx, tx,
 			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new FOR EACH STATEMENT", "NOT "+staging.Partition(f.Source)),
 			trigger("feed_attached", "AFTER INSERT", "FOR EACH ROW", staging.Partition(f.Source)))
 	}
 	movement := staging.MovementFor(f.ID)
-	return catalog.Run(ctx, tx,
+	return pg.Run(ctx, tx,
 		trigger("feed", "AFTER INSERT", "FOR EACH ROW", movement.Inserted),
 		trigger("updating", "BEFORE UPDATE", "FOR EACH ROW", movement.Updating),
 		trigger("leaving", "AFTER DELETE", "FOR EACH ROW", movement.Leaving))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // Adoption is what becomes of one materialized view.
@@ -35,7 +36,7 @@ type adoptee struct {
 
 // Adopt turns materialized views into MQTs with the given options; with no names, all of them.
 // It reports on them lowest first, and changes nothing unless all of them pass its checks.
-func Adopt(ctx context.Context, db *catalog.DB, all catalog.MQTs, names []string, options config.Table, dryRun bool) ([]Adoption, error) {
+func Adopt(ctx context.Context, db *pg.DB, all catalog.MQTs, names []string, options config.Table, dryRun bool) ([]Adoption, error) {
 	if err := CheckOptions(options); err != nil {
 		return nil, err
 	}
@@ -50,7 +51,7 @@ func Adopt(ctx context.Context, db *catalog.DB, all catalog.MQTs, names []string
 	var refusals []error
 	for _, a := range adoptees {
 		if err := a.examine(ctx, db, adoptees); err != nil {
-			a.Incremental, a.Refusal = false, catalog.Message(err)
+			a.Incremental, a.Refusal = false, pg.Message(err)
 			refusals = append(refusals, fmt.Errorf("cannot adopt %s: %s", a.Name, a.Refusal))
 		}
 		adoptions = append(adoptions, a.Adoption)
@@ -69,7 +70,7 @@ func Adopt(ctx context.Context, db *catalog.DB, all catalog.MQTs, names []string
 // adoptAll takes two passes, so that a stack is sound wherever it stops. A materialized view cannot
 // be pointed at a new table and an MQT can, so from the top down each becomes an MQT that is
 // recomputed; then, from the bottom up, each gets its own options.
-func adoptAll(ctx context.Context, db *catalog.DB, adoptees []*adoptee) error {
+func adoptAll(ctx context.Context, db *pg.DB, adoptees []*adoptee) error {
 	for _, a := range slices.Backward(adoptees) {
 		b := a.blueprint
 		if a.stacked {
@@ -93,7 +94,7 @@ func adoptAll(ctx context.Context, db *catalog.DB, adoptees []*adoptee) error {
 	return nil
 }
 
-func (a *adoptee) settle(ctx context.Context, db *catalog.DB) error {
+func (a *adoptee) settle(ctx context.Context, db *pg.DB) error {
 	all, err := catalog.Load(ctx, db)
 	if err != nil {
 		return err
@@ -108,9 +109,9 @@ func (a *adoptee) settle(ctx context.Context, db *catalog.DB) error {
 }
 
 // examine finds how the view would be maintained, or why it cannot be adopted.
-func (a *adoptee) examine(ctx context.Context, db *catalog.DB, adoptees []*adoptee) error {
+func (a *adoptee) examine(ctx context.Context, db *pg.DB, adoptees []*adoptee) error {
 	db.Step("examining " + a.Name)
-	var adopted []catalog.Name
+	var adopted []pg.Name
 	for _, other := range adoptees {
 		adopted = append(adopted, other.name)
 		if !slices.Contains(a.Reads, other.Relation) {
@@ -161,7 +162,7 @@ func (a *adoptee) checkDependants(ctx context.Context, tx pgx.Tx, adoptees []*ad
 	if err != nil {
 		return err
 	}
-	obstacles, err := catalog.Column[string](ctx, tx, obstaclesSQL, a.Relation, a.Relation, a.table.Realtime)
+	obstacles, err := pg.Column[string](ctx, tx, obstaclesSQL, a.Relation, a.Relation, a.table.Realtime)
 	if err != nil {
 		return err
 	}

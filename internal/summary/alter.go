@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/schedule"
 )
 
@@ -35,7 +36,7 @@ func Definition(all catalog.MQTs, m *catalog.MQT) config.Table {
 
 // Alter gives an MQT new options, and a new query unless that is empty. An empty time zone stays
 // too. Readers and writers go on meanwhile, and if it fails the MQT is as it was.
-func Alter(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT, table config.Table, force bool) (altered Altered, err error) {
+func Alter(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQT, table config.Table, force bool) (altered Altered, err error) {
 	if err := CheckOptions(table); err != nil {
 		return altered, err
 	}
@@ -62,8 +63,8 @@ func Alter(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT
 }
 
 // alteredSettings are this connection's for a new query, and otherwise those that the old one was written under.
-func alteredSettings(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Table) (catalog.Settings, error) {
-	settings, err := db.CurrentSettings(ctx, cmp.Or(table.Timezone, m.Timezone))
+func alteredSettings(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table) (catalog.Settings, error) {
+	settings, err := catalog.CurrentSettings(ctx, db, cmp.Or(table.Timezone, m.Timezone))
 	if err != nil || table.Query != "" {
 		return settings, err
 	}
@@ -117,8 +118,8 @@ func sameSet[T cmp.Ordered](a, b []T) bool {
 	return slices.Equal(slices.Compact(slices.Sorted(slices.Values(a))), slices.Compact(slices.Sorted(slices.Values(b))))
 }
 
-func retime(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Table, waitsFor []catalog.ID) error {
-	return db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error {
+func retime(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table, waitsFor []catalog.ID) error {
+	return db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error {
 		if plainSchedule(table.Schedule) != plainSchedule(m.Schedule) {
 			if _, err := tx.Exec(ctx, "UPDATE mqtd_internal.states SET next_refresh = NULL WHERE mqt = $1", int(m.ID)); err != nil {
 				return err
@@ -141,7 +142,7 @@ func retime(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Ta
 func keepsHistory(m *catalog.MQT) bool { return m.Method == config.MethodAppend || m.InsertsOnly }
 
 // replacement is the blueprint of an MQT's successor.
-func replacement(ctx context.Context, db *catalog.DB, m *catalog.MQT, table config.Table, settings catalog.Settings, force bool) (b blueprint, err error) {
+func replacement(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table, settings catalog.Settings, force bool) (b blueprint, err error) {
 	if keepsHistory(m) && !force {
 		return b, fmt.Errorf("%s holds history that cannot be recomputed, and this change rebuilds it; pass --force to lose that history", m.Name)
 	}
@@ -154,7 +155,7 @@ func replacement(ctx context.Context, db *catalog.DB, m *catalog.MQT, table conf
 		return b, err
 	}
 	b.replaces.query = m.Query
-	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
+	err = db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
 		b.table.Query, err = presentQuery(ctx, tx, m)
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // ApplyOptions say how far Apply may go.
@@ -54,7 +55,7 @@ func (c Change) String() string {
 // Apply makes the database match a config, and returns the changes that it made or, in a dry run,
 // would make. It tries every entry before it changes anything. Applies take turns, and each uses
 // up to four connections.
-func Apply(ctx context.Context, db *catalog.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
+func Apply(ctx context.Context, db *pg.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
 	unlock, err := takeApplyLock(ctx, db)
 	if err != nil {
 		return nil, err
@@ -80,14 +81,14 @@ func Apply(ctx context.Context, db *catalog.DB, wanted config.Config, options Ap
 
 // planChanges lists the changes of every kind, in the order in which they run. Drops come last,
 // so that a failed load has cost nothing.
-func planChanges(ctx context.Context, db *catalog.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
+func planChanges(ctx context.Context, db *pg.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
 	if len(wanted.Tables)+len(wanted.Feeds)+len(wanted.Inlets) > 0 && !options.DryRun {
-		if err := db.Install(ctx); err != nil {
+		if err := catalog.Install(ctx, db); err != nil {
 			return nil, err
 		}
 	}
 	var all catalog.MQTs
-	installed, err := db.Installed(ctx)
+	installed, err := catalog.Installed(ctx, db)
 	if installed && !options.DryRun {
 		err = Tidy(ctx, db)
 	}

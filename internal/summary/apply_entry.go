@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -32,7 +33,7 @@ type entry struct {
 }
 
 // locate gives a name that need not exist yet the spelling of catalog.MQT.Relation.
-func (p *tablePlan) locate(ctx context.Context, text string) (name catalog.Name, relation string, err error) {
+func (p *tablePlan) locate(ctx context.Context, text string) (name pg.Name, relation string, err error) {
 	if name, err = p.db.ParseName(ctx, text); err == nil {
 		err = p.db.QueryRow(ctx, "SELECT pg_catalog.format('%I.%I', $1::text, $2::text)", name.Schema, name.Relation).Scan(&relation)
 	}

@@ -13,12 +13,13 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/feed"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
 // feedPlan compares a config's inlets and feeds with the catalog.
 type feedPlan struct {
-	db      *catalog.DB
+	db      *pg.DB
 	options ApplyOptions
 	// inlets and feeds are those in the catalog that no entry has claimed yet.
 	inlets []feed.Inlet
@@ -27,7 +28,7 @@ type feedPlan struct {
 	rehearsals []func(pgx.Tx) error
 }
 
-func newFeedPlan(ctx context.Context, db *catalog.DB, installed bool, options ApplyOptions) (p *feedPlan, err error) {
+func newFeedPlan(ctx context.Context, db *pg.DB, installed bool, options ApplyOptions) (p *feedPlan, err error) {
 	p = &feedPlan{db: db, options: options}
 	if installed {
 		if p.inlets, err = feed.Inlets(ctx, db); err == nil {
@@ -63,7 +64,7 @@ func planEach[T any](kind string, entries []T, plan func(T) (Change, error)) (ch
 	for _, entry := range entries {
 		change, fault := plan(entry)
 		if change.Kind = kind; fault != nil {
-			err = errors.Join(err, fmt.Errorf("%s %s: %s", kind, change.Name, catalog.Message(fault)))
+			err = errors.Join(err, fmt.Errorf("%s %s: %s", kind, change.Name, pg.Message(fault)))
 		} else if change.Action != "" {
 			changes = append(changes, change)
 		}
@@ -130,7 +131,7 @@ func (p *feedPlan) planFeeds(ctx context.Context, feeds []config.Feed, tables []
 			}
 			return install(tx)
 		})
-		if catalog.Code(err) == pgerrcode.UndefinedTable && slices.ContainsFunc(tables, func(c Change) bool { return strings.Contains(err.Error(), c.Name) }) {
+		if pg.Code(err) == pgerrcode.UndefinedTable && slices.ContainsFunc(tables, func(c Change) bool { return strings.Contains(err.Error(), c.Name) }) {
 			return change, nil
 		} else if err == nil {
 			p.rehearsals = append(p.rehearsals, install)

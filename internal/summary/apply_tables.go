@@ -12,11 +12,12 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // tablePlan compares a config's tables with the catalog. It knows a table by its quoted, qualified name.
 type tablePlan struct {
-	db      *catalog.DB
+	db      *pg.DB
 	all     catalog.MQTs
 	options ApplyOptions
 	entries []*entry
@@ -26,7 +27,7 @@ type tablePlan struct {
 }
 
 // planTables returns the changes that create and alter tables, and those that drop them.
-func planTables(ctx context.Context, db *catalog.DB, all catalog.MQTs, tables []config.Table, options ApplyOptions,
+func planTables(ctx context.Context, db *pg.DB, all catalog.MQTs, tables []config.Table, options ApplyOptions,
 	rehearse func(pgx.Tx) error,
 ) (changes, drops []Change, err error) {
 	p := &tablePlan{db: db, all: all, options: options, rehearse: rehearse, named: map[string]*entry{}}
@@ -70,7 +71,7 @@ func entryError(name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("table %s: %s", name, catalog.Message(err))
+	return fmt.Errorf("table %s: %s", name, pg.Message(err))
 }
 
 func (p *tablePlan) relationsOf(ids []catalog.ID) (relations []string) {
@@ -159,7 +160,7 @@ func (p *tablePlan) checkDrop(ctx context.Context, m *catalog.MQT, staying []str
 		return errors.New("it holds history that cannot be recomputed; pass --force to prune it")
 	}
 	var above []dependant
-	err := p.db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
+	err := p.db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
 		above, err = dependants(ctx, tx, placeOf(m))
 		return err
 	})

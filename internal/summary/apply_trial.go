@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
@@ -60,13 +61,13 @@ func (p *tablePlan) try(ctx context.Context, e *entry) (awaits []string, err err
 		if err := p.rehearse(tx); err != nil {
 			return err
 		}
-		if err := catalog.Run(ctx, tx, p.standIns(e)...); err != nil {
+		if err := pg.Run(ctx, tx, p.standIns(e)...); err != nil {
 			return err
 		}
 		if err := createQueryView(ctx, tx, m); err != nil {
 			return err
 		}
-		if e.reads, err = catalog.Column[string](ctx, tx,
+		if e.reads, err = pg.Column[string](ctx, tx,
 			"SELECT relation::regclass::text FROM mqtd_internal.relations_of($1) WHERE NOT inlined", id.Object("query")); err != nil {
 			return err
 		}

@@ -8,14 +8,15 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/migrations"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/planner/schema"
 )
 
 // trial runs work in a transaction that it rolls back, with mqtd's schemas there and an ID to spare.
-func trial(ctx context.Context, db *catalog.DB, concerns catalog.ID, work func(pgx.Tx, catalog.ID) error) error {
-	return db.Do(ctx, catalog.Transaction{Rollback: true, Concerns: concerns}, func(tx pgx.Tx) error {
+func trial(ctx context.Context, db *pg.DB, concerns catalog.ID, work func(pgx.Tx, catalog.ID) error) error {
+	return db.Do(ctx, pg.Transaction{Rollback: true, Concerns: concerns}, func(tx pgx.Tx) error {
 		var installed bool
 		if err := tx.QueryRow(ctx, "SELECT to_regclass('mqtd_internal.mqts') IS NOT NULL").Scan(&installed); err != nil {
 			return err
@@ -43,19 +44,19 @@ type assessment struct {
 // foresight is a catalog in which some materialized views are already MQTs.
 type foresight struct {
 	*catalog.Reader
-	adopted []catalog.Name
+	adopted []pg.Name
 }
 
 func (f foresight) Relation(ctx context.Context, schemaName, name string) (*schema.Relation, error) {
 	relation, err := f.Reader.Relation(ctx, schemaName, name)
-	if err == nil && slices.Contains(f.adopted, catalog.Name{Schema: schemaName, Relation: name}) {
+	if err == nil && slices.Contains(f.adopted, pg.Name{Schema: schemaName, Relation: name}) {
 		relation.Uncapturable = ""
 	}
 	return relation, err
 }
 
 // assess plans an MQT's query view as if some materialized views were tables, and installs nothing.
-func assess(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted []catalog.Name) (assessment, error) {
+func assess(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted []pg.Name) (assessment, error) {
 	reader := catalog.NewReader(tx, m.ID)
 	request, err := reader.Request(ctx, m.ID.Object("query"))
 	if err != nil {
@@ -72,7 +73,7 @@ func assess(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted []catalog.Na
 		return assessment{}, err
 	}
 	for _, source := range plan.Sources {
-		owners, err := catalog.Column[string](ctx, tx, `
+		owners, err := pg.Column[string](ctx, tx, `
 			SELECT format('%s belongs to %s', oid::regclass, relowner::regrole) FROM pg_class
 			WHERE oid = $1 AND NOT pg_has_role(relowner, 'USAGE')`, source.Relation.OID)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
@@ -28,7 +29,7 @@ type Created struct {
 }
 
 // Create makes and fills an MQT. Writers go on meanwhile, and its name appears only once it is whole.
-func Create(ctx context.Context, db *catalog.DB, table config.Table) (Created, error) {
+func Create(ctx context.Context, db *pg.DB, table config.Table) (Created, error) {
 	b, err := creation(ctx, db, table)
 	if err != nil {
 		return Created{}, err
@@ -39,7 +40,7 @@ func Create(ctx context.Context, db *catalog.DB, table config.Table) (Created, e
 // blueprint is an MQT to build.
 type blueprint struct {
 	table    config.Table
-	name     catalog.Name
+	name     pg.Name
 	settings catalog.Settings
 	// applied is set for a table that Apply creates.
 	applied bool
@@ -47,7 +48,7 @@ type blueprint struct {
 	replaces *predecessor
 }
 
-func creation(ctx context.Context, db *catalog.DB, table config.Table) (b blueprint, err error) {
+func creation(ctx context.Context, db *pg.DB, table config.Table) (b blueprint, err error) {
 	b.table = table
 	if b.name, err = db.ParseName(ctx, table.Name); err != nil {
 		return b, err
@@ -57,7 +58,7 @@ func creation(ctx context.Context, db *catalog.DB, table config.Table) (b bluepr
 	} else if taken != "" {
 		return b, fmt.Errorf("the name %s is taken; choose another, or drop what has it", table.Name)
 	}
-	b.settings, err = db.CurrentSettings(ctx, table.Timezone)
+	b.settings, err = catalog.CurrentSettings(ctx, db, table.Timezone)
 	return b, err
 }
 
@@ -73,12 +74,12 @@ func (b blueprint) draft() (m *catalog.MQT, err error) {
 
 // build makes an MQT under a hidden name, and then gives it its own in one short transaction.
 // If anything fails before that, it takes away all that it made; if mqtd dies, Tidy does.
-func (b blueprint) build(ctx context.Context, db *catalog.DB) (created Created, err error) {
+func (b blueprint) build(ctx context.Context, db *pg.DB) (created Created, err error) {
 	m, err := b.draft()
 	if err != nil {
 		return created, err
 	}
-	if err := db.Install(ctx); err != nil {
+	if err := catalog.Install(ctx, db); err != nil {
 		return created, err
 	}
 	all, err := catalog.Load(ctx, db)
@@ -94,14 +95,14 @@ func (b blueprint) build(ctx context.Context, db *catalog.DB) (created Created, 
 		}
 	}
 	var release func()
-	if m.ID, release, err = db.Claim(ctx); err != nil {
+	if m.ID, release, err = catalog.Claim(ctx, db); err != nil {
 		return created, err
 	}
 	defer release()
 	defer releaseWAL(ctx, db)
 
 	db.Step("planning " + m.Name)
-	if err := db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: b.replaces.id()}, func(tx pgx.Tx) (err error) {
+	if err := db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: b.replaces.id()}, func(tx pgx.Tx) (err error) {
 		created.Plan, err = b.define(ctx, tx, all, m)
 		return err
 	}); err != nil {
@@ -141,7 +142,7 @@ func (b blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	if err := createQueryView(ctx, tx, m); err != nil {
 		return description, err
 	}
-	if err := catalog.Run(ctx, tx,
+	if err := pg.Run(ctx, tx,
 		"CREATE TABLE "+m.Stored+" WITH (fillfactor = 90) AS TABLE "+m.ID.Object("query")+" WITH NO DATA",
 		"ALTER TABLE "+m.Stored+" REPLICA IDENTITY FULL",
 		sqltext.Fill(`
@@ -176,9 +177,9 @@ func (b blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 }
 
 // fill commits the triggers, and only then loads: a change is either in the load's snapshot, or staged after it.
-func (b blueprint) fill(ctx context.Context, db *catalog.DB, m *catalog.MQT) (*deferred.Run, error) {
+func (b blueprint) fill(ctx context.Context, db *pg.DB, m *catalog.MQT) (*deferred.Run, error) {
 	db.Step("installing triggers for " + m.Name)
-	if err := staging.Equip(ctx, db, m); err != nil {
+	if err := staging.EnsureTriggers(ctx, db, m); err != nil {
 		return nil, err
 	}
 	if b.replaces != nil {
@@ -191,15 +192,15 @@ func (b blueprint) fill(ctx context.Context, db *catalog.DB, m *catalog.MQT) (*d
 	return &run, err
 }
 
-func (b blueprint) finish(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func (b blueprint) finish(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	if b.replaces != nil {
 		return b.takeOver(ctx, db, m)
 	}
-	return db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return publish(ctx, tx, m, b.name) })
+	return db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return publish(ctx, tx, m, b.name) })
 }
 
 // publish gives a finished MQT its name.
-func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) error {
+func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name) error {
 	statement := "ALTER TABLE " + m.Stored + " RENAME TO " + sqltext.Ident(name.Relation)
 	if m.Realtime {
 		var err error
@@ -220,7 +221,7 @@ func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) 
 // withholdDefaultGrants keeps default privileges from opening to all a table that holds rows which
 // row-level security keeps from some.
 func withholdDefaultGrants(ctx context.Context, tx pgx.Tx, m *catalog.MQT, relation string) error {
-	revokes, err := catalog.Column[string](ctx, tx, `
+	revokes, err := pg.Column[string](ctx, tx, `
 		SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
 		FROM pg_class, aclexplode(relacl)
 		WHERE oid = $1::regclass AND grantee <> relowner AND EXISTS (
@@ -232,5 +233,5 @@ func withholdDefaultGrants(ctx context.Context, tx pgx.Tx, m *catalog.MQT, relat
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, revokes...)
+	return pg.Run(ctx, tx, revokes...)
 }

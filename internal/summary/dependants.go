@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 var (
@@ -33,7 +34,7 @@ type dependant struct {
 
 // dependants lists them oldest first.
 func dependants(ctx context.Context, tx pgx.Tx, p place) ([]dependant, error) {
-	return catalog.Rows[dependant](ctx, tx, dependantsSQL, p.Relation, p.Stored)
+	return pg.Rows[dependant](ctx, tx, dependantsSQL, p.Relation, p.Stored)
 }
 
 // rebindings are the moves of the old relation's dependants. It refuses if anything cannot follow.
@@ -42,7 +43,7 @@ func (s swap) rebindings(ctx context.Context, tx pgx.Tx) (moves []move, err erro
 	if err != nil {
 		return nil, err
 	}
-	obstacles, err := catalog.Column[string](ctx, tx, obstaclesSQL, s.old.Relation, s.old.Stored, s.realtime)
+	obstacles, err := pg.Column[string](ctx, tx, obstaclesSQL, s.old.Relation, s.old.Stored, s.realtime)
 	if err != nil {
 		return nil, err
 	}
@@ -74,5 +75,5 @@ func (s swap) rebindings(ctx context.Context, tx pgx.Tx) (moves []move, err erro
 
 // traits are the moves of the old relation's owner, grants, comments, policies, triggers and settings.
 func (s swap) traits(ctx context.Context, tx pgx.Tx) ([]move, error) {
-	return catalog.Rows[move](ctx, tx, traitsSQL, s.old.Relation, s.old.Stored, s.table, s.name.String(), s.stored(), s.realtime)
+	return pg.Rows[move](ctx, tx, traitsSQL, s.old.Relation, s.old.Stored, s.table, s.name.String(), s.stored(), s.realtime)
 }

@@ -10,11 +10,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // Drop removes an MQT and all that was installed for it, and returns what it dropped. With cascade,
 // the MQTs and views that read it go too, those that hold history only by force.
-func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT, cascade, force bool) (catalog.MQTs, error) {
+func Drop(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQT, cascade, force bool) (catalog.MQTs, error) {
 	if readers := all.Readers(m.ID); len(readers) > 0 && !cascade {
 		return nil, fmt.Errorf("cannot drop %s: %s reads it; drop that first, or pass --cascade", m.Name, strings.Join(readers.Names(), " and "))
 	}
@@ -25,7 +26,7 @@ func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT,
 		return nil, fmt.Errorf("cannot drop %s: %s would go too, and holds history that cannot be recomputed; pass --force to lose it", m.Name, doomed[i].Name)
 	}
 	defer releaseWAL(ctx, db)
-	err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
+	err := db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
 		for _, m := range doomed {
 			if err := remove(ctx, tx, m.ID, cascade); err != nil {
 				return err
@@ -33,7 +34,7 @@ func Drop(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT,
 		}
 		return nil
 	})
-	if catalog.Code(err) == pgerrcode.DependentObjectsStillExist {
+	if pg.Code(err) == pgerrcode.DependentObjectsStillExist {
 		return nil, fmt.Errorf("%w (pass --cascade for that)", err)
 	}
 	return doomed, err
@@ -46,14 +47,14 @@ func remove(ctx context.Context, tx pgx.Tx, id catalog.ID, cascade bool) error {
 		behaviour = " CASCADE"
 	}
 	drop := func(realtime bool) error {
-		statements, err := catalog.Column[string](ctx, tx, `
+		statements, err := pg.Column[string](ctx, tx, `
 			SELECT format('DROP %s %s', CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'TABLE' END, oid::regclass) || $2
 			FROM mqtd_internal.mqts JOIN pg_class ON oid = relation
 			WHERE id = $1 AND (relkind = 'v') = $3`, int(id), behaviour, realtime)
 		if err != nil {
 			return err
 		}
-		return catalog.Run(ctx, tx, statements...)
+		return pg.Run(ctx, tx, statements...)
 	}
 	if _, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = $1 FOR UPDATE", int(id)); err != nil {
 		return err
@@ -89,7 +90,7 @@ func dismantle(ctx context.Context, tx pgx.Tx, id catalog.ID, kept ...string) er
 	if _, err := tx.Exec(ctx, "CALL mqtd_internal.dismantle($1, $2)", id.Prefix()+"_", names); err != nil {
 		return err
 	}
-	indexes, err := catalog.Column[string](ctx, tx, `
+	indexes, err := pg.Column[string](ctx, tx, `
 		WITH sources AS (DELETE FROM mqtd_internal.sources WHERE mqt = $1),
 		modes AS (DELETE FROM mqtd_internal.modes WHERE mqt = $1),
 		canaries AS (DELETE FROM mqtd_internal.canaries WHERE mqt = $1)
@@ -99,13 +100,13 @@ func dismantle(ctx context.Context, tx pgx.Tx, id catalog.ID, kept ...string) er
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, indexes...)
+	return pg.Run(ctx, tx, indexes...)
 }
 
-func discard(ctx context.Context, db *catalog.DB, id catalog.ID) error {
-	return db.Do(ctx, catalog.Transaction{Concerns: id}, func(tx pgx.Tx) error {
+func discard(ctx context.Context, db *pg.DB, id catalog.ID) error {
+	return db.Do(ctx, pg.Transaction{Concerns: id}, func(tx pgx.Tx) error {
 		// A creator that lost its connection while it committed may have finished after all.
-		wanted, err := catalog.Column[bool](ctx, tx, `
+		wanted, err := pg.Column[bool](ctx, tx, `
 			SELECT published AND EXISTS (SELECT FROM pg_class WHERE oid = relation) FROM mqtd_internal.mqts WHERE id = $1 FOR UPDATE`, int(id))
 		if err != nil || len(wanted) == 0 || wanted[0] {
 			return err

@@ -10,6 +10,8 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/migrations"
 	"github.com/mqtd/mqtd/planner"
@@ -28,19 +30,19 @@ type Explanation struct {
 }
 
 // ExplainQuery plans a query in a transaction that it rolls back.
-func ExplainQuery(ctx context.Context, db *catalog.DB, query string) (explanation Explanation, err error) {
+func ExplainQuery(ctx context.Context, db *pg.DB, query string) (explanation Explanation, err error) {
 	m := &catalog.MQT{Table: config.Table{Refresh: config.RefreshDeferred, Method: config.MethodAuto}}
 	if m.Query, err = planner.CleanQuery(query); err != nil {
 		return explanation, err
 	}
-	if m.Settings, err = db.CurrentSettings(ctx, ""); err != nil {
+	if m.Settings, err = catalog.CurrentSettings(ctx, db, ""); err != nil {
 		return explanation, err
 	}
-	installed, err := db.Installed(ctx)
+	installed, err := catalog.Installed(ctx, db)
 	if err != nil {
 		return explanation, err
 	}
-	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Rollback: true}, func(tx pgx.Tx) error {
+	err = db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Rollback: true}, func(tx pgx.Tx) error {
 		if !installed {
 			if err := migrations.Borrow(ctx, tx); err != nil {
 				return err
@@ -51,7 +53,7 @@ func ExplainQuery(ctx context.Context, db *catalog.DB, query string) (explanatio
 		}
 		p, err := plan(ctx, tx, m)
 		if err == nil {
-			explanation = Explanation{Reason: m.Unplanned, Parts: p.plan.Parts, Advice: p.plan.Advice}
+			explanation = Explanation{Reason: m.FullRefreshReason, Parts: p.plan.Parts, Advice: p.plan.Advice}
 		}
 		return err
 	})
@@ -66,13 +68,13 @@ type ExplainOptions struct {
 }
 
 // Explain tells how an MQT is maintained, and how PostgreSQL would run its refresh.
-func Explain(ctx context.Context, db *catalog.DB, m *catalog.MQT, options ExplainOptions) (explanation Explanation, err error) {
+func Explain(ctx context.Context, db *pg.DB, m *catalog.MQT, options ExplainOptions) (explanation Explanation, err error) {
 	if m.Broken {
 		return explanation, fmt.Errorf("%s is broken: something that its query reads was dropped", m.Name)
 	}
-	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
+	err = db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: pg.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
 		if options.Analyze {
-			if err := seePending(ctx, db, tx, m); err != nil {
+			if err := report.SeePending(ctx, db, tx, m); err != nil {
 				return err
 			}
 		}
@@ -80,9 +82,9 @@ func Explain(ctx context.Context, db *catalog.DB, m *catalog.MQT, options Explai
 		if err != nil {
 			return err
 		}
-		explanation = Explanation{Reason: m.Unplanned, Parts: description.Parts, Advice: currentAdvice(ctx, tx, m, description)}
+		explanation = Explanation{Reason: m.FullRefreshReason, Parts: description.Parts, Advice: currentAdvice(ctx, tx, m, description)}
 		if options.SQL {
-			if explanation.SQL, err = catalog.Column[string](ctx, tx, `
+			if explanation.SQL, err = pg.Column[string](ctx, tx, `
 				SELECT pg_get_functiondef(to_regproc(name)) FROM unnest($1::text[]) AS name WHERE to_regproc(name) IS NOT NULL`,
 				[]string{m.ID.Object("merge"), m.ID.Object("changes"), m.ID.Object("apply"), m.ID.Object("replace")}); err != nil {
 				return err
@@ -115,20 +117,20 @@ func serverPlan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, description cata
 			return nil, err
 		}
 	}
-	if m.Unplanned != "" {
+	if m.FullRefreshReason != "" {
 		if _, err := tx.Exec(ctx, m.Settings.Statements()); err != nil {
 			return nil, err
 		}
-		lines, err := catalog.Column[string](ctx, tx, explain+"TABLE "+m.ID.Object("query"))
+		lines, err := pg.Column[string](ctx, tx, explain+"TABLE "+m.ID.Object("query"))
 		return section("Run the query", lines), err
 	}
 
 	function := m.ID.Object("explain")
 	holes := sqltext.Holes{"drain": description.Drain, "arguments": strings.Join(description.Arguments, ", "), "id": m.ID.String(), "function": function}
-	if err := catalog.Run(ctx, tx, m.Settings.ForMerging().Statements(), description.Program.ExplainFunction(function, analyze), "SAVEPOINT undrained"); err != nil {
+	if err := pg.Run(ctx, tx, m.Settings.ForMerging().Statements(), description.Program.ExplainFunction(function, analyze), "SAVEPOINT undrained"); err != nil {
 		return nil, err
 	}
-	drain, err := catalog.Column[string](ctx, tx,
+	drain, err := pg.Column[string](ctx, tx,
 		explain+sqltext.Fill("WITH {drain} SELECT ROW({arguments}) FROM mqtd_batch, mqtd_internal.inspect({id}) AS mqtd_found", holes))
 	if err != nil {
 		return nil, err
@@ -140,7 +142,7 @@ func serverPlan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, description cata
 	if !analyze {
 		call, holes["arguments"] = "SELECT {function}({arguments})", strings.Join(slices.Repeat([]string{"'{NULL}'"}, len(description.Arguments)), ", ")
 	}
-	steps, err := catalog.Column[string](ctx, tx, sqltext.Fill(call, holes))
+	steps, err := pg.Column[string](ctx, tx, sqltext.Fill(call, holes))
 	return append(section("Drain the staging tables, and net their rows", drain), steps...), err
 }
 

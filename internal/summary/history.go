@@ -10,12 +10,13 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
 )
 
 // mendHistory does for an inserts-only MQT what recomputing does for the others.
-func mendHistory(ctx context.Context, db *catalog.DB, job deferred.Job) error {
+func mendHistory(ctx context.Context, db *pg.DB, job deferred.Job) error {
 	m := job.MQT
 	// A deferred table is renewed when its refresh fails, but these fail in their writers' statements.
 	if m.Inline() {
@@ -35,8 +36,8 @@ func mendHistory(ctx context.Context, db *catalog.DB, job deferred.Job) error {
 // renew gives an inserts-only MQT new functions if the names in its query have changed, as when a
 // function or an enum label was renamed. Unlike replan it keeps all that is stored and staged,
 // so it does nothing if the new plan would store something else.
-func renew(ctx context.Context, db *catalog.DB, m *catalog.MQT) (renewed bool, err error) {
-	err = db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
+func renew(ctx context.Context, db *pg.DB, m *catalog.MQT) (renewed bool, err error) {
+	err = db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
 		all, err := catalog.Load(ctx, tx)
 		if err != nil {
 			return err
@@ -58,7 +59,7 @@ func renew(ctx context.Context, db *catalog.DB, m *catalog.MQT) (renewed bool, e
 		if err != nil {
 			return err
 		}
-		for _, statement := range append(p.plan.Setup, p.functions(sources)...) {
+		for _, statement := range append(p.plan.Code, p.functions(sources)...) {
 			if definition, ok := strings.CutPrefix(statement, "CREATE FUNCTION "); ok {
 				if _, err := tx.Exec(ctx, "CREATE OR REPLACE FUNCTION "+definition); err != nil {
 					return err
@@ -78,13 +79,13 @@ func storesAlike(a, b planner.Program) bool {
 
 // dropFaulty discards the staged rows on which an inserts-only MQT's query raises an error. No
 // later write to the source can take them back, so they would stop every refresh.
-func dropFaulty(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func dropFaulty(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	var faults []string
-	err := db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
+	err := db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
 		if _, err := tx.Exec(ctx, m.Settings.Statements()); err != nil {
 			return err
 		}
-		faults, err = catalog.Column[string](ctx, tx, "SELECT mqtd_internal.drop_faulty($1) FROM mqtd_internal.take_turn($1, false)", int(m.ID))
+		faults, err = pg.Column[string](ctx, tx, "SELECT mqtd_internal.drop_faulty($1) FROM mqtd_internal.take_turn($1, false)", int(m.ID))
 		return err
 	})
 	for i := 0; i < len(faults) && err == nil; i++ {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 //go:embed indexes.sql
@@ -16,13 +17,13 @@ var indexesSQL string
 type indexCopy struct{ What, Build, Validate, Off, On string }
 
 func (s swap) indexCopies(ctx context.Context, tx pgx.Tx) ([]indexCopy, error) {
-	return catalog.Rows[indexCopy](ctx, tx, indexesSQL, s.old.Stored, s.table, s.stored(), s.aside+"_")
+	return pg.Rows[indexCopy](ctx, tx, indexesSQL, s.old.Stored, s.table, s.stored(), s.aside+"_")
 }
 
 // copyIndexes builds the user's indexes and constraints on the new table, ahead of the swap.
-func (s swap) copyIndexes(ctx context.Context, db *catalog.DB, id catalog.ID) error {
+func (s swap) copyIndexes(ctx context.Context, db *pg.DB, id catalog.ID) error {
 	var copies []indexCopy
-	err := db.Do(ctx, catalog.Transaction{Concerns: id}, func(tx pgx.Tx) (err error) {
+	err := db.Do(ctx, pg.Transaction{Concerns: id}, func(tx pgx.Tx) (err error) {
 		if _, err = tx.Exec(ctx, catalog.PortableConstants); err == nil {
 			copies, err = s.indexCopies(ctx, tx)
 		}
@@ -34,7 +35,7 @@ func (s swap) copyIndexes(ctx context.Context, db *catalog.DB, id catalog.ID) er
 	for _, c := range copies {
 		db.Step("building " + c.What)
 		for _, statement := range []string{c.Build, c.Validate} {
-			if err := db.Do(ctx, catalog.Transaction{Concerns: id}, func(tx pgx.Tx) error { return carry(ctx, tx, c.What, statement) }); err != nil {
+			if err := db.Do(ctx, pg.Transaction{Concerns: id}, func(tx pgx.Tx) error { return carry(ctx, tx, c.What, statement) }); err != nil {
 				return err
 			}
 		}

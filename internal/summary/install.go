@@ -13,6 +13,7 @@ import (
 	"github.com/mqtd/mqtd/immediate"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
@@ -27,7 +28,7 @@ type planned struct {
 	plan    *planner.Plan
 }
 
-// plan plans an MQT's query view, and sets its Unplanned. It refuses options that the query cannot meet.
+// plan plans an MQT's query view, and sets its FullRefreshReason. It refuses options that the query cannot meet.
 func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error) {
 	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 		return p, err
@@ -39,18 +40,18 @@ func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error)
 	if len(p.request.Columns) == 0 {
 		return p, errNoColumns
 	}
-	inlets, err := catalog.Column[uint32](ctx, tx,
+	inlets, err := pg.Column[uint32](ctx, tx,
 		"SELECT relation::oid FROM mqtd_internal.inlets WHERE relation IN (SELECT relation FROM mqtd_internal.relations_of($1))", m.ID.Object("query"))
 	if err != nil {
 		return p, err
 	}
-	p.MQT, m.Unplanned, m.InsertsOnly = m, "", m.InsertsOnly || len(inlets) > 0
+	p.MQT, m.FullRefreshReason, m.InsertsOnly = m, "", m.InsertsOnly || len(inlets) > 0
 	if err := CheckOptions(m.Table); err != nil {
 		return p, fmt.Errorf("a table over an inlet is always --inserts-only: %w", err)
 	}
 	p.request.Prefix, p.request.Table, p.request.Lookups, p.request.InsertsOnly = m.ID.Prefix(), m.Stored, m.Realtime, m.InsertsOnly
 	if m.Method == config.MethodComplete || m.Method == config.MethodAppend {
-		m.Unplanned, p.plan = "its method is "+string(m.Method), planner.Recomputed(p.request)
+		m.FullRefreshReason, p.plan = "its method is "+string(m.Method), planner.Recomputed(p.request)
 		return p, nil
 	}
 
@@ -59,7 +60,7 @@ func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error)
 		if option := needsPlan(m.Table); option != "" {
 			return p, fmt.Errorf("%s needs a query that can be maintained from its changes, and this one cannot: %s", option, unsupported.Reason)
 		}
-		m.Unplanned, p.plan = unsupported.Reason, planner.Recomputed(p.request)
+		m.FullRefreshReason, p.plan = unsupported.Reason, planner.Recomputed(p.request)
 	} else if err != nil {
 		return p, err
 	}
@@ -92,7 +93,7 @@ func (p planned) checkInline() error {
 		return fmt.Errorf("--refresh %s cannot follow now() or current_date, which move without a write; use --realtime or a schedule", p.Refresh)
 	}
 	for _, source := range p.plan.Sources {
-		if source.Relation.Merged {
+		if source.Relation.IsRealtime {
 			return fmt.Errorf("--refresh %s cannot read the real-time table %s, which changes without being written; use --realtime", p.Refresh, source.Relation.Name)
 		}
 	}
@@ -106,8 +107,8 @@ func (p planned) settings() catalog.Settings {
 	if !slices.ContainsFunc(p.request.Functions, func(f planner.Function) bool { return f.Schema != "pg_catalog" }) {
 		settings = settings.With("search_path", catalog.SafePath)
 	}
-	text := strings.ToLower(p.request.Query + strings.Join(p.plan.Setup, ""))
-	if p.Unplanned == "" && !strings.Contains(text, "money") && !strings.Contains(text, "xml") &&
+	text := strings.ToLower(p.request.Query + strings.Join(p.plan.Code, ""))
+	if p.FullRefreshReason == "" && !strings.Contains(text, "money") && !strings.Contains(text, "xml") &&
 		!slices.ContainsFunc(p.request.Functions, func(f planner.Function) bool { return f.Volatility != "i" || f.Schema != "pg_catalog" }) {
 		settings = settings.Plain()
 	}
@@ -123,7 +124,18 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 	}
 	// The anchor depends on all that the MQT needs: locking it locks them, and it goes if any of them does.
 	anchor := "CREATE VIEW " + m.ID.Object("anchor") + " AS SELECT FROM " + strings.Join(anchored, ", ") + " WHERE false"
-	if err := catalog.Run(ctx, tx, append(plan.Setup, anchor)...); err != nil {
+	var state []string
+	for _, store := range plan.Stores {
+		var columns []string
+		for _, column := range store.Columns {
+			columns = append(columns, column.Name+" "+column.Type.Declaration())
+		}
+		state = append(state, "CREATE TABLE "+store.Table+" ("+strings.Join(columns, ", ")+") WITH (fillfactor = 85)")
+	}
+	for _, source := range plan.Sources {
+		state = append(state, source.CreateChangeType())
+	}
+	if err := pg.Run(ctx, tx, slices.Concat(state, plan.Code, []string{anchor})...); err != nil {
 		return catalog.Description{}, err
 	}
 	sources, err := staging.Install(ctx, tx, m, plan, all)
@@ -137,7 +149,7 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 		// Readers call these through the view. No one else can name them.
 		statements = append(statements, "GRANT EXECUTE ON FUNCTION "+strings.Join(append(plan.Output.Casts, m.ID.Object("pending")), ", ")+" TO PUBLIC")
 	}
-	if err := catalog.Run(ctx, tx, statements...); err != nil {
+	if err := pg.Run(ctx, tx, statements...); err != nil {
 		return catalog.Description{}, err
 	}
 	description := p.describe(sources)
@@ -148,7 +160,7 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 func (p planned) functions(sources []staging.Source) []string {
 	m, plan, settings := p.MQT, p.plan, p.settings()
 	statements := deferred.Functions(m, plan, sources, settings)
-	if m.Unplanned == "" {
+	if m.FullRefreshReason == "" {
 		statements = append(statements, deferred.PendingFunction(m, plan, sources, settings))
 	}
 	if m.Inline() {
@@ -170,9 +182,12 @@ func (p planned) functions(sources []staging.Source) []string {
 func (p planned) describe(sources []staging.Source) catalog.Description {
 	batch := staging.Draining(sources)
 	description := catalog.Description{
-		Parts: p.plan.Parts, Advice: p.plan.Advice, Indexes: p.plan.Indexes, Stores: p.plan.Stores, Program: p.plan.Program,
+		Parts: p.plan.Parts, Advice: p.plan.Advice, Indexes: p.plan.Indexes, Program: p.plan.Program,
 		Drain: batch.With, Arguments: batch.Arguments, Values: p.plan.Output.Values,
 		Reload: p.plan.Reload, Clock: p.plan.Clock, Canonical: p.plan.Canonical, Ties: p.plan.Ties, Unordered: p.plan.Unordered, Arbitrary: p.plan.Arbitrary,
+	}
+	for _, store := range p.plan.Stores {
+		description.Stores = append(description.Stores, store.Table)
 	}
 	for _, column := range p.plan.Output.Columns {
 		description.Columns = append(description.Columns, column.Name)
@@ -186,10 +201,10 @@ func (p planned) record(ctx context.Context, tx pgx.Tx, description catalog.Desc
 		UPDATE mqtd_internal.mqts AS this
 		SET unplanned = $2, whole_rows = $3, inserts_only = $6, plan = $4, indexed = false,
 		    reads = ARRAY(SELECT id FROM mqtd_internal.mqts JOIN mqtd_internal.relations_of($5) AS used ON used.relation IN (mqts.relation, stored) ORDER BY id)
-		WHERE id = $1`, int(p.ID), p.Unplanned, p.plan.WholeRows, catalog.JSON(description), p.ID.Object("query"), p.InsertsOnly); err != nil {
+		WHERE id = $1`, int(p.ID), p.FullRefreshReason, p.plan.WholeRows, catalog.JSON(description), p.ID.Object("query"), p.InsertsOnly); err != nil {
 		return err
 	}
-	p.Indexed, p.Outdated, p.Broken = false, "", false
+	p.Indexed, p.NeedsReplan, p.Broken = false, "", false
 	_, err := tx.Exec(ctx, `
 		UPDATE mqtd_internal.states
 		SET (views, functions, enums, definitions, facts, outdated, invalid) = (
@@ -200,27 +215,27 @@ func (p planned) record(ctx context.Context, tx pgx.Tx, description catalog.Desc
 }
 
 // index creates the plan's indexes, if they are not there yet.
-func index(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func index(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	if m.Indexed {
 		return nil
 	}
 	db.Step("indexing " + m.Name)
-	err := db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error {
-		plans, err := catalog.Column[catalog.Description](ctx, tx,
+	err := db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error {
+		plans, err := pg.Column[catalog.Description](ctx, tx,
 			"UPDATE mqtd_internal.mqts SET indexed = true WHERE id = $1 AND NOT indexed RETURNING plan", int(m.ID))
 		if err != nil || len(plans) == 0 {
 			return err
 		}
-		if err := catalog.Run(ctx, tx, plans[0].Indexes...); err != nil {
+		if err := pg.Run(ctx, tx, createIndexes(plans[0], m)...); err != nil {
 			return err
 		}
 		// Statistics that call a table tiny would make for plans that scan it, long after it has grown.
-		analyses, err := catalog.Column[string](ctx, tx,
+		analyses, err := pg.Column[string](ctx, tx,
 			"SELECT 'ANALYZE ' || name FROM unnest($1::regclass[]) AS name WHERE pg_relation_size(name) > 32768", append(plans[0].Stores, m.Stored))
 		if err != nil {
 			return err
 		}
-		if err := catalog.Run(ctx, tx, analyses...); err != nil {
+		if err := pg.Run(ctx, tx, analyses...); err != nil {
 			return err
 		}
 		// The first load had no stored rows to compare with and no indexes to keep up, as later ones will.
@@ -252,4 +267,11 @@ func viewColumns(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (list string, e
 		FROM mqtd_internal.mqts JOIN pg_attribute ON attrelid = relation AND attnum > 0 AND NOT attisdropped
 		WHERE id = $1`, int(m.ID)).Scan(&list)
 	return list, err
+}
+
+func createIndexes(plan catalog.Description, m *catalog.MQT) (statements []string) {
+	for _, index := range plan.Indexes {
+		statements = append(statements, index.Create(m.Stored))
+	}
+	return statements
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -16,16 +17,16 @@ func (silent) Step(string)   {}
 func (silent) Notice(string) {}
 
 // open returns a new database with mqtd installed.
-func open(t testing.TB) (*pgtest.DB, *catalog.DB) {
+func open(t testing.TB) (*pgtest.DB, *pg.DB) {
 	t.Helper()
 	test := pgtest.New(t)
 	test.Exec(t, "ALTER DATABASE "+test.Name+" SET jit = off")
-	db, err := catalog.Connect(t.Context(), test.URL, 3, silent{})
+	db, err := pg.Connect(t.Context(), test.URL, 3, silent{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(db.Close)
-	if err := db.Install(t.Context()); err != nil {
+	if err := catalog.Install(t.Context(), db); err != nil {
 		t.Fatal(err)
 	}
 	return test, db

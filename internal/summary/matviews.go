@@ -9,6 +9,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // matview is a native materialized view.
@@ -19,12 +20,12 @@ type matview struct {
 	Reads           []string
 }
 
-func readMatviews(ctx context.Context, db *catalog.DB, relations []string) (views []matview, err error) {
-	err = db.Do(ctx, catalog.Transaction{LockTimeout: catalog.Patiently}, func(tx pgx.Tx) (err error) {
+func readMatviews(ctx context.Context, db *pg.DB, relations []string) (views []matview, err error) {
+	err = db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently}, func(tx pgx.Tx) (err error) {
 		if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 			return err
 		}
-		views, err = catalog.Rows[matview](ctx, tx, `
+		views, err = pg.Rows[matview](ctx, tx, `
 			SELECT c.oid::regclass::text, pg_get_viewdef(c.oid), relispopulated, ARRAY(
 			  WITH RECURSIVE used (relation, inlined) AS (
 			    SELECT c.oid, true
@@ -46,7 +47,7 @@ func readMatviews(ctx context.Context, db *catalog.DB, relations []string) (view
 }
 
 // findAdoptees returns the named materialized views, or all that are no extension's, each after those that it reads.
-func findAdoptees(ctx context.Context, db *catalog.DB, names []string, options config.Table) ([]*adoptee, error) {
+func findAdoptees(ctx context.Context, db *pg.DB, names []string, options config.Table) ([]*adoptee, error) {
 	var relations []string
 	for _, name := range names {
 		relation, err := db.Resolve(ctx, name)
@@ -64,7 +65,7 @@ func findAdoptees(ctx context.Context, db *catalog.DB, names []string, options c
 			return nil, fmt.Errorf("there is no materialized view %s; the view pg_matviews lists them", names[i])
 		}
 	}
-	settings, err := db.CurrentSettings(ctx, options.Timezone)
+	settings, err := catalog.CurrentSettings(ctx, db, options.Timezone)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/schedule"
 )
 
@@ -39,7 +40,7 @@ func CheckOptions(table config.Table) error {
 	return nil
 }
 
-func resolveDependencies(ctx context.Context, db *catalog.DB, all catalog.MQTs, names []string) ([]catalog.ID, error) {
+func resolveDependencies(ctx context.Context, db *pg.DB, all catalog.MQTs, names []string) ([]catalog.ID, error) {
 	var ids []catalog.ID
 	for _, name := range names {
 		m, err := all.Find(ctx, db, name)

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // With catalog.ClaimLock, these name advisory locks. No MQT has such an ID.
@@ -82,7 +83,7 @@ func loadForRewiring(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (catalog.MQ
 }
 
 // takeApplyLock waits for its turn by polling: a statement that waited would hold a snapshot, for which the holder may wait in turn.
-func takeApplyLock(ctx context.Context, db *catalog.DB) (release func(), err error) {
+func takeApplyLock(ctx context.Context, db *pg.DB) (release func(), err error) {
 	tx, err := db.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"})
 	if err != nil {
 		return nil, err

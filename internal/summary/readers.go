@@ -10,6 +10,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // readers are the MQTs whose plans refer to a relation that is being swapped.
@@ -24,7 +25,7 @@ type capture struct{ Sources, Triggers string }
 
 // readerIDs finds the MQTs that read a relation, directly or through plain views.
 func readerIDs(ctx context.Context, tx pgx.Tx, relation string) ([]catalog.ID, error) {
-	return catalog.Column[catalog.ID](ctx, tx, `
+	return pg.Column[catalog.ID](ctx, tx, `
 		WITH RECURSIVE above (relation) AS (
 		  SELECT $1::regclass::oid
 		  UNION
@@ -61,7 +62,7 @@ func holdReaders(ctx context.Context, tx pgx.Tx, s swap, force bool) (r readers,
 	}
 	// A writer holds its source while it waits for an MQT, so the sources come first.
 	written := slices.DeleteFunc(all.InOrder(above), func(m *catalog.MQT) bool { return !m.Inline() && !slices.Contains(above, m) })
-	locks, err := catalog.Column[string](ctx, tx, `
+	locks, err := pg.Column[string](ctx, tx, `
 		SELECT format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', oid::regclass) FROM pg_class
 		WHERE oid IN (SELECT relation FROM mqtd_internal.sources WHERE mqt = ANY ($1) EXCEPT SELECT stored FROM mqtd_internal.mqts)
 		ORDER BY oid`, idsOf(written))
@@ -71,7 +72,7 @@ func holdReaders(ctx context.Context, tx pgx.Tx, s swap, force bool) (r readers,
 	if _, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = ANY ($1) ORDER BY mqt FOR UPDATE", idsOf(above)); err != nil {
 		return r, err
 	}
-	if err := catalog.Run(ctx, tx, locks...); err != nil {
+	if err := pg.Run(ctx, tx, locks...); err != nil {
 		return r, err
 	}
 	r.captures = map[catalog.ID]capture{}
@@ -133,7 +134,7 @@ func (r readers) replan(ctx context.Context, tx pgx.Tx, rehearsal bool) error {
 
 func (r readers) replanOne(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT) error {
 	// One that read a materialized view may get its first plan now, and have sources that take no trigger of this role's.
-	if m.Unplanned != "" && m.Method == config.MethodAuto {
+	if m.FullRefreshReason != "" && m.Method == config.MethodAuto {
 		verdict, err := assess(ctx, tx, m, nil)
 		if err != nil {
 			return err
@@ -155,7 +156,7 @@ func (r readers) replanOne(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *
 	} else if now.Sources != r.captures[m.ID].Sources {
 		return fmt.Errorf("its sources have changed since it was planned, which mqtd refresh table %s mends", m.Name)
 	}
-	return catalog.Run(ctx, tx, r.captures[m.ID].Triggers)
+	return pg.Run(ctx, tx, r.captures[m.ID].Triggers)
 }
 
 // recomputeInline brings an immediate or commit MQT in step, since no reader may see it lag.
@@ -163,15 +164,15 @@ func recomputeInline(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	if _, err := tx.Exec(ctx, "SELECT mqtd_internal.refresh($1, 'complete', reason => 'a table that it reads was replaced')", int(m.ID)); err != nil {
 		return err
 	}
-	plans, err := catalog.Column[catalog.Description](ctx, tx, "UPDATE mqtd_internal.mqts SET indexed = true WHERE id = $1 RETURNING plan", int(m.ID))
+	plans, err := pg.Column[catalog.Description](ctx, tx, "UPDATE mqtd_internal.mqts SET indexed = true WHERE id = $1 RETURNING plan", int(m.ID))
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, plans[0].Indexes...)
+	return pg.Run(ctx, tx, createIndexes(plans[0], m)...)
 }
 
 // mendReaders gives replanned MQTs their triggers, and recomputes them.
-func mendReaders(ctx context.Context, db *catalog.DB, ids []catalog.ID) error {
+func mendReaders(ctx context.Context, db *pg.DB, ids []catalog.ID) error {
 	if len(ids) == 0 {
 		return nil
 	}
@@ -180,7 +181,7 @@ func mendReaders(ctx context.Context, db *catalog.DB, ids []catalog.ID) error {
 		return err
 	}
 	stale := slices.DeleteFunc(slices.Clone(all), func(m *catalog.MQT) bool {
-		return !slices.Contains(ids, m.ID) || m.Broken || m.Inline() || !m.Filled || m.Unplanned != "" || m.Paused && !m.Realtime
+		return !slices.Contains(ids, m.ID) || m.Broken || m.Inline() || !m.Filled || m.FullRefreshReason != "" || m.Paused && !m.Realtime
 	})
 	_, err = Refresh(ctx, db, all, stale, RefreshOptions{Method: deferred.Auto, Only: true})
 	return err

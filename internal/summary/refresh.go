@@ -8,6 +8,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/immediate"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
 )
 
@@ -26,7 +27,7 @@ type RefreshOptions struct {
 
 // Refresh brings MQTs up to date, each after those that it reads. Tables that are connected share
 // one snapshot and succeed or fail together; a failure stops no others.
-func Refresh(ctx context.Context, db *catalog.DB, all, named catalog.MQTs, options RefreshOptions) (runs []deferred.Run, err error) {
+func Refresh(ctx context.Context, db *pg.DB, all, named catalog.MQTs, options RefreshOptions) (runs []deferred.Run, err error) {
 	wanted := named
 	if options.Cascade {
 		wanted = all.WithReaders(named)
@@ -80,7 +81,7 @@ func components(ordered catalog.MQTs) []catalog.MQTs {
 
 // RefreshTogether runs jobs that are in order. Those of deferred MQTs share one transaction.
 // It leaves the vacuuming of staging tables to its caller.
-func RefreshTogether(ctx context.Context, db *catalog.DB, jobs []deferred.Job) (runs []deferred.Run, err error) {
+func RefreshTogether(ctx context.Context, db *pg.DB, jobs []deferred.Job) (runs []deferred.Run, err error) {
 	var together []deferred.Job
 	for _, job := range jobs {
 		if err := prepare(ctx, db, job); err != nil {
@@ -122,7 +123,7 @@ func runOf(job deferred.Job, runs []deferred.Run) deferred.Run {
 }
 
 // vacuum clears up after large merges.
-func vacuum(ctx context.Context, db *catalog.DB, jobs []deferred.Job, runs []deferred.Run) error {
+func vacuum(ctx context.Context, db *pg.DB, jobs []deferred.Job, runs []deferred.Run) error {
 	for _, job := range jobs {
 		if *runOf(job, runs).Changes < vacuumAfter {
 			continue
@@ -135,8 +136,8 @@ func vacuum(ctx context.Context, db *catalog.DB, jobs []deferred.Job, runs []def
 }
 
 // prepare mends what it can of an MQT's capture. The refresh is right without that, only slower.
-func prepare(ctx context.Context, db *catalog.DB, job deferred.Job) error {
-	if m := job.MQT; m.Broken || m.Unplanned != "" {
+func prepare(ctx context.Context, db *pg.DB, job deferred.Job) error {
+	if m := job.MQT; m.Broken || m.FullRefreshReason != "" {
 		return nil
 	}
 	if job.MQT.InsertsOnly && job.MQT.Filled {
@@ -145,46 +146,46 @@ func prepare(ctx context.Context, db *catalog.DB, job deferred.Job) error {
 		}
 	}
 	return chore(ctx, db, job.MQT, func(ctx context.Context) error {
-		if job.MQT.Outdated != "" && job.Method != deferred.Incremental {
+		if job.MQT.NeedsReplan != "" && job.Method != deferred.Incremental {
 			return replanIfOutdated(ctx, db, job.MQT)
 		}
-		return staging.Equip(ctx, db, job.MQT)
+		return staging.EnsureTriggers(ctx, db, job.MQT)
 	})
 }
 
 // replanIfOutdated reads the catalog again first: a new plan needs present names, and another
 // process may have made it already.
-func replanIfOutdated(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func replanIfOutdated(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	all, err := catalog.Load(ctx, db)
 	if err != nil || all.ByID(m.ID) == nil {
 		return err
 	}
 	name := m.Name // Its runs are found by this.
 	*m = *all.ByID(m.ID)
-	if m.Name = name; m.Outdated == "" {
+	if m.Name = name; m.NeedsReplan == "" {
 		return nil
 	}
 	return replan(ctx, db, all, m)
 }
 
 // chore does work that can wait, and reports a failure without returning it.
-func chore(ctx context.Context, db *catalog.DB, m *catalog.MQT, work func(context.Context) error) error {
+func chore(ctx context.Context, db *pg.DB, m *catalog.MQT, work func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, choreTime)
 	defer cancel()
 	if err := work(limited); err != nil && limited.Err() == nil {
-		db.Notice("could not mend the capture for " + m.Name + ": " + catalog.Message(err))
+		db.Notice("could not mend the capture for " + m.Name + ": " + pg.Message(err))
 	}
 	return context.Cause(ctx)
 }
 
 // followUp makes a new plan if a recomputation found the old one outdated, and indexes a new one.
-func followUp(ctx context.Context, db *catalog.DB, job deferred.Job, run deferred.Run) error {
+func followUp(ctx context.Context, db *pg.DB, job deferred.Job, run deferred.Run) error {
 	m := job.MQT
-	if run.Reason != nil && m.Unplanned == "" && m.Outdated == "" {
-		if err := db.QueryRow(ctx, "SELECT coalesce(outdated, '') FROM mqtd_internal.states WHERE mqt = $1", int(m.ID)).Scan(&m.Outdated); err != nil {
+	if run.Reason != nil && m.FullRefreshReason == "" && m.NeedsReplan == "" {
+		if err := db.QueryRow(ctx, "SELECT coalesce(outdated, '') FROM mqtd_internal.states WHERE mqt = $1", int(m.ID)).Scan(&m.NeedsReplan); err != nil {
 			return err
 		}
-		if job.Method, job.Claim = deferred.Auto, nil; m.Outdated != "" {
+		if job.Method, job.Claim = deferred.Auto, nil; m.NeedsReplan != "" {
 			_, err := RefreshTogether(ctx, db, []deferred.Job{job})
 			return err
 		}
@@ -192,7 +193,7 @@ func followUp(ctx context.Context, db *catalog.DB, job deferred.Job, run deferre
 	return index(ctx, db, m)
 }
 
-func refreshInline(ctx context.Context, db *catalog.DB, job deferred.Job) (deferred.Run, error) {
+func refreshInline(ctx context.Context, db *pg.DB, job deferred.Job) (deferred.Run, error) {
 	if job.Method != deferred.Incremental {
 		if suspended, err := immediate.Suspend(ctx, db, job.MQT); err != nil {
 			return deferred.Run{}, err
@@ -209,7 +210,7 @@ func refreshInline(ctx context.Context, db *catalog.DB, job deferred.Job) (defer
 
 // catchUp refreshes an MQT while its writers only stage. If they are to maintain it, it stops them
 // just for the last few changes. It returns the first refresh, which does the bulk of the work.
-func catchUp(ctx context.Context, db *catalog.DB, job deferred.Job) (deferred.Run, error) {
+func catchUp(ctx context.Context, db *pg.DB, job deferred.Job) (deferred.Run, error) {
 	job.CatchingUp = true
 	first, err := deferred.Refresh(ctx, db, job)
 	if err != nil {

@@ -11,12 +11,13 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
 // Reload recomputes the groups of an inserts-only MQT that meet a condition on its keys, from the
 // rows that its source has now. It merges the pending changes first, under the same snapshot.
-func Reload(ctx context.Context, db *catalog.DB, m *catalog.MQT, condition string) (run deferred.Run, err error) {
+func Reload(ctx context.Context, db *pg.DB, m *catalog.MQT, condition string) (run deferred.Run, err error) {
 	switch {
 	case !m.InsertsOnly:
 		return run, fmt.Errorf("--where is for an --inserts-only table, and %s is none; --complete recomputes it", m.Name)
@@ -26,9 +27,9 @@ func Reload(ctx context.Context, db *catalog.DB, m *catalog.MQT, condition strin
 	if condition, err = planner.CleanQuery(condition); err != nil {
 		return run, fmt.Errorf("--where: %w", err)
 	}
-	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, Concerns: m.ID}, func(tx pgx.Tx) error {
+	err = db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead, Concerns: m.ID}, func(tx pgx.Tx) error {
 		if m.Inline() {
-			if err := catalog.Run(ctx, tx, "LOCK "+m.ID.Object("anchor")+" IN ACCESS SHARE MODE", "LOCK "+m.ID.Object("guard")+" IN EXCLUSIVE MODE"); err != nil {
+			if err := pg.Run(ctx, tx, "LOCK "+m.ID.Object("anchor")+" IN ACCESS SHARE MODE", "LOCK "+m.ID.Object("guard")+" IN EXCLUSIVE MODE"); err != nil {
 				return err
 			}
 		}
@@ -55,7 +56,7 @@ func reload(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) (r
 		FROM pg_attribute WHERE attrelid = $1::regclass AND attnum - 1 = ANY ($2)`, m.Relation, plan.Reload.Keys).Scan(&parameters, &keys); err != nil {
 		return run, err
 	}
-	if err := catalog.Run(ctx, tx, m.Settings.Statements(), "SET LOCAL mqtd.writing = "+m.ID.String()); err != nil {
+	if err := pg.Run(ctx, tx, m.Settings.Statements(), "SET LOCAL mqtd.writing = "+m.ID.String()); err != nil {
 		return run, err
 	}
 	// The server inlines the function, so an index on the source can serve the condition.
@@ -69,7 +70,7 @@ func reload(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) (r
 		return run, err
 	}
 	run.FinishedAt = time.Now()
-	if err := catalog.Run(ctx, tx, "DROP FUNCTION "+plan.Reload.Test); err != nil {
+	if err := pg.Run(ctx, tx, "DROP FUNCTION "+plan.Reload.Test); err != nil {
 		return run, err
 	}
 	_, err = tx.Exec(ctx, `

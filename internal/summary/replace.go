@@ -11,6 +11,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // predecessor is the MQT or materialized view that a new MQT replaces. It serves until the swap.
@@ -40,7 +41,7 @@ func (b blueprint) rehearse(ctx context.Context, tx pgx.Tx, m *catalog.MQT) erro
 	if err := revokeAll(ctx, tx, m.Stored); err != nil {
 		return err
 	}
-	placements, err := catalog.Column[string](ctx, tx, `
+	placements, err := pg.Column[string](ctx, tx, `
 		WITH named AS (UPDATE mqtd_internal.mqts SET name = name || ' (new)' WHERE id = $1)
 		SELECT format('ALTER TABLE %s SET TABLESPACE %I', $2::text, spcname)
 		FROM pg_class JOIN pg_tablespace ON pg_tablespace.oid = reltablespace
@@ -48,17 +49,17 @@ func (b blueprint) rehearse(ctx context.Context, tx pgx.Tx, m *catalog.MQT) erro
 	if err != nil {
 		return err
 	}
-	if err := catalog.Run(ctx, tx, append(placements, "SAVEPOINT rehearsal", "SET LOCAL lock_timeout = '"+catalog.Briefly+"'")...); err != nil {
+	if err := pg.Run(ctx, tx, append(placements, "SAVEPOINT rehearsal", "SET LOCAL lock_timeout = '"+pg.Briefly+"'")...); err != nil {
 		return err
 	}
 	if _, err := b.switchOver(ctx, tx, m, true); err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, "ROLLBACK TO rehearsal")
+	return pg.Run(ctx, tx, "ROLLBACK TO rehearsal")
 }
 
 // fillReplacement builds the user's indexes while writers only stage, since a build would stop those that merge.
-func (b blueprint) fillReplacement(ctx context.Context, db *catalog.DB, m *catalog.MQT) (load *deferred.Run, err error) {
+func (b blueprint) fillReplacement(ctx context.Context, db *pg.DB, m *catalog.MQT) (load *deferred.Run, err error) {
 	job := deferred.Job{MQT: m, Method: deferred.Auto, CatchingUp: true}
 	if !m.NoData {
 		runs, err := deferred.Refresh(ctx, db, job)
@@ -73,7 +74,7 @@ func (b blueprint) fillReplacement(ctx context.Context, db *catalog.DB, m *catal
 	if err := index(ctx, db, m); err != nil || m.NoData {
 		return nil, err
 	}
-	if job.Quiet = true; m.Unplanned == "" {
+	if job.Quiet = true; m.FullRefreshReason == "" {
 		if _, err := catchUp(ctx, db, job); err != nil {
 			return nil, err
 		}
@@ -83,7 +84,7 @@ func (b blueprint) fillReplacement(ctx context.Context, db *catalog.DB, m *catal
 
 // takeOver swaps, and then clears up. The old MQT is dropped apart from the swap, since dropping
 // its triggers waits for every reader of its sources. If mqtd dies in between, Tidy drops it.
-func (b blueprint) takeOver(ctx context.Context, db *catalog.DB, m *catalog.MQT) error {
+func (b blueprint) takeOver(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	// The WAL cannot be read within the switch, so this is as late as such a table can catch up.
 	if m.Capture == config.CaptureLogical && !m.NoData {
 		if _, err := deferred.Refresh(ctx, db, deferred.Job{MQT: m, Method: deferred.Auto, Quiet: true}); err != nil {
@@ -93,7 +94,7 @@ func (b blueprint) takeOver(ctx context.Context, db *catalog.DB, m *catalog.MQT)
 	db.Step("switching " + m.Name + " over")
 	var above []catalog.ID
 	old := b.replaces.id()
-	err := db.Do(ctx, catalog.Transaction{Concerns: old}, func(tx pgx.Tx) (err error) {
+	err := db.Do(ctx, pg.Transaction{Concerns: old}, func(tx pgx.Tx) (err error) {
 		above, err = b.switchOver(ctx, tx, m, false)
 		return err
 	})
@@ -105,7 +106,7 @@ func (b blueprint) takeOver(ctx context.Context, db *catalog.DB, m *catalog.MQT)
 		err = discard(ctx, db, old)
 	}
 	if err = errors.Join(err, mendReaders(ctx, db, above)); err != nil {
-		db.Notice(m.Name + " is switched over, and the next refresh will finish clearing up: " + catalog.Message(err))
+		db.Notice(m.Name + " is switched over, and the next refresh will finish clearing up: " + pg.Message(err))
 	}
 	return context.Cause(ctx)
 }
@@ -117,7 +118,7 @@ func (b blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, re
 		return nil, err
 	}
 	// The old table may have been refreshed since the new one was, and readers must not go back in time.
-	if !rehearsal && !m.NoData && m.Unplanned == "" && !m.Inline() && !m.Realtime && m.Capture != config.CaptureLogical {
+	if !rehearsal && !m.NoData && m.FullRefreshReason == "" && !m.Inline() && !m.Realtime && m.Capture != config.CaptureLogical {
 		if _, err := tx.Exec(ctx, "SELECT mqtd_internal.refresh($1, 'auto', quiet => true)", int(m.ID)); err != nil {
 			return nil, err
 		}
@@ -158,7 +159,7 @@ func finishAdoption(ctx context.Context, tx pgx.Tx, s swap, m *catalog.MQT) erro
 			return err
 		}
 	}
-	return catalog.Run(ctx, tx, "DROP MATERIALIZED VIEW "+s.setAside())
+	return pg.Run(ctx, tx, "DROP MATERIALIZED VIEW "+s.setAside())
 }
 
 // holdPredecessor stops the old MQT's refreshes, and checks that the new one may succeed it.

@@ -7,15 +7,16 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
 )
 
 // replan replaces an MQT's plan with one for its query view as it is now. The table keeps its
 // rows, and its next refresh recomputes it.
-func replan(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT) error {
+func replan(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQT) error {
 	db.Step("planning " + m.Name + " anew")
-	err := db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
+	err := db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "SELECT mqtd_internal.take_turn($1, false)", int(m.ID)); err != nil {
 			return err
 		}
@@ -24,7 +25,7 @@ func replan(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQ
 	if err != nil {
 		return err
 	}
-	return staging.Equip(ctx, db, m)
+	return staging.EnsureTriggers(ctx, db, m)
 }
 
 // reinstall plans before it drops the old triggers, since from then on writers wait.
@@ -41,7 +42,7 @@ func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT)
 	var options []string
 	if m.Realtime {
 		// Replacing a view resets its options.
-		if options, err = catalog.Column[string](ctx, tx, `
+		if options, err = pg.Column[string](ctx, tx, `
 			SELECT format('ALTER VIEW %s SET (%s)', oid::regclass, array_to_string(reloptions, ', '))
 			FROM pg_class WHERE oid = $1::regclass AND reloptions IS NOT NULL`, m.Relation); err != nil {
 			return err
@@ -69,7 +70,7 @@ func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT)
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, append([]string{view}, options...)...)
+	return pg.Run(ctx, tx, append([]string{view}, options...)...)
 }
 
 // markForOlderSnapshots stages a TRUNCATE marker that every snapshot sees, as it is frozen. A
@@ -81,7 +82,7 @@ func markForOlderSnapshots(ctx context.Context, tx pgx.Tx, id catalog.ID) error 
 
 // copyColumnNames renames by position, in two passes since names may have been swapped.
 func copyColumnNames(ctx context.Context, tx pgx.Tx, from, to string) error {
-	renames, err := catalog.Column[string](ctx, tx, `
+	renames, err := pg.Column[string](ctx, tx, `
 		SELECT format('ALTER TABLE %s RENAME %I TO %I', target.attrelid::regclass, old, new)
 		FROM pg_attribute AS target
 		JOIN pg_attribute AS model ON model.attrelid = $1::regclass AND model.attnum = target.attnum AND model.attname <> target.attname
@@ -90,5 +91,5 @@ func copyColumnNames(ctx context.Context, tx pgx.Tx, from, to string) error {
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, renames...)
+	return pg.Run(ctx, tx, renames...)
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 const (
@@ -16,12 +16,12 @@ const (
 
 // outwaitSnapshots returns once every snapshot that exists now is gone. To one from before its
 // load, a new table would look empty.
-func outwaitSnapshots(ctx context.Context, db *catalog.DB) error {
+func outwaitSnapshots(ctx context.Context, db *pg.DB) error {
 	type holder struct{ Snapshot, Who string }
 	var awaited []string
 	for poll := 0; ; poll++ {
 		// Autovacuum has no user, and reads no table through a query.
-		holders, err := catalog.Rows[holder](ctx, db, `
+		holders, err := pg.Rows[holder](ctx, db, `
 			SELECT snapshot, 'pid ' || pid || coalesce(' (' || nullif(application_name, '') || ')', '')
 			FROM pg_catalog.pg_stat_activity
 			JOIN pg_catalog.pg_locks USING (pid)

@@ -8,6 +8,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
 	"github.com/mqtd/mqtd/staging/wal"
 )
@@ -41,29 +42,29 @@ func idsOf(some catalog.MQTs) []int {
 }
 
 // Statuses reports on some MQTs, oldest first.
-func Statuses(ctx context.Context, db *catalog.DB, some catalog.MQTs) ([]Status, error) {
+func Statuses(ctx context.Context, db *pg.DB, some catalog.MQTs) ([]Status, error) {
 	if len(some) == 0 {
 		return []Status{}, nil
 	}
-	return catalog.Rows[Status](ctx, db, `
+	return pg.Rows[Status](ctx, db, `
 		SELECT name, refresh, method, realtime, capture, state, detail, pending_changes, last_success, next_refresh, last_error,
 		       schedule, paused, reason, wal_bytes, id
 		FROM mqtd.tables WHERE id = ANY ($1) ORDER BY id`, idsOf(some))
 }
 
 // CountLogged stages the changes that are still in the WAL, if that is quickly done, so that a status counts them.
-func CountLogged(ctx context.Context, db *catalog.DB, some catalog.MQTs) {
+func CountLogged(ctx context.Context, db *pg.DB, some catalog.MQTs) {
 	if i := slices.IndexFunc(some, func(m *catalog.MQT) bool { return m.Capture == config.CaptureLogical }); i >= 0 {
 		_ = chore(ctx, db, some[i], func(ctx context.Context) error { return wal.Pump(ctx, db) }) // It fails only if ctx has ended.
 	}
 }
 
 // History returns the last refreshes of some MQTs, newest first.
-func History(ctx context.Context, db *catalog.DB, some catalog.MQTs, limit int) ([]deferred.Run, error) {
+func History(ctx context.Context, db *pg.DB, some catalog.MQTs, limit int) ([]deferred.Run, error) {
 	if len(some) == 0 {
 		return []deferred.Run{}, nil
 	}
-	return catalog.Rows[deferred.Run](ctx, db, `
+	return pg.Rows[deferred.Run](ctx, db, `
 		SELECT name, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
 		FROM mqtd.refreshes WHERE table_id = ANY ($1) ORDER BY started_at DESC LIMIT $2`, idsOf(some), limit)
 }
@@ -85,7 +86,7 @@ type Shown struct {
 }
 
 // Show describes an MQT.
-func Show(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT) (Shown, error) {
+func Show(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQT) (Shown, error) {
 	shown := Shown{Table: m.Table, Stored: m.Stored}
 	for _, id := range m.WaitsFor {
 		if other := all.ByID(id); other != nil {
@@ -97,8 +98,8 @@ func Show(ctx context.Context, db *catalog.DB, all catalog.MQTs, m *catalog.MQT)
 	return shown, err
 }
 
-func sourcesOf(ctx context.Context, db *catalog.DB, id catalog.ID) ([]Source, error) {
-	sources, err := catalog.Rows[Source](ctx, db, `
+func sourcesOf(ctx context.Context, db *pg.DB, id catalog.ID) ([]Source, error) {
+	sources, err := pg.Rows[Source](ctx, db, `
 		SELECT relation::text, CASE capture WHEN 'rows' THEN 'row triggers' WHEN 'wal' THEN 'the WAL' ELSE 'statement triggers' END, '', coalesce(obstacle, '')
 		FROM mqtd_internal.sources WHERE mqt = $1 ORDER BY number`, int(id))
 	for i := range sources {

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
@@ -20,7 +21,7 @@ func placeOf(m *catalog.MQT) place { return place{m.Relation, m.Stored} }
 // swap puts one relation in the place of another, with all that users have hung on it.
 type swap struct {
 	old  place
-	name catalog.Name
+	name pg.Name
 	// table holds the new rows. If realtime is set it stays behind a view, and otherwise it takes the name.
 	table    string
 	realtime bool
@@ -91,14 +92,14 @@ func (s swap) lock(ctx context.Context, tx pgx.Tx) error {
 // lockAlone locks relations exclusively, by giving each the owner that it has. LOCK refuses a
 // materialized view, and on a view it would lock every table beneath.
 func lockAlone(ctx context.Context, tx pgx.Tx, relations ...string) error {
-	statements, err := catalog.Column[string](ctx, tx, `
+	statements, err := pg.Column[string](ctx, tx, `
 		SELECT format('ALTER TABLE %s OWNER TO %s', oid::regclass, relowner::regrole)
 		FROM unnest($1::regclass[]) WITH ORDINALITY AS _ (relation, position) JOIN pg_class ON oid = relation
 		ORDER BY position`, relations)
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, statements...)
+	return pg.Run(ctx, tx, statements...)
 }
 
 // moves lists all that there is to carry over, or refuses.
@@ -130,12 +131,12 @@ func carry(ctx context.Context, tx pgx.Tx, what, statements string) error {
 
 // revokeAll takes away what default privileges have granted on a new relation.
 func revokeAll(ctx context.Context, tx pgx.Tx, relation string) error {
-	statements, err := catalog.Column[string](ctx, tx, `
+	statements, err := pg.Column[string](ctx, tx, `
 		SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
 		FROM pg_class, aclexplode(relacl)
 		WHERE oid = $1::regclass AND grantee <> relowner`, relation)
 	if err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, statements...)
+	return pg.Run(ctx, tx, statements...)
 }

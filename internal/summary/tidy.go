@@ -9,6 +9,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/feed"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/staging/wal"
 )
@@ -18,12 +19,12 @@ const choreTime = 3 * time.Second
 
 // Tidy clears away what is left of MQTs whose creator died, that were dropped with DROP TABLE,
 // or that lost a source. What a lock keeps it from, it leaves for next time.
-func Tidy(ctx context.Context, db *catalog.DB) error {
+func Tidy(ctx context.Context, db *pg.DB) error {
 	type leftover struct {
 		ID               catalog.ID
 		Broken, Realtime bool
 	}
-	leftovers, err := catalog.Rows[leftover](ctx, db, `
+	leftovers, err := pg.Rows[leftover](ctx, db, `
 		SELECT id, published AND present, realtime
 		FROM mqtd_internal.mqts, LATERAL (SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relation)) AS _ (present)
 		WHERE NOT pg_catalog.pg_is_in_recovery() AND CASE
@@ -34,9 +35,9 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 	if err != nil {
 		return err
 	}
-	leaks, err := catalog.Column[string](ctx, db, "SELECT mqtd_internal.leaks() WHERE NOT pg_catalog.pg_is_in_recovery()")
+	leaks, err := pg.Column[string](ctx, db, "SELECT mqtd_internal.leaks() WHERE NOT pg_catalog.pg_is_in_recovery()")
 	if err == nil && len(leaks) > 0 {
-		err = db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return catalog.Run(ctx, tx, leaks...) })
+		err = db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error { return pg.Run(ctx, tx, leaks...) })
 	}
 	if err != nil {
 		return err
@@ -45,7 +46,7 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 	defer cancel()
 	for _, left := range leftovers {
 		if left.Broken {
-			err = db.Do(chore, catalog.Transaction{Concerns: left.ID}, func(tx pgx.Tx) error { return retire(chore, tx, left.ID, left.Realtime) })
+			err = db.Do(chore, pg.Transaction{Concerns: left.ID}, func(tx pgx.Tx) error { return retire(chore, tx, left.ID, left.Realtime) })
 		} else {
 			err = discard(chore, db, left.ID)
 		}
@@ -62,11 +63,11 @@ func Tidy(ctx context.Context, db *catalog.DB) error {
 
 // releaseWAL gives up what no MQT needs any more of logical capture, even after an interrupt:
 // a forgotten slot can fill the server's disk.
-func releaseWAL(ctx context.Context, db *catalog.DB) {
+func releaseWAL(ctx context.Context, db *pg.DB) {
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), choreTime)
 	defer cancel()
-	if err := wal.Release(limited, db); catalog.Code(err) != "" || limited.Err() != nil {
-		db.Notice("the next mqtd command will finish undoing logical capture: " + catalog.Message(errors.Join(err, limited.Err())))
+	if err := wal.Release(limited, db); pg.Code(err) != "" || limited.Err() != nil {
+		db.Notice("the next mqtd command will finish undoing logical capture: " + pg.Message(errors.Join(err, limited.Err())))
 	}
 }
 
@@ -78,7 +79,7 @@ func retire(ctx context.Context, tx pgx.Tx, id catalog.ID, realtime bool) error 
 	if err := dismantle(ctx, tx, id, "stored", "table", "pending", "output_row", "as_%"); err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, sqltext.Fill(`
+	return pg.Run(ctx, tx, sqltext.Fill(`
 		CREATE OR REPLACE FUNCTION {name}(mqtd_verifying boolean DEFAULT false) RETURNS SETOF {type} LANGUAGE plpgsql STABLE AS $$
 		BEGIN
 		  RAISE object_not_in_prerequisite_state USING MESSAGE = 'this real-time table is broken: something that its query reads was dropped';

@@ -12,6 +12,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/feed"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/staging/wal"
 )
@@ -21,13 +22,13 @@ var outsidersSQL string
 
 // Uninstall leaves each MQT as a plain table, drops mqtd's schemas, and returns the tables.
 // It takes one MQT at a time, from the top down, so that what remains works if it is interrupted.
-func Uninstall(ctx context.Context, db *catalog.DB) (kept catalog.MQTs, err error) {
+func Uninstall(ctx context.Context, db *pg.DB) (kept catalog.MQTs, err error) {
 	unlock, err := takeApplyLock(ctx, db)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	if installed, err := db.Installed(ctx); err != nil || !installed {
+	if installed, err := catalog.Installed(ctx, db); err != nil || !installed {
 		return nil, err
 	}
 	all, err := catalog.Load(ctx, db)
@@ -49,7 +50,7 @@ func Uninstall(ctx context.Context, db *catalog.DB) (kept catalog.MQTs, err erro
 		db.Step("releasing " + m.Name)
 		name, err := db.ParseName(ctx, m.Relation)
 		if err == nil {
-			err = db.Do(ctx, catalog.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return release(ctx, tx, m, name) })
+			err = db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error { return release(ctx, tx, m, name) })
 		}
 		if err != nil {
 			return kept, fmt.Errorf("release %s: %w", m.Name, err)
@@ -59,11 +60,11 @@ func Uninstall(ctx context.Context, db *catalog.DB) (kept catalog.MQTs, err erro
 	if err := wal.Release(ctx, db); err != nil {
 		return kept, err
 	}
-	return kept, db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return dropSchemas(ctx, tx) })
+	return kept, db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error { return dropSchemas(ctx, tx) })
 }
 
-func checkUninstall(ctx context.Context, db *catalog.DB, all catalog.MQTs) error {
-	if err := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error { return refuseOutsiders(ctx, tx) }); err != nil {
+func checkUninstall(ctx context.Context, db *pg.DB, all catalog.MQTs) error {
+	if err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error { return refuseOutsiders(ctx, tx) }); err != nil {
 		return err
 	}
 	for _, m := range all {
@@ -77,7 +78,7 @@ func checkUninstall(ctx context.Context, db *catalog.DB, all catalog.MQTs) error
 		if err != nil {
 			return err
 		}
-		if err := db.Do(ctx, catalog.Transaction{Concerns: m.ID, Rollback: true}, func(tx pgx.Tx) error {
+		if err := db.Do(ctx, pg.Transaction{Concerns: m.ID, Rollback: true}, func(tx pgx.Tx) error {
 			return unveil(ctx, tx, m, name)
 		}); err != nil {
 			return err
@@ -88,7 +89,7 @@ func checkUninstall(ctx context.Context, db *catalog.DB, all catalog.MQTs) error
 
 // refuseOutsiders names the objects of the user's that would go with mqtd's schemas.
 func refuseOutsiders(ctx context.Context, tx pgx.Tx) error {
-	outsiders, err := catalog.Column[string](ctx, tx, outsidersSQL)
+	outsiders, err := pg.Column[string](ctx, tx, outsidersSQL)
 	if err == nil && len(outsiders) > 0 {
 		err = fmt.Errorf("dropping mqtd's schemas would also drop %s; change or drop that first", strings.Join(outsiders, ", and "))
 	}
@@ -96,18 +97,18 @@ func refuseOutsiders(ctx context.Context, tx pgx.Tx) error {
 }
 
 // release turns an MQT into a plain table.
-func release(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) error {
+func release(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name) error {
 	if _, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = $1 FOR UPDATE", int(m.ID)); err != nil {
 		return err
 	}
 	// Writers hold a source while they wait for the table, and readers of a real-time one do the reverse.
-	locks, err := catalog.Column[string](ctx, tx, `
+	locks, err := pg.Column[string](ctx, tx, `
 		SELECT format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', oid::regclass) FROM pg_class
 		WHERE oid IN (SELECT relation FROM mqtd_internal.sources WHERE mqt = $1) ORDER BY oid`, int(m.ID))
 	if err != nil {
 		return err
 	}
-	if err := catalog.Run(ctx, tx, locks...); err != nil {
+	if err := pg.Run(ctx, tx, locks...); err != nil {
 		return err
 	}
 	if m.Realtime {
@@ -130,7 +131,7 @@ func release(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) 
 }
 
 // unveil puts a real-time MQT's stored table in the place of its view.
-func unveil(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) error {
+func unveil(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name) error {
 	// Whatever refers to the stored table goes on doing so, and needs no move.
 	s := swap{old: place{m.Relation, m.Relation}, name: name, table: m.Stored, aside: "mqtd_" + m.ID.Prefix() + "_old"}
 	if err := s.lock(ctx, tx); err != nil {
@@ -140,7 +141,7 @@ func unveil(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) e
 		return err
 	}
 	err := s.run(ctx, tx, func() error {
-		return catalog.Run(ctx, tx,
+		return pg.Run(ctx, tx,
 			"ALTER TABLE "+m.Stored+" SET SCHEMA "+sqltext.Ident(name.Schema),
 			"ALTER TABLE "+sqltext.Ident(name.Schema, m.ID.Prefix()+"_stored")+" RENAME TO "+sqltext.Ident(name.Relation))
 	})
@@ -148,14 +149,14 @@ func unveil(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name catalog.Name) e
 		return err
 	}
 	// Only the hidden views of MQTs can still depend on it.
-	return catalog.Run(ctx, tx, "DROP VIEW "+s.setAside()+" CASCADE")
+	return pg.Run(ctx, tx, "DROP VIEW "+s.setAside()+" CASCADE")
 }
 
 func dropSchemas(ctx context.Context, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, "LOCK mqtd_internal.mqts"); err != nil {
 		return err
 	}
-	if late, err := catalog.Column[string](ctx, tx, "SELECT name FROM mqtd_internal.mqts"); err != nil {
+	if late, err := pg.Column[string](ctx, tx, "SELECT name FROM mqtd_internal.mqts"); err != nil {
 		return err
 	} else if len(late) > 0 {
 		return fmt.Errorf("another command has made %s meanwhile; run mqtd uninstall again", strings.Join(late, " and "))
@@ -163,5 +164,5 @@ func dropSchemas(ctx context.Context, tx pgx.Tx) error {
 	if err := refuseOutsiders(ctx, tx); err != nil {
 		return err
 	}
-	return catalog.Run(ctx, tx, "DROP SCHEMA IF EXISTS mqtd, mqtd_internal CASCADE")
+	return pg.Run(ctx, tx, "DROP SCHEMA IF EXISTS mqtd, mqtd_internal CASCADE")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/feed"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // Effect is something that a write to a table sets off.
@@ -21,7 +22,7 @@ type Effect struct {
 }
 
 // ExplainWrites lists what a write to a table sets off, in order.
-func ExplainWrites(ctx context.Context, db *catalog.DB, all catalog.MQTs, table string) ([]Effect, error) {
+func ExplainWrites(ctx context.Context, db *pg.DB, all catalog.MQTs, table string) ([]Effect, error) {
 	relation, err := db.Resolve(ctx, table)
 	if err != nil {
 		return nil, err
@@ -29,7 +30,7 @@ func ExplainWrites(ctx context.Context, db *catalog.DB, all catalog.MQTs, table 
 	if relation == "" {
 		return nil, fmt.Errorf("there is no table %s", table)
 	}
-	if installed, err := db.Installed(ctx); err != nil || !installed {
+	if installed, err := catalog.Installed(ctx, db); err != nil || !installed {
 		return nil, err
 	}
 	feeds, err := feed.Load(ctx, db)
@@ -39,8 +40,8 @@ func ExplainWrites(ctx context.Context, db *catalog.DB, all catalog.MQTs, table 
 	return effectsOn(ctx, db, all, feeds, relation)
 }
 
-func effectsOn(ctx context.Context, db *catalog.DB, all catalog.MQTs, feeds []feed.Feed, relation string) (effects []Effect, err error) {
-	ids, err := catalog.Column[catalog.ID](ctx, db, `
+func effectsOn(ctx context.Context, db *pg.DB, all catalog.MQTs, feeds []feed.Feed, relation string) (effects []Effect, err error) {
+	ids, err := pg.Column[catalog.ID](ctx, db, `
 		SELECT DISTINCT mqt FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass AND capture <> 'wal'
 		UNION SELECT id FROM mqtd_internal.feeds WHERE source IN (SELECT $1::regclass UNION SELECT pg_catalog.pg_partition_ancestors($1::regclass))
 		ORDER BY 1`, relation)
@@ -76,7 +77,7 @@ func effectsOn(ctx context.Context, db *catalog.DB, all catalog.MQTs, feeds []fe
 		}
 		effects = append(effects, effect)
 	}
-	order, err := catalog.Column[string](ctx, db, "SELECT name FROM mqtd_internal.names ORDER BY mqtd_internal.place(id)")
+	order, err := pg.Column[string](ctx, db, "SELECT name FROM mqtd_internal.names ORDER BY mqtd_internal.place(id)")
 	slices.SortFunc(atCommit, func(a, b Effect) int { return slices.Index(order, a.Name) - slices.Index(order, b.Name) })
 	return append(effects, atCommit...), err
 }

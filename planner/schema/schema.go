@@ -41,8 +41,8 @@ type Relation struct {
 	Definition string
 	// Uncapturable says why no trigger can follow this relation, if none can.
 	Uncapturable string
-	// Merged is set for a real-time MQT: a view that is a source, since its changes can be followed.
-	Merged bool
+	// IsRealtime is set for a real-time MQT: a view that is a source, since its changes can be followed.
+	IsRealtime bool
 	// Key names the columns of the primary key. It is only a hint, since the key can be dropped.
 	Key []string
 	// Indexed holds the first column of each index.
@@ -71,8 +71,8 @@ type Type struct {
 	Domain string
 	// Sortable and Hashable tell which default operator classes the type has.
 	Sortable, Hashable bool
-	// Tight is set when equal values are also identical. It is not for 1.0 and 1.00, or for citext.
-	Tight bool
+	// EqualMeansIdentical is false for 1.0 and 1.00, or for citext.
+	EqualMeansIdentical bool
 	// Short is set when every value fits in a b-tree entry.
 	Short bool
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // bufferBytes is how much is held before it is copied to the staging tables.
@@ -35,7 +35,7 @@ func newReader(ctx context.Context, tx pgx.Tx) (*reader, error) {
 		Position pglogrepl.LSN
 		Xmax     int64
 	}
-	starts, err := catalog.Rows[start](ctx, tx, `
+	starts, err := pg.Rows[start](ctx, tx, `
 		SELECT position::text, pg_snapshot_xmax(pg_current_snapshot())::text::bigint FROM mqtd_internal.slot
 		WHERE EXISTS (SELECT FROM pg_publication WHERE pubname = 'mqtd')`)
 	if err != nil || len(starts) == 0 {
@@ -46,7 +46,7 @@ func newReader(ctx context.Context, tx pgx.Tx) (*reader, error) {
 	return r, err
 }
 
-func (r *reader) read(ctx context.Context, db *catalog.DB) error {
+func (r *reader) read(ctx context.Context, db *pg.DB) error {
 	if err := r.tx.QueryRow(ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&r.to); err != nil {
 		return err
 	}
@@ -58,10 +58,10 @@ func (r *reader) read(ctx context.Context, db *catalog.DB) error {
 	})
 	// A value that no longer reads back, as when its enum label was renamed, a publication that was
 	// dropped for a time, or a backlog beyond temp_file_limit would stop the slot for good. Recomputing gets past them.
-	if code := catalog.Code(err); code != "" && (code[:2] == "22" || code[:2] == "23" || code == pgerrcode.UndefinedObject || code == pgerrcode.ConfigurationLimitExceeded) {
+	if code := pg.Code(err); code != "" && (code[:2] == "22" || code[:2] == "23" || code == pgerrcode.UndefinedObject || code == pgerrcode.ConfigurationLimitExceeded) {
 		_, err = r.tx.Exec(ctx, `
 			UPDATE mqtd_internal.states SET invalid = $1 WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')`,
-			"a change in the WAL could not be read: "+catalog.Message(err))
+			"a change in the WAL could not be read: "+pg.Message(err))
 	}
 	if err != nil {
 		return fmt.Errorf("read the WAL: %w", waitingForSlot(err))

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
 )
 
@@ -24,7 +25,7 @@ type task struct {
 
 // Prepare publishes the sources that are to be read from the WAL, and makes sure of a slot. A new
 // slot starts from now, so the MQTs that read the WAL are then recomputed.
-func Prepare(ctx context.Context, db *catalog.DB) error {
+func Prepare(ctx context.Context, db *pg.DB) error {
 	if used, err := inUse(ctx, db); err != nil || !used {
 		return err
 	}
@@ -34,7 +35,7 @@ func Prepare(ctx context.Context, db *catalog.DB) error {
 	// The old position goes first, so that no crash can pair it with a new slot.
 	const slotless = "NOT EXISTS (SELECT FROM mqtd_internal.slot) AND EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal')"
 	if err := lockedIf(ctx, db, slotless, func(tx pgx.Tx) error {
-		return catalog.Run(ctx, tx, "UPDATE mqtd_internal.wal SET position = NULL")
+		return pg.Run(ctx, tx, "UPDATE mqtd_internal.wal SET position = NULL")
 	}); err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func Prepare(ctx context.Context, db *catalog.DB) error {
 
 // Release gives a source that is no longer read from the WAL, or no longer safely, its replica
 // identity back. After the last one it drops the slot and the publication.
-func Release(ctx context.Context, db *catalog.DB) error {
+func Release(ctx context.Context, db *pg.DB) error {
 	if used, err := inUse(ctx, db); err != nil || !used {
 		return err
 	}
@@ -57,22 +58,22 @@ func Release(ctx context.Context, db *catalog.DB) error {
 }
 
 // inUse is a quick look, for the many databases that never read the WAL.
-func inUse(ctx context.Context, db *catalog.DB) (used bool, err error) {
+func inUse(ctx context.Context, db *pg.DB) (used bool, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal') OR EXISTS (SELECT FROM mqtd_internal.identities)`).Scan(&used)
 	return used, err
 }
 
 // lockedIf does work under the readers' lock if a condition holds. If it does not, it takes no lock.
-func lockedIf(ctx context.Context, db *catalog.DB, condition string, work func(pgx.Tx) error) error {
-	holds := func(q catalog.Querier) (yes bool, err error) {
+func lockedIf(ctx context.Context, db *pg.DB, condition string, work func(pgx.Tx) error) error {
+	holds := func(q pg.Querier) (yes bool, err error) {
 		err = q.QueryRow(ctx, "SELECT NOT pg_catalog.pg_is_in_recovery() AND "+condition).Scan(&yes)
 		return yes, err
 	}
 	if yes, err := holds(db); err != nil || !yes {
 		return err
 	}
-	return db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) error {
+	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
 		if err := Lock(ctx, tx); err != nil {
 			return err
 		}
@@ -84,12 +85,12 @@ func lockedIf(ctx context.Context, db *catalog.DB, condition string, work func(p
 }
 
 // publish runs the tasks that publish sources, or those that release them.
-func publish(ctx context.Context, db *catalog.DB, releasing bool) error {
+func publish(ctx context.Context, db *pg.DB, releasing bool) error {
 	pending := fmt.Sprintf("FROM (%s) AS tasks WHERE releases = %t AND NOT pg_catalog.pg_is_in_recovery()", publishSQL, releasing)
-	batches, err := catalog.Column[string](ctx, db, `SELECT DISTINCT batch COLLATE "C" `+pending+" ORDER BY 1")
+	batches, err := pg.Column[string](ctx, db, `SELECT DISTINCT batch COLLATE "C" `+pending+" ORDER BY 1")
 	for _, batch := range batches {
 		var tasks []task
-		failure := db.Do(ctx, catalog.Transaction{}, func(tx pgx.Tx) (err error) {
+		failure := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
 			// A release must not wait for a refresh: until it is done, the source's updates may be failing.
 			if !releasing {
 				if err := Lock(ctx, tx); err != nil {
@@ -99,14 +100,14 @@ func publish(ctx context.Context, db *catalog.DB, releasing bool) error {
 			if _, err := tx.Exec(ctx, "LOCK mqtd_internal.identities IN EXCLUSIVE MODE"); err != nil {
 				return err
 			}
-			tasks, err = catalog.Rows[task](ctx, tx, "SELECT sql, notice "+pending+" AND batch = $1 ORDER BY step", batch)
+			tasks, err = pg.Rows[task](ctx, tx, "SELECT sql, notice "+pending+" AND batch = $1 ORDER BY step", batch)
 			for i := 0; i < len(tasks) && err == nil; i++ {
 				_, err = tx.Exec(ctx, tasks[i].SQL)
 			}
 			return err
 		})
-		if releasing && catalog.Code(failure) == pgerrcode.InsufficientPrivilege {
-			db.Notice(fmt.Sprintf("%s; have that role run: %s", catalog.Message(failure), tasks[0].SQL))
+		if releasing && pg.Code(failure) == pgerrcode.InsufficientPrivilege {
+			db.Notice(fmt.Sprintf("%s; have that role run: %s", pg.Message(failure), tasks[0].SQL))
 			continue
 		} else if failure != nil {
 			return failure
@@ -120,17 +121,17 @@ func publish(ctx context.Context, db *catalog.DB, releasing bool) error {
 	return err
 }
 
-func dropSlot(ctx context.Context, db *catalog.DB) error {
+func dropSlot(ctx context.Context, db *pg.DB) error {
 	_, err := db.Exec(ctx, `
 		SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name()`)
-	if catalog.Code(err) == pgerrcode.InsufficientPrivilege {
+	if pg.Code(err) == pgerrcode.InsufficientPrivilege {
 		return fmt.Errorf("the replication slot mqtd_<database OID> still holds back WAL; have an administrator drop it with pg_drop_replication_slot: %w", err)
 	}
 	return err
 }
 
 // createSlot runs beside a transaction that has not written yet, since it waits for all that have.
-func createSlot(ctx context.Context, db *catalog.DB, tx pgx.Tx) error {
+func createSlot(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 	db.Step("creating a replication slot, which waits for the server's open transactions")
 	if err := dropSlot(ctx, db); err != nil {
 		return err
@@ -143,7 +144,7 @@ func createSlot(ctx context.Context, db *catalog.DB, tx pgx.Tx) error {
 		MQT    catalog.ID
 		Number int
 	}
-	sources, err := catalog.Rows[source](ctx, tx, `
+	sources, err := pg.Rows[source](ctx, tx, `
 		WITH moved AS (UPDATE mqtd_internal.wal SET position = $1),
 		lost AS (
 		  UPDATE mqtd_internal.states SET invalid = coalesce(invalid, 'its replication slot was lost')

@@ -18,11 +18,11 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 )
 
 // Check tells the user how to get what reading the WAL needs, if something is missing.
-func Check(ctx context.Context, db *catalog.DB) error {
+func Check(ctx context.Context, db *pg.DB) error {
 	var level, role string
 	if err := db.QueryRow(ctx, "SELECT pg_catalog.current_setting('wal_level'), pg_catalog.quote_ident(current_user)").Scan(&level, &role); err != nil {
 		return err
@@ -41,7 +41,7 @@ func Check(ctx context.Context, db *catalog.DB) error {
 	}
 	// Providers grant the right in their own ways, so it is tried, on a slot that does not exist.
 	_, err := db.Exec(ctx, "SELECT pg_catalog.pg_replication_slot_advance('mqtd_none', '0/1')")
-	switch catalog.Code(err) {
+	switch pg.Code(err) {
 	case pgerrcode.InsufficientPrivilege:
 		return fmt.Errorf("--capture logical needs the replication right; have an administrator run ALTER ROLE %s REPLICATION, "+
 			"or grant your provider's replication role", role)
@@ -59,7 +59,7 @@ func Lock(ctx context.Context, tx pgx.Tx) error {
 
 // Stage stages all that the transaction's snapshot can see, and maybe more. The transaction must be
 // REPEATABLE READ, and must have called Lock before it took its snapshot.
-func Stage(ctx context.Context, db *catalog.DB, tx pgx.Tx) error {
+func Stage(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, "SET LOCAL mqtd.wal = staged"); err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func Stage(ctx context.Context, db *catalog.DB, tx pgx.Tx) error {
 	}
 	// A commit can be visible before it is flushed, and only what is flushed can be read.
 	if err := pgx.BeginFunc(ctx, db, func(flush pgx.Tx) error {
-		return catalog.Run(ctx, flush, "SET LOCAL synchronous_commit = local; SELECT pg_catalog.pg_logical_emit_message(true, 'mqtd', '')")
+		return pg.Run(ctx, flush, "SET LOCAL synchronous_commit = local; SELECT pg_catalog.pg_logical_emit_message(true, 'mqtd', '')")
 	}); err != nil {
 		return err
 	}
@@ -81,12 +81,12 @@ const idleBytes = 512
 
 // Pump stages what has committed and lets the server drop that WAL, also when only other tables
 // were written. If someone else is reading, it leaves the work to them.
-func Pump(ctx context.Context, db *catalog.DB) error {
+func Pump(ctx context.Context, db *pg.DB) error {
 	if used, err := inUse(ctx, db); err != nil || !used {
 		return err
 	}
 	err := unlessBusy(ctx, db, func(tx pgx.Tx) error {
-		behind, err := catalog.Column[bool](ctx, tx, "SELECT pg_current_wal_flush_lsn() - position > $1 FROM mqtd_internal.slot", idleBytes)
+		behind, err := pg.Column[bool](ctx, tx, "SELECT pg_current_wal_flush_lsn() - position > $1 FROM mqtd_internal.slot", idleBytes)
 		if err != nil || len(behind) == 0 || !behind[0] {
 			return err
 		}
@@ -103,7 +103,7 @@ func Pump(ctx context.Context, db *catalog.DB) error {
 }
 
 // Confirm tells the slot the position that is stored.
-func Confirm(ctx context.Context, db *catalog.DB) error {
+func Confirm(ctx context.Context, db *pg.DB) error {
 	return unlessBusy(ctx, db, func(pgx.Tx) error {
 		// The right to use a slot is the connecting role's, which the transaction may have set aside.
 		_, err := db.Exec(ctx, `
@@ -115,9 +115,9 @@ func Confirm(ctx context.Context, db *catalog.DB) error {
 
 var errBusy = errors.New("someone else is reading the WAL")
 
-func unlessBusy(ctx context.Context, db *catalog.DB, work func(pgx.Tx) error) error {
-	err := db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead}, func(tx pgx.Tx) error {
-		if err := Lock(ctx, tx); catalog.Code(err) == pgerrcode.LockNotAvailable {
+func unlessBusy(ctx context.Context, db *pg.DB, work func(pgx.Tx) error) error {
+	err := db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+		if err := Lock(ctx, tx); pg.Code(err) == pgerrcode.LockNotAvailable {
 			return errBusy
 		} else if err != nil {
 			return err
@@ -133,7 +133,7 @@ func unlessBusy(ctx context.Context, db *catalog.DB, work func(pgx.Tx) error) er
 // waitingForSlot has a transaction tried again if the slot is still held, as it is for a moment
 // by the server process of a reader that was killed.
 func waitingForSlot(err error) error {
-	if catalog.Code(err) == pgerrcode.ObjectInUse {
+	if pg.Code(err) == pgerrcode.ObjectInUse {
 		return &pgconn.PgError{Code: pgerrcode.LockNotAvailable, Message: err.Error()}
 	}
 	return err

@@ -45,7 +45,7 @@ func about(conditions []*Expr, columns []*Column) (own, rest []*Expr) {
 
 // aboutKeys finds the conditions that keep or drop whole groups.
 func aboutKeys(conditions []*Expr, keys []*Column) (own, rest []*Expr) {
-	tight, _ := Split(keys, func(key *Column) bool { return key.Type.Tight })
+	tight, _ := Split(keys, func(key *Column) bool { return key.Type.EqualMeansIdentical })
 	if len(tight) == 0 {
 		return nil, conditions
 	}

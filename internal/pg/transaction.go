@@ -1,4 +1,4 @@
-package catalog
+package pg
 
 import (
 	"context"
@@ -29,15 +29,23 @@ type Transaction struct {
 	LockTimeout string
 	// Rollback undoes the work even if it succeeds.
 	Rollback bool
-	// Concerns is the MQT, if any, on whose tables to look for whoever holds a lock.
-	Concerns ID
+	// Concerns tells where to look for whoever holds a lock. It may be nil.
+	Concerns Subject
+	// Patience, if set, is how long to keep trying for locks. Work that has its locks is never cut short.
+	Patience time.Duration
+}
+
+// Subject is something that a transaction works on.
+type Subject interface {
+	// Relations returns the OIDs of those that the work may have to lock.
+	Relations(ctx context.Context, q Querier) ([]uint32, error)
 }
 
 // Do runs work in a transaction, and again after a lock timeout, a deadlock or a serialization
 // failure, until the context ends. No snapshot has been taken when work starts.
 func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) error {
 	var before []holder
-	asked, reported := t.LockTimeout, ""
+	asked, reported, started := t.LockTimeout, "", time.Now()
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		err := db.attempt(ctx, t, work)
 		switch Code(err) {
@@ -46,6 +54,9 @@ func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) er
 			if names := describe(holders); names != reported && names != "" {
 				reported = names
 				db.Notice("waiting for a lock held by " + names)
+			}
+			if t.Patience > 0 && time.Since(started) > t.Patience {
+				return err
 			}
 			// A stream of transactions that each outlast the timeout would keep it out for ever.
 			// Behind one that stays, a longer wait would only hold up the application.

@@ -1,4 +1,4 @@
-package summary
+package report
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/schema"
-	"github.com/mqtd/mqtd/staging/wal"
 )
 
 const samples = 5
@@ -33,7 +33,7 @@ type Verdict struct {
 
 // Verify compares an MQT, with its pending changes, to its query under one snapshot. Where SQL
 // leaves a choice, any right answer passes.
-func Verify(ctx context.Context, db *catalog.DB, m *catalog.MQT) (verdict Verdict, err error) {
+func Verify(ctx context.Context, db *pg.DB, m *catalog.MQT) (verdict Verdict, err error) {
 	if m.Broken {
 		return verdict, fmt.Errorf("%s is broken: something that its query reads was dropped", m.Name)
 	}
@@ -41,8 +41,8 @@ func Verify(ctx context.Context, db *catalog.DB, m *catalog.MQT) (verdict Verdic
 		return Verdict{Name: m.Name, Equal: true, Note: "not compared: it holds history that its query no longer gives"}, nil
 	}
 	db.Step("verifying " + m.Name)
-	err = db.Do(ctx, catalog.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: catalog.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
-		if err := seePending(ctx, db, tx, m); err != nil {
+	err = db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: pg.Patiently, Rollback: true, Concerns: m.ID}, func(tx pgx.Tx) error {
+		if err := SeePending(ctx, db, tx, m); err != nil {
 			return err
 		}
 		verdict, err = verify(ctx, tx, m)
@@ -50,17 +50,6 @@ func Verify(ctx context.Context, db *catalog.DB, m *catalog.MQT) (verdict Verdic
 	})
 	verdict.Name = m.Name
 	return verdict, err
-}
-
-// seePending starts a REPEATABLE READ transaction so that it sees all of an MQT's pending changes.
-func seePending(ctx context.Context, db *catalog.DB, tx pgx.Tx, m *catalog.MQT) error {
-	if _, err := tx.Exec(ctx, "LOCK "+m.ID.Object("anchor")+" IN ACCESS SHARE MODE"); err != nil || m.Capture != config.CaptureLogical {
-		return err
-	}
-	if err := wal.Lock(ctx, tx); err != nil {
-		return err
-	}
-	return wal.Stage(ctx, db, tx)
 }
 
 func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {
@@ -76,7 +65,7 @@ func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {
 		return Verdict{}, err
 	}
 	c := comparison{columns: request.Columns, held: "SELECT " + sqltext.List(plan.Columns) + " FROM " + m.ID.Object("table")}
-	if m.Unplanned == "" && (m.Filled || m.Realtime) {
+	if m.FullRefreshReason == "" && (m.Filled || m.Realtime) {
 		c.held = deferred.Merged(m.ID, plan, !m.Realtime)
 	}
 	verdict, err := c.run(ctx, tx, "TABLE "+m.ID.Object("query"))
@@ -86,10 +75,10 @@ func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {
 	case !m.Filled && !m.Realtime:
 		verdict.Note = "it has not been refreshed yet"
 		return verdict, nil
-	case m.Unplanned != "":
+	case m.FullRefreshReason != "":
 		verdict.Note = "its changes are not captured, so it differs whenever its sources have changed since its last refresh"
 		return verdict, nil
-	case m.Outdated != "" || !plan.Ties && !plan.Unordered:
+	case m.NeedsReplan != "" || !plan.Ties && !plan.Unordered:
 		return verdict, nil
 	}
 

@@ -1,4 +1,4 @@
-package catalog
+package pg
 
 import (
 	"context"
@@ -9,10 +9,14 @@ import (
 // holder is a transaction that has a lock.
 type holder struct{ Name, Transaction string }
 
-// holders returns the other transactions that hold a lock on an MQT's tables, writers before readers and
+// holders returns the other transactions that hold a lock on a subject's relations, writers before readers and
 // oldest first. The application's short transactions come and go, and are left out where their age is
-// known. Before there is an MQT, only a migration can be in the way.
-func (db *DB) holders(ctx context.Context, id ID) []holder {
+// known. With no subject, only a migration can be in the way.
+func (db *DB) holders(ctx context.Context, subject Subject) []holder {
+	var relations []uint32
+	if subject != nil {
+		relations, _ = subject.Relations(ctx, db) // Without them, only a migration is named.
+	}
 	holders, _ := Rows[holder](ctx, db, `
 		SELECT coalesce('pid ' || pid || coalesce(' (' || nullif(concat_ws(', ', nullif(application_name, ''), usename, state), '') || ')', ''),
 		                'a prepared transaction'), virtualtransaction
@@ -21,14 +25,10 @@ func (db *DB) holders(ctx context.Context, id ID) []holder {
 		WHERE granted AND pid IS DISTINCT FROM pg_catalog.pg_backend_pid()
 		  AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())
 		  AND coalesce(xact_start < pg_catalog.now() - interval '90ms', true)
-		  AND ($2::int = 0 AND locktype = 'relation' AND mode = 'AccessExclusiveLock' OR relation IN (
-		    SELECT relation FROM mqtd_internal.relations_of(pg_catalog.to_regclass($1))
-		    UNION SELECT member FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE mqt = $2
-		    UNION SELECT pg_catalog.unnest(ARRAY[relation, stored]) FROM mqtd_internal.mqts WHERE id = $2
-		    UNION SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND pg_catalog.starts_with(relname, $3)))
+		  AND coalesce(relation = ANY ($1::oid[]), locktype = 'relation' AND mode = 'AccessExclusiveLock')
 		GROUP BY virtualtransaction, pid, application_name, usename, state, xact_start
 		ORDER BY pg_catalog.bool_and(mode = 'AccessShareLock'), xact_start
-		LIMIT 3`, id.Object("anchor"), int(id), id.Prefix()+"_") // Without an answer the wait just goes unexplained.
+		LIMIT 3`, relations) // Without an answer the wait just goes unexplained.
 	return holders
 }
 

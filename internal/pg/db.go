@@ -1,5 +1,5 @@
-// Package catalog connects to a database, and reads pg_catalog and mqtd's own tables.
-package catalog
+// Package pg connects to a database, and runs transactions that give way to the application and try again.
+package pg
 
 import (
 	"context"
@@ -14,8 +14,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/mqtd/mqtd/migrations"
 )
 
 const oldestServer = 15
@@ -42,8 +40,8 @@ type DB struct {
 	Reporter
 	// role owns mqtd's schemas, if the connecting role is another one.
 	role string
-	// dateStyle is the one that the user's connections get.
-	dateStyle string
+	// DateStyle is the one that the user's connections get.
+	DateStyle string
 }
 
 // Connect opens up to the given number of connections, as they are needed. An empty URL means libpq's PG* variables.
@@ -76,7 +74,7 @@ func Connect(ctx context.Context, url string, connections int, reporter Reporter
 		return nil, err
 	}
 	// The driver reads times only in the ISO style. Queries are still evaluated in the user's.
-	if style, order, _ := strings.Cut(db.dateStyle, ","); style != "ISO" {
+	if style, order, _ := strings.Cut(db.DateStyle, ","); style != "ISO" {
 		pool.Close()
 		settings = settings.Copy()
 		settings.ConnConfig.RuntimeParams["DateStyle"] = "ISO," + order
@@ -94,7 +92,7 @@ func (db *DB) greet(ctx context.Context) error {
 		       coalesce(rolname, ''), coalesce(pg_catalog.pg_has_role(nspowner, 'MEMBER'), true)
 		FROM (SELECT) AS _
 		LEFT JOIN pg_catalog.pg_namespace ON nspname = 'mqtd_internal'
-		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &db.dateStyle, &owner, &member)
+		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &db.DateStyle, &owner, &member)
 	if err != nil {
 		return fmt.Errorf("cannot reach the database; check that it is up, and --database-url or MQTD_DATABASE_URL: %w", err)
 	}
@@ -113,21 +111,6 @@ func checkVersion(number string) error {
 		return fmt.Errorf("the server runs PostgreSQL %d, and mqtd needs %d or later", version/10000, oldestServer)
 	}
 	return nil
-}
-
-// Install creates or upgrades mqtd's schemas.
-func (db *DB) Install(ctx context.Context) error { return migrations.Up(ctx, db.Pool) }
-
-// Installed tells whether mqtd's schemas are there, and upgrades them if they are.
-func (db *DB) Installed(ctx context.Context) (bool, error) {
-	version, err := migrations.Version(ctx, db.Pool)
-	if err != nil || version == 0 {
-		return false, err
-	}
-	if version < migrations.Latest() {
-		err = db.Install(ctx)
-	}
-	return err == nil, err
 }
 
 // Code returns an error's SQLSTATE, or "".

@@ -5,12 +5,12 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// slotMask bounds the lock slots of a table at about four million.
-const slotMask = "4194303"
+// lockKeyMask bounds the lock keys of a table at about four million.
+const lockKeyMask = "4194303"
 
 // partition finds out whether changes with different keys stay apart all the way to the output.
 // They do over one table, through at most one operator with keys, if the output shows those keys.
-// It looks at the tree before accumulators blur it, and returns what prints Plan.Slots afterwards.
+// It looks at the tree before accumulators blur it, and returns what prints Plan.LockKeys afterwards.
 func (b *builder) partition(query *parse.Query) func() string {
 	beneath := func(n rel.Node) rel.Node {
 		for !keepsRows(n) && len(rel.Operands(n)) > 0 {
@@ -38,12 +38,12 @@ func (b *builder) partition(query *parse.Query) func() string {
 		return func() string { return "" }
 	}
 	return func() string {
-		rows := b.now.Where(b.delta(input).rows, condition...)
-		rows.Head, rows.Items = "DISTINCT ", []rel.Item{{Name: "slot", SQL: "(" + hashOf(rel.NamesOf(keys)) + " & " + slotMask + ")::integer"}}
+		rows := b.printer.Where(b.delta(input).rows, condition...)
+		rows.Head, rows.Items = "DISTINCT ", []rel.Item{{Name: "lock_key", SQL: "(" + hashOf(rel.NamesOf(keys)) + " & " + lockKeyMask + ")::integer"}}
 		if condition == nil {
 			return rows.String()
 		}
-		// A writer that only inserts still leaves its mark, in a slot that no one else uses.
+		// A writer that only inserts still shows that it has written, under a key that no one else uses.
 		return rows.String() + "\nUNION ALL\nSELECT -pg_backend_pid()"
 	}
 }

@@ -1,4 +1,4 @@
-package summary_test
+package random
 
 import (
 	"context"
@@ -10,8 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
@@ -20,7 +20,7 @@ const queriesPerCheck = 8
 // TestRandomQueries draws schemas, queries, modes and changes, and compares with the plain query.
 // Without flags it is a short run from a fixed seed. For a long one:
 //
-//	go test ./internal/summary -run TestRandomQueries -rapid.checks 2500 -timeout 0
+//	go test ./e2e/random -run TestRandomQueries -rapid.checks 2500 -timeout 0
 func TestRandomQueries(t *testing.T) {
 	if !strings.Contains(strings.Join(os.Args, " "), "-rapid.") {
 		for name, value := range map[string]string{"rapid.checks": "8", "rapid.seed": "1", "rapid.nofailfile": "true"} {
@@ -47,7 +47,7 @@ func (c check) Cleanup(cleanup func()) { c.r.Cleanup(cleanup) }
 type trial struct {
 	r      *rapid.T
 	ctx    context.Context
-	db     *catalog.DB
+	db     *pg.DB
 	g      *generator
 	tables []config.Table
 	script []string
@@ -83,7 +83,7 @@ func (t *trial) run() {
 		}
 	}
 	// Recomputing after an error gives the right rows, and would hide the error.
-	if reasons, err := catalog.Column[string](t.ctx, t.db, "SELECT reason FROM mqtd.refreshes WHERE reason ~ 'error|failed'"); err != nil || len(reasons) > 0 {
+	if reasons, err := pg.Column[string](t.ctx, t.db, "SELECT reason FROM mqtd.refreshes WHERE reason ~ 'error|failed'"); err != nil || len(reasons) > 0 {
 		t.fail("%v %v", reasons, err)
 	}
 }
@@ -111,7 +111,7 @@ func (t *trial) readsRealtime(query string) bool {
 }
 
 func (t *trial) compare(table config.Table) {
-	wrong, err := catalog.Column[string](t.ctx, t.db, fmt.Sprintf(`
+	wrong, err := pg.Column[string](t.ctx, t.db, fmt.Sprintf(`
 		WITH held AS (TABLE %s), fresh AS MATERIALIZED (%s)
 		SELECT 'extra ' || _::text FROM (TABLE held EXCEPT ALL TABLE fresh) AS _
 		UNION ALL
