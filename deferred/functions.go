@@ -80,11 +80,11 @@ func changes(m *catalog.MQT, plan *planner.Plan, batch staging.Batch, trusted st
 	return sqltext.Fill(`
 		WITH {batch}
 		SELECT facts, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
-		  CASE WHEN {trusted} AND NOT mqtd_batch.truncated THEN {changes}(
-		    {arguments}
-		  ) END AS changeset
+		  CASE WHEN {trusted} AND NOT mqtd_batch.truncated THEN
+		    {changes}
+		  END AS changeset
 		INTO mqtd_result
 		FROM mqtd_batch, mqtd_internal.inspect({id}) AS mqtd_found`, sqltext.Holes{
-		"batch": batch.With, "trusted": trusted, "changes": plan.Changes, "arguments": strings.Join(batch.Arguments, ",\n"), "id": m.ID.String(),
+		"batch": batch.With, "trusted": trusted, "changes": plan.Call(plan.Program.Input(batch.Arguments), m.Budget()), "id": m.ID.String(),
 	})
 }

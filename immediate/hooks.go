@@ -52,9 +52,9 @@ func direct(plan *planner.Plan, s staging.Source, holes sqltext.Holes) string {
 		return sqltext.Fill(`
 			IF {merge}({arguments}) IS NULL THEN
 			  RETURN NULL;
-			END IF;`, sqltext.Holes{"merge": s.MQT.ID.Object("merge_now"), "arguments": sqltext.List(parameters(plan, func(other planner.Source) string {
+			END IF;`, sqltext.Holes{"merge": s.MQT.ID.Object("merge_now"), "arguments": plan.Program.Input(parameters(plan, func(other planner.Source) string {
 			if other.Parameter == s.Parameter {
-				return s.Net(rows)
+				return s.Net(rows, planner.Budget{})
 			}
 			return "'{}'"
 		}))})

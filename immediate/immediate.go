@@ -33,8 +33,7 @@ func parameters(plan *planner.Plan, format func(planner.Source) string) []string
 	return list
 }
 
-func declared(s planner.Source) string { return s.Parameter + " " + s.ChangeType + "[]" }
-func named(s planner.Source) string    { return s.Parameter }
+func named(s planner.Source) string { return s.Parameter }
 
 func inline(settings catalog.Settings) string {
 	return settings.ForMerging().With("jit", "off").With("plan_cache_mode", "force_generic_plan").Clauses()

@@ -36,7 +36,7 @@ func mergeFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source,
 		CREATE FUNCTION {name}({parameters}) RETURNS text LANGUAGE plpgsql
 		{settings}
 		AS {body}`, sqltext.Holes{
-		"name": m.ID.Object("merge_now"), "parameters": sqltext.List(parameters(plan, declared)), "settings": inline(settings),
+		"name": m.ID.Object("merge_now"), "parameters": planner.Input + " " + plan.Program.InputType, "settings": inline(settings),
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  mqtd_mode text;
@@ -86,7 +86,7 @@ func mergeFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source,
 			"lock": lockSources(m, plan), "hierarchy": hierarchyChanged(m, sources), "table": plan.Output.View,
 			"nothing": strings.Join(append(parameters(plan, func(s planner.Source) string { return "cardinality(" + s.Parameter + ") = 0" }), "true"), " AND "),
 			"slots":   recovering("mqtd_slots := " + slots + ";"),
-			"changes": recovering("mqtd_changeset := " + plan.Changes + "(" + sqltext.List(parameters(plan, named)) + ");"),
+			"changes": recovering("mqtd_changeset := " + plan.Call(planner.Input, m.Budget()) + ";"),
 		})),
 	})
 }

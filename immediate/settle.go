@@ -24,12 +24,12 @@ func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source
 		}
 	}
 	holes := sqltext.Holes{
-		"variables": strings.Join(parameters(plan, func(s planner.Source) string { return declared(s) + ";" }), "\n"),
+		"variables": planner.Input + " " + plan.Program.InputType + ";",
 		"staged":    strings.Join(staged, " OR "), "lock": lockSources(m, plan), "in_turn": strconv.FormatBool(inTurn),
 		"hierarchy": hierarchyChanged(m, sources), "id": m.ID.String(), "guard": m.ID.Object("guard"), "batch": batch.With,
 		"arguments": sqltext.List(append([]string{"truncated"}, batch.Arguments...)),
 		"targets":   sqltext.List(append([]string{"mqtd_truncated"}, parameters(plan, named)...)),
-		"merge":     m.ID.Object("merge_now"), "parameters": sqltext.List(parameters(plan, named)), "strays": strings.Join(strays, "\n"),
+		"merge":     m.ID.Object("merge_now"), "parameters": planner.Input, "strays": strings.Join(strays, "\n"),
 	}
 	// It goes on afterwards: if another writer got there first, this refresh has done nothing.
 	refresh := sqltext.Fill(`

@@ -120,7 +120,7 @@ DECLARE
 BEGIN
   FOR place IN EXECUTE 'SELECT ctid FROM ' || staged LOOP
     BEGIN
-      EXECUTE format('SELECT mqtd_internal.m%s_changes(ARRAY[ROW(%s)::%s]%s) FROM %s WHERE ctid = $1', target, fields, change, others, staged) USING place;
+      EXECUTE format('SELECT mqtd_internal.m%s_changes(ROW(ARRAY[ROW(%s)::%s]%s)::mqtd_internal.m%s_input) FROM %s WHERE ctid = $1', target, fields, change, others, target, staged) USING place;
     EXCEPTION WHEN data_exception OR plpgsql_error THEN
       EXECUTE format('DELETE FROM %s WHERE ctid = $1 RETURNING ROW(%s)::text', staged, regexp_replace(fields, '^mqtd_weight,?', '')) INTO shown USING place;
       RETURN NEXT shown || ': ' || SQLERRM;

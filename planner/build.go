@@ -70,6 +70,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 			plan.Ties = true
 		}
 	})
+	b.defineOutran()
 	b.defineSources(query)
 	b.defineOutput(keyPositions(query))
 	plan.Canonical = b.canonical(query)

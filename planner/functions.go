@@ -29,12 +29,23 @@ func replanIfAnyLarge(variables []Variable) string {
 	return lines(rel.Each(variables, func(v Variable) string { return replanIfLarge(v.Name) }))
 }
 
-func (s Step) assignment() string {
-	kept := ""
+func (p Program) signature() string { return Input + " " + p.InputType + ",\n  " + budgetParameters }
+
+// bookkeeping declares what run needs besides the Variables.
+const bookkeeping = `mqtd_bytes_left bigint := mqtd_max_bytes - pg_column_size(` + Input + `);
+mqtd_bytes_before bigint;`
+
+// run collects a step's rows within what is left of the budget.
+func (p Program) run(s Step) string {
+	rows := Budget{"mqtd_max_rows", "mqtd_bytes_left", "mqtd_deadline"}.collect(s.SQL, s.About, p.Outran)
 	if s.Appends {
-		kept = s.Into + " || "
+		rows = s.Into + " || " + rows
 	}
-	return s.Into + " := " + kept + "ARRAY" + sqltext.Parens(s.SQL) + ";"
+	return sqltext.Fill(`
+		mqtd_bytes_before := coalesce(pg_column_size({into}), 0);
+		{into} := {rows};
+		mqtd_bytes_left := mqtd_bytes_left + mqtd_bytes_before - pg_column_size({into});
+		{replan}`, sqltext.Holes{"into": s.Into, "rows": rows, "replan": replanIfLarge(s.Into)})
 }
 
 func (s Step) guarded(statements ...string) string {
@@ -53,6 +64,10 @@ func (b *builder) defineFunctions() {
 	written := rel.Each(stores, func(s *store) Variable { return s.changes.Variable })
 	field := func(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
 
+	program.InputType = b.object("input")
+	b.addCode("CREATE TYPE " + program.InputType + " AS " + sqltext.Parens(strings.Join(rel.Each(program.Parameters, func(v Variable) string {
+		return strings.TrimPrefix(v.declaration(), Input+".")
+	}), ",\n")))
 	b.addCode(sqltext.Fill(`
 		CREATE TYPE {changeset} AS (
 		  {fields}
@@ -64,20 +79,21 @@ func (b *builder) defineFunctions() {
 	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
 		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
-		"name": plan.Changes, "parameters": sqltext.List(rel.Each(program.Parameters, Variable.declaration)), "changeset": plan.Changeset,
+		"name": plan.Changes, "parameters": program.signature(), "changeset": plan.Changeset,
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  {variables}
+			  {bookkeeping}
 			  mqtd_mixed boolean := false;
 			BEGIN
 			  {replan}
 			  {steps}
 			  RETURN ROW({written}, mqtd_mixed)::{changeset};
 			END`, sqltext.Holes{
-			"variables": program.declarations(""), "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
+			"variables": program.declarations(""), "bookkeeping": bookkeeping, "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
 			"written": sqltext.List(rel.Each(written, func(v Variable) string { return v.Name })),
 			"steps": lines(rel.Each(program.Steps, func(s Step) string {
-				statements := []string{s.assignment(), replanIfLarge(s.Into)}
+				statements := []string{program.run(s)}
 				if s.Whole {
 					statements = append(statements, "mqtd_mixed := true;")
 				}
@@ -143,20 +159,21 @@ func (p Program) ExplainFunction(name string, analyze bool) string {
 		if !analyze {
 			s.When = always
 		} else if s.Into != "" {
-			statements = append(statements, s.assignment())
+			statements = append(statements, p.run(s))
 		}
 		return s.guarded(statements...)
 	})
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}({parameters}) RETURNS SETOF text
 		LANGUAGE plpgsql AS {body}`, sqltext.Holes{
-		"name": name, "parameters": sqltext.List(rel.Each(p.Parameters, Variable.declaration)),
+		"name": name, "parameters": p.signature(),
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  {variables}
+			  {bookkeeping}
 			  mqtd_line text;
 			BEGIN
 			  {steps}
-			END`, sqltext.Holes{"variables": p.declarations(initial), "steps": lines(shown)})),
+			END`, sqltext.Holes{"variables": p.declarations(initial), "bookkeeping": bookkeeping, "steps": lines(shown)})),
 	})
 }

@@ -53,7 +53,8 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 	}
 	stored := s.rows()
 	stored.Where = append([]string{"(mqtd_weight < 0 OR mqtd_paired)"}, sameHash(s.keys, qualify("mqtd_stored", s.keys), rel.Each(s.keys, own))...)
-	if stored.Tail = "OFFSET 0"; len(from.keys) > 0 {
+	stored.Tail = "OFFSET 0"
+	if len(from.keys) > 0 {
 		stored.Where = append(stored.Where, "record_eq("+row(rel.Each(from.keys, shown))+", "+row(qualify("mqtd_change", from.keys))+")")
 	}
 

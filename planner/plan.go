@@ -10,6 +10,8 @@ const (
 	Weight = "mqtd_weight"
 	// Tid is the column that holds the ctid of a stored row.
 	Tid = "mqtd_tid"
+	// Input is the name under which generated SQL expects a value of Program.InputType.
+	Input = "mqtd_changed"
 )
 
 // Request is a query to plan.
@@ -55,9 +57,15 @@ type Plan struct {
 	// Indexes are those on the Stores and on Request.Table, best built after the first load.
 	Indexes []Index
 
-	// Changes is a STABLE function. It takes one array for each source, made by Source.Net or NULL,
-	// and returns a Changeset: all that must be written. It reads the sources as they are after
-	// the changes, and the stored rows as they were before.
+	// Changes is a STABLE function that returns a Changeset: all that must be written. It reads the
+	// sources as they are after the changes, and the stored rows as they were before. Call writes a call:
+	//
+	//	Changes(input, max_rows bigint, max_bytes bigint, deadline timestamptz)
+	//
+	// The input, which Program.Input makes, holds an array for each source. The others are a Budget, and
+	// default to NULL, which sets no limit. Past the budget it raises OverBudget, having written nothing.
+	// The caller can then recompute, or try again with less input. Part of a backlog is a valid input
+	// only if no step reads a source whose other changes are left out, as with Request.InsertsOnly.
 	Changes string
 	// Changeset is a composite type. Its field "output_changes" is an array, empty or NULL if nothing changes,
 	// of rows with Tid, Weight (1 or -1) and Output.Columns. Its boolean field "mixed" is set when a
@@ -68,7 +76,7 @@ type Plan struct {
 	Apply string
 	// Program holds the steps of Changes and Apply.
 	Program Program
-	// LockKeys is a query over the sources' Parameters that gives one integer for each part of the result
+	// LockKeys is a query over Input that gives one integer for each part of the result
 	// that they change. Writers whose keys differ may merge side by side. It is empty if all
 	// writers must take turns.
 	LockKeys string
@@ -94,6 +102,11 @@ type Plan struct {
 	Parts []Part
 	// Advice holds a CREATE INDEX statement for each index on a source that the plan lacks.
 	Advice []string
+}
+
+// Call is a call of Changes.
+func (p *Plan) Call(input string, budget Budget) string {
+	return p.Changes + "(" + input + ", " + budget.arguments() + ")"
 }
 
 // Store is a hidden table that holds an operator's rows.
@@ -143,11 +156,13 @@ type Source struct {
 	View string
 	// ChangeType is the composite of Weight and the Columns, qualified.
 	ChangeType string
-	// Parameter is the name under which generated SQL expects the array of changes.
+	// Parameter is the field of Input that holds the array of changes, as PL/pgSQL names it.
 	Parameter string
 	// Relevant, if set, is a condition on the Columns, under their As names, that every row which
 	// bears on the result meets. It cannot fail, and depends on no setting.
 	Relevant string
+
+	outran string
 }
 
 // SourceColumn is a column of a source.

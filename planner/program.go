@@ -9,11 +9,22 @@ import (
 
 // Program is the steps of a merge, as data that can be stored and explained.
 type Program struct {
+	// InputType is the composite whose fields are the Parameters.
+	InputType string `json:"input_type"`
+	// Outran is the function that raises OverBudget.
+	Outran string `json:"outran"`
+
 	Parameters []Variable `json:"parameters"`
 	Variables  []Variable `json:"variables"`
 	Steps      []Step     `json:"steps"`
 	// Writes are statements that apply the last steps' results.
 	Writes []Step `json:"writes"`
+}
+
+// Input is an expression for the first argument of Plan.Changes. It takes one for each source, in
+// order: an array made by Source.Net, or NULL if the source has no changes.
+func (p Program) Input(arrays []string) string {
+	return "ROW(" + strings.Join(arrays, ",\n") + ")::" + p.InputType
 }
 
 // Variable is an array of some type.

@@ -64,7 +64,8 @@ func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having stri
 		}
 		rows.Items = append(rows.Items, item)
 	}
-	if rows.Tail = rel.GroupBy(terms); having != "" {
+	rows.Tail = rel.GroupBy(terms)
+	if having != "" {
 		rows.Tail += "\nHAVING " + having
 	}
 	return rows

@@ -23,7 +23,8 @@ func (b *builder) defineSources(query *parse.Query) {
 		name := "s" + strconv.Itoa(len(b.plan.Sources)+1)
 		source := Source{
 			Relation: first.Relation, Only: first.Only, Name: b.request.Prefix + "_" + name,
-			View: b.object(name), ChangeType: b.object(name + "_change"), Parameter: "mqtd_" + b.objects.New(first.Relation.Name+"_changes"),
+			View: b.object(name), ChangeType: b.object(name + "_change"), outran: b.plan.Program.Outran,
+			Parameter: Input + "." + b.objects.New(first.Relation.Name+"_changes"),
 		}
 		names := parse.NewNames()
 		for i, column := range first.Relation.Columns {
@@ -107,13 +108,14 @@ func (s Source) columns() []*rel.Column {
 	return rel.Each(s.Columns, func(c SourceColumn) *rel.Column { return &rel.Column{Name: c.As, Type: c.Type} })
 }
 
-// Net is an expression for the array of changes that Plan.Changes takes. The query rows gives
-// Weight and the columns, under their As names.
-func (s Source) Net(rows string) string {
+// Net is an expression for the source's array in Program.Input. The query rows gives Weight and the
+// columns, under their As names. It raises OverBudget as soon as the netted rows outrun the budget,
+// which is for this array alone.
+func (s Source) Net(rows string, budget Budget) string {
 	p := &rel.Printer{}
 	columns := s.columns()
 	netted := net(p, p.Nest(rows, withWeight(columns)...), columns)
-	return "ARRAY" + sqltext.Parens(pack(p, netted, s.ChangeType))
+	return budget.collect(pack(p, netted, s.ChangeType), "Net the changes of "+s.Relation.Name, s.outran)
 }
 
 // ownNames returns a scan's names for the columns of its source.

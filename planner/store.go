@@ -156,7 +156,8 @@ func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
 	if sortable(s.keys) {
 		terms = append(terms, rel.NamesOf(s.keys)...)
 	}
-	if rows.Tail = "WINDOW same_key AS ()"; terms != nil {
+	rows.Tail = "WINDOW same_key AS ()"
+	if terms != nil {
 		rows.Tail = "WINDOW same_key AS (PARTITION BY " + sqltext.List(terms) + ")"
 	}
 	return rows

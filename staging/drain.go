@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
 )
 
 // Batch is the staged changes as one statement sees them.
@@ -65,7 +66,12 @@ func batch(sources []Source, takes, findsMembers bool, staged func(Source) strin
 			ahead := "mqtd_ahead_" + strconv.Itoa(s.Number)
 			queries, rows = append(queries, s.ahead(ahead, takes)...), rows+"\nUNION ALL\n"+selected+ahead
 		}
-		b.Arguments = append(b.Arguments, s.Net(rows))
+		// A writer nets its own changes where nothing would catch the error and recompute.
+		var budget planner.Budget
+		if findsMembers {
+			budget = s.MQT.Budget()
+		}
+		b.Arguments = append(b.Arguments, s.Net(rows, budget))
 	}
 	b.With = strings.Join(append(queries, sqltext.Fill(`
 		mqtd_batch AS (

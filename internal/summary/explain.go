@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -126,7 +125,7 @@ func serverPlan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, description cata
 	}
 
 	function := m.ID.Object("explain")
-	holes := sqltext.Holes{"drain": description.Drain, "arguments": strings.Join(description.Arguments, ", "), "id": m.ID.String(), "function": function}
+	holes := sqltext.Holes{"drain": description.Drain, "arguments": description.Program.Input(description.Arguments), "id": m.ID.String(), "function": function}
 	if err := pg.Run(ctx, tx, m.Settings.ForMerging().Statements(), description.Program.ExplainFunction(function, analyze), "SAVEPOINT undrained"); err != nil {
 		return nil, err
 	}
@@ -140,7 +139,7 @@ func serverPlan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, description cata
 	}
 	call := "WITH {drain} SELECT {function}({arguments}) FROM mqtd_batch, mqtd_internal.inspect({id}) AS mqtd_found"
 	if !analyze {
-		call, holes["arguments"] = "SELECT {function}({arguments})", strings.Join(slices.Repeat([]string{"'{NULL}'"}, len(description.Arguments)), ", ")
+		call, holes["arguments"] = "SELECT {function}({arguments})", description.Program.Input(slices.Repeat([]string{"'{NULL}'"}, len(description.Arguments)))
 	}
 	steps, err := pg.Column[string](ctx, tx, sqltext.Fill(call, holes))
 	return append(section("Drain the staging tables, and net their rows", drain), steps...), err
