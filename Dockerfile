@@ -1,5 +1,5 @@
 # The SQL parser is C, so the build needs cgo and the image needs glibc.
-FROM golang:1.26-bookworm AS build
+FROM golang:1.26-trixie AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
@@ -7,7 +7,7 @@ COPY . .
 ARG VERSION=dev
 RUN go build -trimpath -ldflags "-X main.version=${VERSION}" -o /mqtd ./cmd/mqtd
 
-FROM gcr.io/distroless/base-debian12:nonroot
+FROM gcr.io/distroless/base-debian13:nonroot
 COPY --from=build /mqtd /usr/local/bin/mqtd
 # mqtd reads config.yaml from here, if one is mounted.
 WORKDIR /etc/mqtd
