@@ -25,6 +25,9 @@ var (
 	weekdays = strings.Fields("sun mon tue wed thu fri sat")
 )
 
+// starBit is how the library notes that a field is a star.
+const starBit = 1 << 63
+
 func parseCron(text string) (cronLine, error) {
 	fields := strings.Fields(text)
 	switch {
@@ -46,6 +49,11 @@ func parseCron(text string) (cronLine, error) {
 		return cronLine{}, errors.New("not understood; " + examples)
 	}
 	spec.Location = time.UTC
+	// In cron, a day must match both day fields if either starts with a star, and else one of them.
+	// The library forgets the star when a step follows it.
+	if len(fields) > 1 && (strings.HasPrefix(fields[len(fields)-3], "*") || strings.HasPrefix(fields[len(fields)-1], "*")) {
+		spec.Dom |= starBit
+	}
 	line := cronLine{spec}
 	if line.next(time.Unix(0, 0).UTC()).IsZero() {
 		return cronLine{}, errors.New("it is never due: that month has no such day")
@@ -105,11 +113,14 @@ func weekday(word string) int {
 }
 
 func (c cronLine) next(wall time.Time) time.Time {
-	if next := c.spec.Next(wall); !next.IsZero() {
-		return next
+	// The library looks five years ahead, and a leap day can take forty to fall on a weekday again.
+	const longestWait, stride = 40, 4
+	for years := 0; years <= longestWait; years += stride {
+		if next := c.spec.Next(wall.AddDate(years, 0, 0)); !next.IsZero() {
+			return next
+		}
 	}
-	// The library looks five years ahead, and leap days can be eight apart.
-	return c.spec.Next(wall.AddDate(4, 0, 0))
+	return time.Time{}
 }
 
 func (c cronLine) hourly() bool {

@@ -56,6 +56,15 @@ func TestNext(t *testing.T) {
 	expectRuns(t, "0 0 29 2 *", "2096-03-01 00:00:00", "2104-02-29 00:00:00")
 }
 
+func TestDayFieldThatStartsWithAStarMustMatchToo(t *testing.T) {
+	const start = "2026-01-01 10:00:00"
+	expectRuns(t, "0 0 */2 * 1", start, "2026-01-05 00:00:00", "2026-01-19 00:00:00", "2026-02-09 00:00:00")
+	expectRuns(t, "0 0 0 13 * */5", start, "2026-02-13 00:00:00", "2026-03-13 00:00:00", "2026-09-13 00:00:00")
+	expectRuns(t, "0 0 29 2 */7", "2088-03-01 00:00:00", "2128-02-29 00:00:00")
+	// Without the star, either field will do.
+	expectRuns(t, "0 0 1-31/2 * 1", "2026-01-09 10:00:00", "2026-01-11 00:00:00", "2026-01-12 00:00:00")
+}
+
 func TestClockChanges(t *testing.T) {
 	const newYork = "CRON_TZ=America/New_York "
 	// At 07:00 UTC on 8 March, 02:00 becomes 03:00.
