@@ -25,7 +25,7 @@ func CreateQueryView(ctx context.Context, tx pgx.Tx, view, query string, setting
 		return err
 	}
 	// The extended protocol takes one statement only.
-	if err := tx.Conn().PgConn().ExecParams(ctx, opening+query, nil, nil, nil, nil).Read().Err; err != nil {
+	if err := pg.RunOne(ctx, tx, opening+query); err != nil {
 		return queryError(err, query, len(opening))
 	}
 	if _, err := tx.Exec(ctx, "EXPLAIN TABLE "+view); pg.Code(err) == pgerrcode.InsufficientPrivilege {

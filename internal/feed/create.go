@@ -51,7 +51,7 @@ func Create(ctx context.Context, db *pg.DB, f *Feed, backfill bool) (err error) 
 		return err
 	}
 	var release func()
-	if f.ID, release, err = catalog.Claim(ctx, db); err != nil {
+	if ctx, f.ID, release, err = catalog.Claim(ctx, db); err != nil {
 		return err
 	}
 	defer release()

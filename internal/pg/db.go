@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
@@ -42,25 +43,29 @@ type DB struct {
 	role string
 	// DateStyle is the one that the user's connections get.
 	DateStyle string
+	// Version is the server's, as in server_version_num.
+	Version int
+	// limits are the statements that every transaction starts with.
+	limits string
 }
 
 // Connect opens up to the given number of connections, as they are needed. An empty URL means libpq's PG* variables.
 func Connect(ctx context.Context, url string, connections int, reporter Reporter) (*DB, error) {
-	settings, err := pgxpool.ParseConfig(url)
+	return connect(ctx, url, connections, reporter, silenceLimit)
+}
+
+func connect(ctx context.Context, url string, connections int, reporter Reporter, silence time.Duration) (*DB, error) {
+	settings, err := parseURL(url)
 	if err != nil {
-		// The parser's message can quote the URL, password and all.
-		return nil, errors.New("the database URL or a PG* variable is not valid; a URL looks like postgres://user:password@host:5432/database, with %-escapes for special characters")
+		return nil, err
 	}
+	settings.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error { return startWatch(ctx, conn, silence) }
+	settings.PingTimeout = silence / 4
 	settings.MaxConns = int32(connections)
 	connection := settings.ConnConfig
 	connection.DefaultQueryExecMode = pgx.QueryExecModeExec
 	connection.RuntimeParams["client_encoding"] = "UTF8"
-	if connection.RuntimeParams["application_name"] == "" {
-		connection.RuntimeParams["application_name"] = "mqtd"
-	}
-	if connection.ConnectTimeout == 0 {
-		connection.ConnectTimeout = 10 * time.Second
-	}
+	connection.Tracer = watchTracer{}
 	connection.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
 	}
@@ -69,7 +74,7 @@ func Connect(ctx context.Context, url string, connections int, reporter Reporter
 		return nil, err
 	}
 	db := &DB{Pool: pool, Reporter: reporter}
-	if err := db.greet(ctx); err != nil {
+	if err := db.greet(ctx, silence); err != nil {
 		pool.Close()
 		return nil, err
 	}
@@ -84,15 +89,16 @@ func Connect(ctx context.Context, url string, connections int, reporter Reporter
 	return db, err
 }
 
-func (db *DB) greet(ctx context.Context) error {
+func (db *DB) greet(ctx context.Context, silence time.Duration) error {
 	var version, owner string
 	var member bool
+	var s server
 	err := db.QueryRow(ctx, `
 		SELECT pg_catalog.current_setting('server_version_num'), pg_catalog.current_setting('DateStyle'),
-		       coalesce(rolname, ''), coalesce(pg_catalog.pg_has_role(nspowner, 'MEMBER'), true)
+		       coalesce(rolname, ''), coalesce(pg_catalog.pg_has_role(nspowner, 'MEMBER'), true), pg_catalog.version() LIKE '%linux%'
 		FROM (SELECT) AS _
 		LEFT JOIN pg_catalog.pg_namespace ON nspname = 'mqtd_internal'
-		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &db.DateStyle, &owner, &member)
+		LEFT JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner AND rolname <> current_user`).Scan(&version, &db.DateStyle, &owner, &member, &s.linux)
 	if err != nil {
 		return fmt.Errorf("cannot reach the database; check that it is up, and --database-url or MQTD_DATABASE_URL: %w", err)
 	}
@@ -102,7 +108,13 @@ func (db *DB) greet(ctx context.Context) error {
 	if !member {
 		return fmt.Errorf("mqtd in this database belongs to the role %s; connect as that role or as a member of it", owner)
 	}
-	db.role = owner
+	_, err = db.Exec(ctx, "SELECT pg_catalog.set_config('client_connection_check_interval', '500ms', true)")
+	if err != nil && Code(err) != pgerrcode.InvalidParameterValue {
+		return err
+	}
+	s.checksClients = err == nil
+	s.version, _ = strconv.Atoi(version) // checkVersion has seen it.
+	db.role, db.Version, db.limits = owner, s.version, s.limits(silence)
 	return nil
 }
 

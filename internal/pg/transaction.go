@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -45,9 +46,18 @@ type Subject interface {
 // failure, until the context ends. No snapshot has been taken when work starts.
 func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) error {
 	var before []holder
+	// vacuumed are the tables on which autovacuum has kept an attempt out.
+	var vacuumed []uint32
+	lockedOut := false
 	asked, reported, started := t.LockTimeout, "", time.Now()
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longestPause) {
-		err := db.attempt(ctx, t, work)
+		stopWatching := func() []uint32 { return nil }
+		if lockedOut {
+			stopWatching = db.watchForAutovacuum(ctx)
+		}
+		err := db.attempt(ctx, t, db.displaceAutovacuum(ctx, vacuumed), work)
+		vacuumed = append(vacuumed, stopWatching()...)
+		lockedOut = Code(err) == pgerrcode.LockNotAvailable
 		switch Code(err) {
 		case pgerrcode.LockNotAvailable:
 			holders := db.holders(ctx, t.Concerns)
@@ -66,6 +76,9 @@ func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) er
 			before = holders
 		case pgerrcode.SerializationFailure, pgerrcode.DeadlockDetected:
 		default:
+			if cause := context.Cause(ctx); err != nil && errors.Is(cause, ErrLockLost) {
+				return cause
+			}
 			return err
 		}
 		select {
@@ -76,7 +89,7 @@ func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) er
 	}
 }
 
-func (db *DB) attempt(ctx context.Context, t Transaction, work func(pgx.Tx) error) error {
+func (db *DB) attempt(ctx context.Context, t Transaction, firstLocks string, work func(pgx.Tx) error) error {
 	if t.Isolation == "" {
 		t.Isolation = pgx.ReadCommitted
 	}
@@ -87,7 +100,6 @@ func (db *DB) attempt(ctx context.Context, t Transaction, work func(pgx.Tx) erro
 	if db.role != "" {
 		role = "SET LOCAL ROLE " + sqltext.Ident(db.role) + ";"
 	}
-	// Checking the connection ends a long statement soon after mqtd is killed.
 	tx, err := db.BeginTx(ctx, pgx.TxOptions{BeginQuery: sqltext.Fill(`
 		BEGIN ISOLATION LEVEL {isolation};
 		{role}
@@ -95,11 +107,10 @@ func (db *DB) attempt(ctx context.Context, t Transaction, work func(pgx.Tx) erro
 		SET LOCAL standard_conforming_strings = on;
 		SET LOCAL row_security = off;
 		SET LOCAL jit = off;
-		SET LOCAL statement_timeout = 0;
-		SET LOCAL idle_in_transaction_session_timeout = 0;
-		SET LOCAL client_connection_check_interval = '500ms';
+		{limits};
+		{first_locks}
 		SET LOCAL lock_timeout = '{timeout}'`,
-		sqltext.Holes{"isolation": string(t.Isolation), "role": role, "timeout": t.LockTimeout})})
+		sqltext.Holes{"isolation": string(t.Isolation), "role": role, "limits": db.limits, "first_locks": firstLocks, "timeout": t.LockTimeout})})
 	if err != nil {
 		return err
 	}

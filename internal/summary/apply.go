@@ -56,7 +56,7 @@ func (c Change) String() string {
 // would make. It tries every entry before it changes anything. Applies take turns, and each uses
 // up to four connections.
 func Apply(ctx context.Context, db *pg.DB, wanted config.Config, options ApplyOptions) ([]Change, error) {
-	unlock, err := takeApplyLock(ctx, db)
+	ctx, unlock, err := takeApplyLock(ctx, db)
 	if err != nil {
 		return nil, err
 	}

@@ -95,7 +95,7 @@ func (b blueprint) build(ctx context.Context, db *pg.DB) (created Created, err e
 		}
 	}
 	var release func()
-	if m.ID, release, err = catalog.Claim(ctx, db); err != nil {
+	if ctx, m.ID, release, err = catalog.Claim(ctx, db); err != nil {
 		return created, err
 	}
 	defer release()

@@ -82,25 +82,7 @@ func loadForRewiring(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (catalog.MQ
 	return all, nil
 }
 
-// takeApplyLock waits for its turn by polling: a statement that waited would hold a snapshot, for which the holder may wait in turn.
-func takeApplyLock(ctx context.Context, db *pg.DB) (release func(), err error) {
-	tx, err := db.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"})
-	if err != nil {
-		return nil, err
-	}
-	release = func() { _ = tx.Rollback(context.WithoutCancel(ctx)) } // It wrote nothing.
-	for poll := 0; err == nil; poll++ {
-		var taken bool
-		err = tx.QueryRow(ctx, "SELECT pg_catalog.pg_try_advisory_xact_lock($1::int, $2::int)", pgx.QueryExecModeSimpleProtocol, catalog.ClaimLock, applyLock).Scan(&taken)
-		if taken {
-			return release, nil
-		} else if poll == quietPolls {
-			db.Notice("waiting for another apply or uninstall to end")
-		}
-		if err == nil {
-			err = sleep(ctx, pollInterval)
-		}
-	}
-	release()
-	return nil, err
+// takeApplyLock waits for its turn. The context that it returns ends if the lock is lost.
+func takeApplyLock(ctx context.Context, db *pg.DB) (held context.Context, release func(), err error) {
+	return db.Hold(ctx, pg.AdvisoryLock{Class: catalog.ClaimLock, ID: applyLock}, "another apply or uninstall to end")
 }

@@ -60,8 +60,7 @@ func reload(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) (r
 		return run, err
 	}
 	// The server inlines the function, so an index on the source can serve the condition.
-	if err := tx.Conn().PgConn().ExecParams(ctx, "CREATE FUNCTION "+plan.Reload.Test+"("+parameters+") RETURNS boolean LANGUAGE sql STABLE RETURN ("+condition+")",
-		nil, nil, nil, nil).Read().Err; err != nil {
+	if err := pg.RunOne(ctx, tx, "CREATE FUNCTION "+plan.Reload.Test+"("+parameters+") RETURNS boolean LANGUAGE sql STABLE RETURN ("+condition+")"); err != nil {
 		return run, fmt.Errorf("--where takes a condition on %s: %w", keys, err)
 	}
 	reason := "the groups where " + strings.TrimSpace(condition) + " were reloaded"

@@ -76,8 +76,7 @@ func reinstall(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT)
 // markForOlderSnapshots stages a TRUNCATE marker that every snapshot sees, as it is frozen. A
 // real-time read under an older one would otherwise take the new staging tables to mean that nothing is pending.
 func markForOlderSnapshots(ctx context.Context, tx pgx.Tx, id catalog.ID) error {
-	_, err := tx.Conn().PgConn().CopyFrom(ctx, strings.NewReader("0\n"), "COPY "+staging.Table(id, 1)+" ("+planner.Weight+") FROM STDIN (FREEZE)")
-	return err
+	return pg.Copy(ctx, tx, strings.NewReader("0\n"), "COPY "+staging.Table(id, 1)+" ("+planner.Weight+") FROM STDIN (FREEZE)")
 }
 
 // copyColumnNames renames by position, in two passes since names may have been swapped.

@@ -23,7 +23,7 @@ var outsidersSQL string
 // Uninstall leaves each MQT as a plain table, drops mqtd's schemas, and returns the tables.
 // It takes one MQT at a time, from the top down, so that what remains works if it is interrupted.
 func Uninstall(ctx context.Context, db *pg.DB) (kept catalog.MQTs, err error) {
-	unlock, err := takeApplyLock(ctx, db)
+	ctx, unlock, err := takeApplyLock(ctx, db)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
 )
 
@@ -136,7 +137,7 @@ func (t *target) flush(ctx context.Context, tx pgx.Tx) error {
 	if t.buffer.Len() == 0 {
 		return nil
 	}
-	_, err := tx.Conn().PgConn().CopyFrom(ctx, &t.buffer, "COPY "+t.table+" FROM STDIN")
+	err := pg.Copy(ctx, tx, &t.buffer, "COPY "+t.table+" FROM STDIN")
 	t.buffer = bytes.Buffer{}
 	return err
 }
