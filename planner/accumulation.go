@@ -146,7 +146,7 @@ func (a *accumulation) argument(e *rel.Expr) *rel.Column {
 	def := rel.Def{Column: e.Column, Expr: e}
 	// A key has its value in the rows of DISTINCT arguments too, where an argument must be NULL.
 	if of := a.typeOf(e); e.Column == nil || slices.Contains(a.keys, e.Column) {
-		if def.Column = a.names.Column("argument", of); of.Domain != "" {
+		if def.Column = a.names.Column("argument", of); of.NeedsCast() {
 			def.Expr = rel.Cast(e, of)
 		}
 		a.definitions[def.Column] = e

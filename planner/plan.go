@@ -23,6 +23,8 @@ type Request struct {
 	Columns []schema.Column
 	// Functions are all that the query calls, through views, operators and casts too.
 	Functions []Function
+	// Types names the built-in types that the query's values are made of.
+	Types []string
 	// Prefix starts the name of every hidden object, as m12 does in mqtd_internal.m12_changes.
 	Prefix string
 	// Table is the quoted name of the table that stores the result.
@@ -31,13 +33,6 @@ type Request struct {
 	Lookups bool
 	// InsertsOnly promises that the first source only gains rows, and forbids reading it again.
 	InsertsOnly bool
-}
-
-// Function is a function that a query calls.
-type Function struct {
-	Schema, Name string
-	// Volatility is i, s or v, as in pg_proc.
-	Volatility string
 }
 
 // Plan is the SQL that maintains one query. It holds no connection and changes nothing by itself.

@@ -3,9 +3,11 @@ package catalog
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -22,6 +24,8 @@ type Reader struct {
 	functions map[string]schema.FunctionKind
 	described map[string][]schema.Column
 	types     map[typeKey]schema.Type
+	// called holds the functions of the query that was last requested.
+	called []uint32
 	// scratch names the view through which queries are described. No two transactions share one.
 	scratch string
 }
@@ -43,16 +47,13 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 	if request.Columns, err = r.columns(ctx, view); err != nil {
 		return request, err
 	}
-	request.Functions, err = pg.Rows[planner.Function](ctx, r.tx, `
-		SELECT nspname, proname, CASE
-		  -- A view's text leaves out the arguments that take their defaults.
-		  WHEN provolatile = 'i' AND (proargdefaults::text LIKE '%SQLVALUEFUNCTION%' OR EXISTS (
-		    SELECT FROM regexp_matches(proargdefaults::text, 'funcid ([0-9]+)', 'g') AS hit
-		    JOIN pg_proc AS called ON called.oid = hit[1]::oid AND called.provolatile <> 'i')) THEN 's'
-		  ELSE provolatile::text END
-		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
-		WHERE pg_proc.oid IN (SELECT mqtd_internal.functions_of($1))
-		ORDER BY provolatile DESC, 1, 2`, view)
+	trees, err := ReadTrees(ctx, r.tx, view)
+	if err != nil {
+		return request, err
+	}
+	found, err := trees.survey(ctx)
+	r.called, r.functions = slices.Collect(maps.Keys(trees.procedures)), map[string]schema.FunctionKind{}
+	request.Functions, request.Types = found.functions, trees.typeNames()
 	return request, err
 }
 
@@ -99,8 +100,8 @@ func orCatalog(schemaName string) string {
 	return schemaName
 }
 
-// Function implements schema.Catalog. Overloads of different kinds would need the arguments'
-// types to tell apart, so they are refused.
+// Function implements schema.Catalog. Of the overloads of a name, only those that the query calls
+// count. If even they are of different kinds, they are refused.
 func (r *Reader) Function(ctx context.Context, schemaName, name string, arguments int) (schema.FunctionKind, error) {
 	key := sqltext.Ident(orCatalog(schemaName), name) + strconv.Itoa(arguments)
 	if kind, known := r.functions[key]; known {
@@ -110,8 +111,9 @@ func (r *Reader) Function(ctx context.Context, schemaName, name string, argument
 		SELECT DISTINCT CASE WHEN prokind = 'a' THEN $4::int WHEN proretset THEN $5::int ELSE $6::int END
 		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
 		WHERE nspname = $1 AND proname = $2 AND prokind IN ('f', 'a')
-		  AND $3::int >= pronargs - pronargdefaults AND ($3::int <= pronargs OR provariadic <> 0)`,
-		orCatalog(schemaName), name, arguments, int(schema.Aggregate), int(schema.SetReturning), int(schema.Scalar))
+		  AND $3::int >= pronargs - pronargdefaults AND ($3::int <= pronargs OR provariadic <> 0)
+		  AND (pg_proc.oid = ANY ($7::oid[]) OR $7 IS NULL)`,
+		orCatalog(schemaName), name, arguments, int(schema.Aggregate), int(schema.SetReturning), int(schema.Scalar), r.called)
 	switch {
 	case err != nil:
 		return 0, err
@@ -123,23 +125,76 @@ func (r *Reader) Function(ctx context.Context, schemaName, name string, argument
 	return r.functions[key], nil
 }
 
-// Describe implements schema.Catalog. A view shows the collations and domains that a prepared statement hides.
+// Describe implements schema.Catalog.
 func (r *Reader) Describe(ctx context.Context, query string) (columns []schema.Column, err error) {
 	if known, done := r.described[query]; done {
 		return known, nil
 	}
-	err = pg.Run(ctx, r.tx, "SAVEPOINT describing", "CREATE VIEW "+r.scratch+" AS "+query)
-	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) && strings.Contains("42 22 0A 54 2B", refused.Code[:2]) {
-		err = &schema.Refusal{Reason: refused.Message}
-	} else if err != nil {
-		return nil, err
-	} else if columns, err = r.columns(ctx, r.scratch); err != nil {
-		return nil, err
-	} else {
+	if columns, err = r.throughView(ctx, query); pg.Code(err) == pgerrcode.IndeterminateCollation {
+		columns, err = r.columnByColumn(ctx, query)
+	}
+	if reason := refusal(err); reason != "" {
+		return nil, &schema.Refusal{Reason: reason}
+	} else if err == nil {
 		r.described[query] = columns
 	}
-	if _, undone := r.tx.Exec(ctx, "ROLLBACK TO describing; RELEASE describing"); undone != nil {
-		return nil, undone
-	}
 	return columns, err
+}
+
+// refusal returns the message of an error that finds fault with a statement itself, or nothing.
+func refusal(err error) string {
+	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) && slices.Contains([]string{"42", "22", "0A", "54", "2B", "3F"}, refused.Code[:2]) {
+		return refused.Message
+	}
+	return ""
+}
+
+// undone runs work, and takes back what it did, even if it failed.
+func undone(ctx context.Context, tx pgx.Tx, work func() error) error {
+	if _, err := tx.Exec(ctx, "SAVEPOINT describing"); err != nil {
+		return err
+	}
+	failure := work()
+	if _, err := tx.Exec(ctx, "ROLLBACK TO describing; RELEASE describing"); err != nil {
+		return err
+	}
+	return failure
+}
+
+// throughView describes a query by a view, which shows the collations and domains that a prepared statement hides.
+func (r *Reader) throughView(ctx context.Context, query string) (columns []schema.Column, err error) {
+	err = undone(ctx, r.tx, func() error {
+		if _, err := r.tx.Exec(ctx, "CREATE VIEW "+r.scratch+" AS "+query); err != nil {
+			return err
+		}
+		columns, err = r.columns(ctx, r.scratch)
+		return err
+	})
+	return columns, err
+}
+
+// columnByColumn describes a query that no view can hold, because some of its columns have no collation.
+func (r *Reader) columnByColumn(ctx context.Context, query string) (columns []schema.Column, err error) {
+	var statement *pgconn.StatementDescription
+	if err := undone(ctx, r.tx, func() (err error) {
+		statement, err = r.tx.Conn().PgConn().Prepare(ctx, "", query, nil)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	for _, field := range statement.Fields {
+		name := sqltext.Ident(field.Name)
+		from := " AS " + name + " FROM (" + query + ") AS described"
+		column, err := r.throughView(ctx, "SELECT "+name+from)
+		if pg.Code(err) == pgerrcode.IndeterminateCollation {
+			if column, err = r.throughView(ctx, "SELECT "+name+" COLLATE "+schema.NoCollation+from); err == nil {
+				column[0].Type.Collation = schema.NoCollation
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		columns = append(columns, column...)
+	}
+	return columns, nil
 }

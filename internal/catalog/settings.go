@@ -40,7 +40,18 @@ func CurrentSettings(ctx context.Context, db *pg.DB, timezone string) (Settings,
 	// Rows are told apart by their text, so floats must print in full.
 	settings["extra_float_digits"], settings["DateStyle"] = "1", db.DateStyle
 	settings["standard_conforming_strings"], settings["array_nulls"], settings["row_security"] = "on", "on", "off"
+	// Any other limit has a GIN index return a random part of its matches.
+	settings["gin_fuzzy_search_limit"] = "0"
 	return settings, nil
+}
+
+// Completed returns the settings with the connection's value for each that an older release did not store.
+func (s Settings) Completed(ctx context.Context, db *pg.DB) (Settings, error) {
+	completed, err := CurrentSettings(ctx, db, "")
+	if err == nil {
+		maps.Copy(completed, s)
+	}
+	return completed, err
 }
 
 // With returns the settings with one changed.
@@ -50,14 +61,16 @@ func (s Settings) With(name, value string) Settings {
 	return changed
 }
 
-// Plain returns the settings without those that only formatting functions, money and XML depend on.
-// Switching locales is slow enough to show in the cost of a write.
-func (s Settings) Plain() Settings {
-	plain := maps.Clone(s)
-	maps.DeleteFunc(plain, func(name, _ string) bool {
-		return strings.HasPrefix(name, "lc_") || strings.HasPrefix(name, "xml") || name == "default_text_search_config"
-	})
-	return plain
+// For returns the settings that a query can depend on. Each one that a function pins adds to the cost of
+// a write: a locale is switched, and timezone_abbreviations reads a file.
+func (s Settings) For(request planner.Request) Settings {
+	needed := maps.Clone(s)
+	maps.DeleteFunc(needed, func(name, _ string) bool { return !request.Reads(name) })
+	// Only a user's function can count on the search_path that the table was created under.
+	if !request.Reads("search_path") {
+		needed["search_path"] = SafePath
+	}
+	return needed
 }
 
 func (s Settings) each(verb, separator string) string {

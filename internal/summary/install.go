@@ -100,21 +100,6 @@ func (p planned) checkInline() error {
 	return nil
 }
 
-// settings are those that the generated functions pin: no more than the query can depend on.
-func (p planned) settings() catalog.Settings {
-	settings := p.Settings
-	// A user's function may count on the search_path that the table was created under.
-	if !slices.ContainsFunc(p.request.Functions, func(f planner.Function) bool { return f.Schema != "pg_catalog" }) {
-		settings = settings.With("search_path", catalog.SafePath)
-	}
-	text := strings.ToLower(p.request.Query + strings.Join(p.plan.Code, ""))
-	if p.FullRefreshReason == "" && !strings.Contains(text, "money") && !strings.Contains(text, "xml") &&
-		!slices.ContainsFunc(p.request.Functions, func(f planner.Function) bool { return f.Volatility != "i" || f.Schema != "pg_catalog" }) {
-		settings = settings.Plain()
-	}
-	return settings
-}
-
 // install creates the hidden objects of a plan, and records it.
 func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (catalog.Description, error) {
 	m, plan := p.MQT, p.plan
@@ -158,7 +143,7 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 
 // functions creates what runs the plan in the MQT's mode.
 func (p planned) functions(sources []staging.Source) []string {
-	m, plan, settings := p.MQT, p.plan, p.settings()
+	m, plan, settings := p.MQT, p.plan, p.Settings.For(p.request)
 	statements := deferred.Functions(m, plan, sources, settings)
 	if m.FullRefreshReason == "" {
 		statements = append(statements, deferred.PendingFunction(m, plan, sources, settings))

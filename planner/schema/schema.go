@@ -77,6 +77,13 @@ type Type struct {
 	Short bool
 }
 
+// NoCollation is the Collation of a value made from texts whose collations disagree. It may be used
+// only where none is needed, so the default can stand in for it wherever the value is stored.
+const NoCollation = `"default"`
+
+// NeedsCast tells whether an expression of this type must be cast before a column can hold it.
+func (t Type) NeedsCast() bool { return t.Domain != "" || t.Collation == NoCollation }
+
 // Declaration is the type as a column definition spells it.
 func (t Type) Declaration() string {
 	if t.Collation == "" {

@@ -1,6 +1,7 @@
 package parse
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 var PinnedSettings = []string{
 	"TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output",
 	"lc_monetary", "lc_numeric", "lc_time", "default_text_search_config", "xmlbinary", "xmloption",
+	"timezone_abbreviations", "quote_all_identifiers", "transform_null_equals",
 }
 
 func (t *translator) expr(node *pg.Node, s *scope) *rel.Expr {
@@ -94,12 +96,47 @@ func (t *translator) byKind(node *pg.Node, s *scope) *rel.Expr {
 	return plain()
 }
 
+// MovingTime matches the words that the input of a date or a time takes for the clock.
+var MovingTime = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b`)
+
 // namesTheTime tells whether a cast is one like 'today'::text::date, which reads the clock each time.
+// It refuses one that does so for some rows only.
 func namesTheTime(cast *pg.TypeCast) bool {
-	word := strings.ToLower(cast.Arg.GetTypeCast().GetArg().GetAConst().GetSval().GetSval())
-	_, to := qualified(cast.TypeName.Names)
-	return (to == "date" || strings.HasPrefix(to, "time")) &&
-		slices.ContainsFunc([]string{"now", "today", "tomorrow", "yesterday"}, func(moving string) bool { return strings.Contains(word, moving) })
+	schemaName, to := qualified(cast.TypeName.Names)
+	isTime := schemaName == "" && (strings.HasPrefix(to, "date") || strings.HasPrefix(to, "time") || strings.HasPrefix(to, "ts") && strings.HasSuffix(to, "range"))
+	if !isTime || !mayNameTheTime(cast.Arg) {
+		return false
+	}
+	if cast.Arg.GetTypeCast().GetArg().GetAConst() == nil {
+		unsupported("it may cast a word such as 'now' to a time; now() and current_date are maintained")
+	}
+	return true
+}
+
+// mayNameTheTime tells whether such a word of the query's own can be a part of an expression's value.
+func mayNameTheTime(node *pg.Node) bool {
+	var parts []*pg.Node
+	switch n := node.GetNode().(type) {
+	case *pg.Node_AConst:
+		return MovingTime.MatchString(n.AConst.GetSval().GetSval())
+	case *pg.Node_TypeCast:
+		parts = []*pg.Node{n.TypeCast.Arg}
+	case *pg.Node_CoalesceExpr:
+		parts = n.CoalesceExpr.Args
+	case *pg.Node_AArrayExpr:
+		parts = n.AArrayExpr.Elements
+	case *pg.Node_CaseExpr:
+		parts = append(rel.Each(n.CaseExpr.Args, func(arm *pg.Node) *pg.Node { return arm.GetCaseWhen().Result }), n.CaseExpr.Defresult)
+	case *pg.Node_AExpr:
+		if _, operator := qualified(n.AExpr.Name); operator == "||" {
+			parts = []*pg.Node{n.AExpr.Lexpr, n.AExpr.Rexpr}
+		}
+	case *pg.Node_FuncCall:
+		if _, name := qualified(n.FuncCall.Funcname); slices.Contains([]string{"concat", "concat_ws", "format", "lower", "upper", "btrim"}, name) {
+			parts = n.FuncCall.Args
+		}
+	}
+	return slices.ContainsFunc(parts, mayNameTheTime)
 }
 
 func (t *translator) exprs(nodes []*pg.Node, s *scope) []*rel.Expr {

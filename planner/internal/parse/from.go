@@ -117,7 +117,8 @@ func (t *translator) function(item *pg.Node, s *scope) table {
 	take := func(message proto.Message) bool {
 		node, ok := message.(*pg.Node)
 		if !ok || !isOperand(node) {
-			return true
+			_, isType := message.(*pg.TypeName)
+			return !isType
 		}
 		arguments = append(arguments, t.expr(&pg.Node{Node: node.Node}, s))
 		node.Node = placeholder(len(arguments)).Node
@@ -153,7 +154,7 @@ func (t *translator) function(item *pg.Node, s *scope) table {
 	for _, described := range columns {
 		column := t.query.Names.Column(described.Name, described.Type)
 		expand.Results = append(expand.Results, column)
-		if described.Type.Domain != "" {
+		if described.Type.NeedsCast() {
 			casts = append(casts, t.define(described.Name, rel.Cast(rel.Ref(column), column.Type)))
 			column = casts[len(casts)-1].Column
 		}

@@ -158,7 +158,7 @@ func (t *translator) typeOf(e *rel.Expr) schema.Type {
 // define gives an expression a column of its own.
 func (t *translator) define(hint string, e *rel.Expr) rel.Def {
 	of := t.typeOf(e)
-	if of.Domain != "" {
+	if of.NeedsCast() {
 		e = rel.Cast(e, of)
 	}
 	return rel.Def{Column: t.query.Names.Column(hint, of), Expr: e}

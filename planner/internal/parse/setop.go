@@ -92,7 +92,7 @@ func (t *translator) values(lists []*pg.Node, s *scope) table {
 	var columns []*rel.Column
 	for i, name := range names {
 		of := t.typeOf(rel.Joined("coalesce(", ", ", ")", rel.Each(rows, func(row []*rel.Expr) *rel.Expr { return row[i] })))
-		if of.Domain != "" {
+		if of.NeedsCast() {
 			rows[0][i] = rel.Cast(rows[0][i], of)
 		}
 		columns = append(columns, t.query.Names.Column(name, of))

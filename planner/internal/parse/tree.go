@@ -104,6 +104,8 @@ func spell(node *pg.Node, translate func(*pg.Node) *rel.Expr) *rel.Expr {
 	var operands []*rel.Expr
 	descend(node, func(message proto.Message) bool {
 		switch m := message.(type) {
+		case *pg.TypeName:
+			return false // A word among its modifiers, as in geometry(Point), is no column.
 		case *pg.FuncCall:
 			m.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
 		case *pg.Node:

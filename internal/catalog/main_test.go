@@ -1,0 +1,9 @@
+package catalog_test
+
+import (
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
