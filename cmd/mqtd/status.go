@@ -11,8 +11,10 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/feed"
 	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 func (a *app) status() *cobra.Command {
@@ -22,6 +24,11 @@ func (a *app) status() *cobra.Command {
 			feeds, err := feed.Statuses(ctx, a.db)
 			if err != nil {
 				return err
+			}
+			if !slices.ContainsFunc(all, func(m *catalog.MQT) bool { return m.Capture == config.CaptureLogical }) {
+				if err := wal.ReportUnusedSlot(ctx, a.db); err != nil {
+					return err
+				}
 			}
 			shown := all
 			if len(names) > 0 {

@@ -135,3 +135,15 @@ func TestAutovacuumGivesWay(t *testing.T) {
 	test.Exec(t, `SET lock_timeout = '500ms'; INSERT INTO "Sales {x}" VALUES ('not stalled')`)
 	must(t, <-done)
 }
+
+func TestDiscardEndsTheServersProcess(t *testing.T) {
+	t.Parallel()
+	test := pgtest.New(t)
+	tx, err := open(t, test.URL).Begin(t.Context())
+	must(t, err)
+	defer tx.Rollback(t.Context())
+	var pid string
+	must(t, tx.QueryRow(t.Context(), "SELECT pg_backend_pid()::text").Scan(&pid))
+	Discard(t.Context(), tx)
+	test.WaitUntil(t, "NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = "+pid+")")
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
@@ -27,10 +26,12 @@ type reader struct {
 	// xid is that of the transaction being read, or 0 if it has been staged before.
 	xid      uint64
 	buffered int
+	// flusher is the id of the transaction that Stage committed to flush the WAL. It changed no row.
+	flusher int64
 }
 
 // newReader returns nil if there is no slot to read. A refresh then finds a gap.
-func newReader(ctx context.Context, tx pgx.Tx) (*reader, error) {
+func newReader(ctx context.Context, db *pg.DB, tx pgx.Tx) (*reader, error) {
 	type start struct {
 		Position pglogrepl.LSN
 		Xmax     int64
@@ -42,7 +43,7 @@ func newReader(ctx context.Context, tx pgx.Tx) (*reader, error) {
 		return nil, err
 	}
 	r := &reader{tx: tx, from: starts[0].Position, xmax: uint64(starts[0].Xmax)}
-	r.targets, err = loadTargets(ctx, tx)
+	r.targets, err = loadTargets(ctx, tx, omitsDefaults(db.Version))
 	return r, err
 }
 
@@ -54,30 +55,42 @@ func (r *reader) read(ctx context.Context, db *pg.DB) error {
 		if _, err := tx.Exec(ctx, "SET LOCAL IntervalStyle = postgres"); err != nil {
 			return err
 		}
-		return pgx.BeginFunc(ctx, db, func(slot pgx.Tx) error { return r.decode(ctx, slot) })
+		return r.decodeAside(ctx, db)
 	})
-	// A value that no longer reads back, as when its enum label was renamed, a publication that was
-	// dropped for a time, or a backlog beyond temp_file_limit would stop the slot for good. Recomputing gets past them.
-	if code := pg.Code(err); code != "" && (code[:2] == "22" || code[:2] == "23" || code == pgerrcode.UndefinedObject || code == pgerrcode.ConfigurationLimitExceeded) {
-		_, err = r.tx.Exec(ctx, `
-			UPDATE mqtd_internal.states SET invalid = $1 WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')`,
-			"a change in the WAL could not be read: "+pg.Message(err))
+	if wouldRecur(err) {
+		err = r.skip(ctx, db, err)
 	}
 	if err != nil {
-		return fmt.Errorf("read the WAL: %w", waitingForSlot(err))
+		return fmt.Errorf("read the WAL: %w", retryIfSlotInUse(err))
 	}
 	// The slot will be told of this position, so it must not be lost in a crash.
 	_, err = r.tx.Exec(ctx, `
 		WITH seen AS (
 		  UPDATE mqtd_internal.sources SET (layout, positions) = (SELECT * FROM mqtd_internal.layout(sources))
 		  WHERE capture = 'wal' AND layout <> (mqtd_internal.layout(sources)).names
-		), moved AS (UPDATE mqtd_internal.wal SET position = $1)
+		), moved AS (UPDATE mqtd_internal.wal SET position = $1 WHERE true)
 		SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'`, r.to.String())
 	return err
 }
 
+// decodeAside decodes on a second connection, while the reader's own takes the rows.
+func (r *reader) decodeAside(ctx context.Context, db *pg.DB) error {
+	slot, err := db.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer slot.Rollback(context.WithoutCancel(ctx))
+	err = r.decode(ctx, slot)
+	// A server process that has failed to decode can crash when it decodes again, before 15.15, 16.11,
+	// 17.7 and 18.1. Before 15.3, each decoding also uses up one of a few slots for callbacks.
+	if err != nil || db.Version < 150003 {
+		pg.Discard(ctx, slot)
+	}
+	return err
+}
+
 func (r *reader) decode(ctx context.Context, slot pgx.Tx) error {
-	if _, err := slot.Exec(ctx, portable+"; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL client_connection_check_interval = '500ms'"); err != nil {
+	if _, err := slot.Exec(ctx, portable); err != nil {
 		return err
 	}
 	rows, err := slot.Query(ctx, `
@@ -90,9 +103,10 @@ func (r *reader) decode(ctx context.Context, slot pgx.Tx) error {
 	for rows.Next() {
 		message, err := pglogrepl.Parse(rows.RawValues()[0])
 		if err != nil {
-			return err
+			return fmt.Errorf("%w: %w", errMalformed, err)
 		}
-		if r.take(message); r.buffered > bufferBytes {
+		r.take(message)
+		if r.buffered > bufferBytes {
 			if err := r.flush(ctx); err != nil {
 				return err
 			}
@@ -104,35 +118,45 @@ func (r *reader) decode(ctx context.Context, slot pgx.Tx) error {
 	return r.flush(ctx)
 }
 
+// take stages one message in the buffers of the targets that it concerns.
 func (r *reader) take(message pglogrepl.Message) {
-	each := func(relation uint32, stage func(*target)) {
-		for _, t := range r.targets[relation] {
-			if before := t.buffer.Len(); r.xid != 0 {
-				stage(t)
-				r.buffered += t.buffer.Len() - before
-			}
-		}
-	}
 	switch m := message.(type) {
 	case *pglogrepl.BeginMessage:
-		if r.xid = 0; r.from <= m.FinalLSN && m.FinalLSN < r.to {
-			r.xid = r.xmax + uint64(int32(m.Xid-uint32(r.xmax)))
+		r.xid = 0
+		if r.from <= m.FinalLSN && m.FinalLSN < r.to {
+			r.xid = widen(m.Xid, r.xmax)
 		}
 	case *pglogrepl.RelationMessage:
 		for _, t := range r.targets[m.RelationID] {
 			t.align(m.Columns)
 		}
 	case *pglogrepl.InsertMessage:
-		each(m.RelationID, func(t *target) { t.change(r.xid, nil, m.Tuple) })
+		r.stage(m.RelationID, func(t *target) { t.change(r.xid, nil, m.Tuple) })
 	case *pglogrepl.UpdateMessage:
-		each(m.RelationID, func(t *target) { t.replace(r.xid, m.OldTupleType, m.OldTuple, m.NewTuple) })
+		r.stage(m.RelationID, func(t *target) { t.updateOrDelete(r.xid, m.OldTupleType, m.OldTuple, m.NewTuple) })
 	case *pglogrepl.DeleteMessage:
-		each(m.RelationID, func(t *target) { t.replace(r.xid, m.OldTupleType, m.OldTuple, nil) })
+		r.stage(m.RelationID, func(t *target) { t.updateOrDelete(r.xid, m.OldTupleType, m.OldTuple, nil) })
 	case *pglogrepl.TruncateMessage:
 		for _, relation := range m.RelationIDs {
-			each(relation, func(t *target) { t.mark(r.xid) })
+			r.stage(relation, func(t *target) { t.mark(r.xid) })
 		}
 	}
+}
+
+func (r *reader) stage(relation uint32, write func(*target)) {
+	if r.xid == 0 {
+		return
+	}
+	for _, t := range r.targets[relation] {
+		before := t.buffer.Len()
+		write(t)
+		r.buffered += t.buffer.Len() - before
+	}
+}
+
+// widen returns the 64-bit transaction id that has these lower bits and is closest to a known one.
+func widen(xid uint32, near uint64) uint64 {
+	return near + uint64(int32(xid-uint32(near)))
 }
 
 func (r *reader) flush(ctx context.Context) error {

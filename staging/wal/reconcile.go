@@ -8,9 +8,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/staging"
 )
 
 //go:embed publish.sql
@@ -35,7 +33,7 @@ func Prepare(ctx context.Context, db *pg.DB) error {
 	// The old position goes first, so that no crash can pair it with a new slot.
 	const slotless = "NOT EXISTS (SELECT FROM mqtd_internal.slot) AND EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal')"
 	if err := lockedIf(ctx, db, slotless, func(tx pgx.Tx) error {
-		return pg.Run(ctx, tx, "UPDATE mqtd_internal.wal SET position = NULL")
+		return pg.Run(ctx, tx, "UPDATE mqtd_internal.wal SET position = NULL WHERE true")
 	}); err != nil {
 		return err
 	}
@@ -51,7 +49,7 @@ func Release(ctx context.Context, db *pg.DB) error {
 	// The slot goes first: unlike the rest it can fill a disk, and it waits for no lock of the application's.
 	const unused = "NOT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal') AND "
 	if err := lockedIf(ctx, db, unused+"EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name())",
-		func(pgx.Tx) error { return dropSlot(ctx, db) }); err != nil {
+		func(pgx.Tx) error { return dropSlot(ctx, db, "no table uses it") }); err != nil {
 		return err
 	}
 	return publish(ctx, db, true)
@@ -60,7 +58,8 @@ func Release(ctx context.Context, db *pg.DB) error {
 // inUse is a quick look, for the many databases that never read the WAL.
 func inUse(ctx context.Context, db *pg.DB) (used bool, err error) {
 	err = db.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal') OR EXISTS (SELECT FROM mqtd_internal.identities)`).Scan(&used)
+		SELECT EXISTS (SELECT FROM mqtd_internal.sources WHERE capture = 'wal') OR EXISTS (SELECT FROM mqtd_internal.identities)
+		    OR EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name())`).Scan(&used)
 	return used, err
 }
 
@@ -80,7 +79,7 @@ func lockedIf(ctx context.Context, db *pg.DB, condition string, work func(pgx.Tx
 		if yes, err := holds(tx); err != nil || !yes {
 			return err
 		}
-		return waitingForSlot(work(tx))
+		return retryIfSlotInUse(work(tx))
 	})
 }
 
@@ -117,43 +116,6 @@ func publish(ctx context.Context, db *pg.DB, releasing bool) error {
 				db.Notice(t.Notice)
 			}
 		}
-	}
-	return err
-}
-
-func dropSlot(ctx context.Context, db *pg.DB) error {
-	_, err := db.Exec(ctx, `
-		SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = mqtd_internal.slot_name()`)
-	if pg.Code(err) == pgerrcode.InsufficientPrivilege {
-		return fmt.Errorf("the replication slot mqtd_<database OID> still holds back WAL; have an administrator drop it with pg_drop_replication_slot: %w", err)
-	}
-	return err
-}
-
-// createSlot runs beside a transaction that has not written yet, since it waits for all that have.
-func createSlot(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
-	db.Step("creating a replication slot, which waits for the server's open transactions")
-	if err := dropSlot(ctx, db); err != nil {
-		return err
-	}
-	var position string
-	if err := db.QueryRow(ctx, "SELECT lsn::text FROM pg_catalog.pg_create_logical_replication_slot(mqtd_internal.slot_name(), 'pgoutput')").Scan(&position); err != nil {
-		return fmt.Errorf("create a replication slot: %w", err)
-	}
-	type source struct {
-		MQT    catalog.ID
-		Number int
-	}
-	sources, err := pg.Rows[source](ctx, tx, `
-		WITH moved AS (UPDATE mqtd_internal.wal SET position = $1),
-		lost AS (
-		  UPDATE mqtd_internal.states SET invalid = coalesce(invalid, 'its replication slot was lost')
-		  WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')
-		)
-		SELECT mqt, number FROM mqtd_internal.sources WHERE capture = 'wal'`, position)
-	// After a restore, the staged rows carry another server's transaction ids.
-	for i := 0; i < len(sources) && err == nil; i++ {
-		_, err = tx.Exec(ctx, "DELETE FROM "+staging.Table(sources[i].MQT, sources[i].Number))
 	}
 	return err
 }

@@ -63,13 +63,16 @@ func Stage(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, "SET LOCAL mqtd.wal = staged"); err != nil {
 		return err
 	}
-	r, err := newReader(ctx, tx)
+	r, err := newReader(ctx, db, tx)
 	if err != nil || r == nil {
 		return err
 	}
 	// A commit can be visible before it is flushed, and only what is flushed can be read.
 	if err := pgx.BeginFunc(ctx, db, func(flush pgx.Tx) error {
-		return pg.Run(ctx, flush, "SET LOCAL synchronous_commit = local; SELECT pg_catalog.pg_logical_emit_message(true, 'mqtd', '')")
+		if err := pg.Run(ctx, flush, "SET LOCAL synchronous_commit = local"); err != nil {
+			return err
+		}
+		return flush.QueryRow(ctx, "SELECT pg_catalog.pg_current_xact_id()::text::bigint FROM pg_catalog.pg_logical_emit_message(true, 'mqtd', '')").Scan(&r.flusher)
 	}); err != nil {
 		return err
 	}
@@ -90,7 +93,7 @@ func Pump(ctx context.Context, db *pg.DB) error {
 		if err != nil || len(behind) == 0 || !behind[0] {
 			return err
 		}
-		r, err := newReader(ctx, tx)
+		r, err := newReader(ctx, db, tx)
 		if err != nil || r == nil {
 			return err
 		}
@@ -104,13 +107,7 @@ func Pump(ctx context.Context, db *pg.DB) error {
 
 // Confirm tells the slot the position that is stored.
 func Confirm(ctx context.Context, db *pg.DB) error {
-	return unlessBusy(ctx, db, func(pgx.Tx) error {
-		// The right to use a slot is the connecting role's, which the transaction may have set aside.
-		_, err := db.Exec(ctx, `
-			SELECT pg_catalog.pg_replication_slot_advance(mqtd_internal.slot_name(), position)
-			FROM mqtd_internal.slot WHERE confirmed < position`)
-		return err
-	})
+	return unlessBusy(ctx, db, func(pgx.Tx) error { return advanceSlot(ctx, db) })
 }
 
 var errBusy = errors.New("someone else is reading the WAL")
@@ -122,7 +119,7 @@ func unlessBusy(ctx context.Context, db *pg.DB, work func(pgx.Tx) error) error {
 		} else if err != nil {
 			return err
 		}
-		return waitingForSlot(work(tx))
+		return retryIfSlotInUse(work(tx))
 	})
 	if errors.Is(err, errBusy) {
 		return nil
@@ -130,9 +127,9 @@ func unlessBusy(ctx context.Context, db *pg.DB, work func(pgx.Tx) error) error {
 	return err
 }
 
-// waitingForSlot has a transaction tried again if the slot is still held, as it is for a moment
+// retryIfSlotInUse has a transaction tried again if the slot is still held, as it is for a moment
 // by the server process of a reader that was killed.
-func waitingForSlot(err error) error {
+func retryIfSlotInUse(err error) error {
 	if pg.Code(err) == pgerrcode.ObjectInUse {
 		return &pgconn.PgError{Code: pgerrcode.LockNotAvailable, Message: err.Error()}
 	}
