@@ -18,11 +18,11 @@ import (
 // A group whose totals do not tell its new value, as when its maximum leaves, is stale. It gets a
 // change of weight 0, and is then recomputed by key.
 func (b *builder) accumulate(group *rel.Group) {
-	a, input := b.accumulators[group], b.delta(group.Input)
+	b.delta(group.Input) // The stores beneath come first.
+	a := b.accumulators[group]
 	s := b.newStore(group, "totals", group.Columns(), group.Keys)
 
-	change := b.printer.Open(input.rows)
-	change.Items, change.Tail = rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))
+	partials, grouping := rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))
 	merged := rel.Select{Tail: "OFFSET 0"}
 	for _, key := range group.Keys {
 		value := "mqtd_change." + key.Name
@@ -33,7 +33,7 @@ func (b *builder) accumulate(group *rel.Group) {
 	}
 	var doubts []string
 	for _, accumulator := range a.accumulators {
-		change.Items = append(change.Items, accumulator.partials...)
+		partials = append(partials, accumulator.partials...)
 		merged.Items = append(merged.Items, rel.Item{Name: accumulator.Column.Name, SQL: accumulator.Column.Type.Cast("(" + accumulator.merged + ")")})
 		if accumulator.stale != "" && !b.request.InsertsOnly {
 			doubts = append(doubts, accumulator.stale)
@@ -45,7 +45,7 @@ func (b *builder) accumulate(group *rel.Group) {
 	}
 	var verdicts []string
 	if len(group.Keys) == 0 {
-		change.Tail = "HAVING count(*) > 0"
+		grouping = "HAVING count(*) > 0"
 	} else {
 		verdicts = append(verdicts, sqltext.Fill(`
 			WHEN {rows} <= 0 THEN CASE WHEN mqtd_tid IS NOT NULL THEN
@@ -56,19 +56,25 @@ func (b *builder) accumulate(group *rel.Group) {
 			WHEN {stale} THEN
 			  ARRAY[ROW(0, NULL, false, {new_values})::{type}]`, holes))
 	}
-	holes["verdicts"], holes["change"], holes["new"] = lines(verdicts), parens(change), parens(merged)
+	holes["verdicts"], holes["new"] = lines(verdicts), parens(merged)
 	holes["old"] = s.probe(qualify("mqtd_change", s.keys))
-	b.step(Step{About: "Add the changes to " + s.name, When: input.when.String(), Into: s.changes.Name, SQL: sqltext.Fill(`
-		SELECT unnest(CASE
-		  {verdicts}
-		  WHEN mqtd_tid IS NULL THEN ARRAY[ROW(1, NULL, false, {new_values})::{type}]
-		  ELSE ARRAY[
-		    ROW(-1, mqtd_tid, true, {old_values})::{type},
-		    ROW(1, mqtd_tid, true, {new_values})::{type}]
-		END)
-		FROM {change} AS mqtd_change
-		LEFT JOIN LATERAL {old} AS mqtd_old ON true
-		CROSS JOIN LATERAL {new} AS mqtd_new`, holes)})
+	linear := !slices.ContainsFunc(a.accumulators, func(each accumulator) bool { return !each.linear })
+	b.consume(group.Input, s.changes, "Add the changes to "+s.name, linear, func(rows rel.Select) string {
+		change := b.printer.Open(rows)
+		change.Items, change.Tail = partials, grouping
+		holes["change"] = parens(change)
+		return sqltext.Fill(`
+			SELECT unnest(CASE
+			  {verdicts}
+			  WHEN mqtd_tid IS NULL THEN ARRAY[ROW(1, NULL, false, {new_values})::{type}]
+			  ELSE ARRAY[
+			    ROW(-1, mqtd_tid, true, {old_values})::{type},
+			    ROW(1, mqtd_tid, true, {new_values})::{type}]
+			END)
+			FROM {change} AS mqtd_change
+			LEFT JOIN LATERAL {old} AS mqtd_old ON true
+			CROSS JOIN LATERAL {new} AS mqtd_new`, holes)
+	})
 
 	how := "each change is added to its group's stored totals"
 	if len(doubts) > 0 {
@@ -85,7 +91,7 @@ func (b *builder) recomputeStale(group *rel.Group, s *store) {
 	stale := b.declare(s.name+"_stale", s.changes.Type, s.changes.fields...)
 	b.assign(stale, s.changes.guard().String(), "Pick the groups that the totals cannot settle", b.printer.Where(b.read(s.changes), "mqtd_weight = 0"))
 	b.assign(s.changes, stale.guard().String(), "Keep the others", b.printer.Where(b.read(s.changes), "mqtd_weight <> 0"))
-	b.recompute(group, b.read(stale), stale.guard())
+	b.recomputeKeysOf(group, stale)
 }
 
 func describeGroup(keys []*rel.Column, aggregates []rel.Aggregate) string {

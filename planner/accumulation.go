@@ -17,6 +17,8 @@ type accumulation struct {
 	typeOf func(*rel.Expr) schema.Type
 	// definitions tells how the query computes its columns.
 	definitions map[*rel.Column]*rel.Expr
+	// insertsOnly is set when no group can be read again.
+	insertsOnly bool
 
 	what string
 	keys []*rel.Column
@@ -73,9 +75,9 @@ func (b *builder) chooseAccumulators(ctx context.Context, catalog schema.Catalog
 	return nil
 }
 
-// rewriteGroup returns the group itself if one of its aggregates has no accumulator.
+// rewriteGroup returns the group itself if one of its aggregates has no accumulator, or if its totals are too wide.
 func (b *builder) rewriteGroup(group *rel.Group, a *accumulation) rel.Node {
-	a.what, a.keys = describeGroup(group.Keys, group.Aggregates), group.Keys
+	a.what, a.keys, a.insertsOnly = describeGroup(group.Keys, group.Aggregates), group.Keys, b.request.InsertsOnly
 	var each *rel.Column
 	if slices.ContainsFunc(group.Aggregates, countsOnce) {
 		each = a.argument(rel.Verbatim("1"))
@@ -93,6 +95,9 @@ func (b *builder) rewriteGroup(group *rel.Group, a *accumulation) rel.Node {
 			return group
 		}
 		results = append(results, rel.Def{Column: aggregate.Column, Expr: value})
+	}
+	if !a.fits() {
+		return group
 	}
 
 	totals := rel.NewGroup(b.withDistinct(group, a), group.Keys, rel.Each(a.accumulators, func(acc accumulator) rel.Aggregate {

@@ -16,11 +16,16 @@ type accumulator struct {
 	merged   string
 	// stale holds when merged may be wrong. It may also use mqtd_new.
 	stale string
+	// linear is set when a row that both comes and goes in a delta leaves no trace.
+	linear bool
 }
 
 // formula is an accumulator as templates. In them {x} is the argument; {old} and {new} are the total
 // before and after; {came} and {went} are the partials.
-type formula struct{ hint, fresh, came, went, merged, stale string }
+type formula struct {
+	hint, fresh, came, went, merged, stale string
+	linear                                 bool
+}
 
 func (a *accumulation) add(f formula, argument *rel.Column, more sqltext.Holes) *rel.Column {
 	fresh := rel.Verbatim(f.fresh)
@@ -43,7 +48,7 @@ func (a *accumulation) add(f formula, argument *rel.Column, more sqltext.Holes) 
 	added := accumulator{
 		Def:      rel.Def{Column: total, Expr: fresh},
 		partials: []rel.Item{{Name: came, SQL: sqltext.Fill(f.came, holes)}},
-		merged:   sqltext.Fill(f.merged, holes), stale: sqltext.Fill(f.stale, holes),
+		merged:   sqltext.Fill(f.merged, holes), stale: sqltext.Fill(f.stale, holes), linear: f.linear,
 	}
 	if f.went != "" {
 		added.partials = append(added.partials, rel.Item{Name: went, SQL: sqltext.Fill(f.went, holes)})
@@ -59,7 +64,7 @@ const (
 
 // count counts the rows in which an argument is not NULL, or all rows.
 func (a *accumulation) count(argument *rel.Column) *rel.Column {
-	f := formula{hint: "count", fresh: "count(*)", came: "sum(mqtd_weight)", merged: "coalesce({old}, 0) + coalesce({came}, 0)"}
+	f := formula{hint: "count", fresh: "count(*)", came: "sum(mqtd_weight)", merged: "coalesce({old}, 0) + coalesce({came}, 0)", linear: true}
 	if argument != nil {
 		f.fresh, f.came = "count({x})", "sum(mqtd_weight) FILTER (WHERE {x} IS DISTINCT FROM NULL)"
 	}
@@ -68,7 +73,7 @@ func (a *accumulation) count(argument *rel.Column) *rel.Column {
 
 // sum adds up an expression of {x}. It is nil for a type that it does not know.
 func (a *accumulation) sum(argument *rel.Column, hint, term string) *rel.Expr {
-	f := formula{hint: hint, fresh: "sum(" + term + ")", came: "sum(" + term + " * mqtd_weight)", merged: plus}
+	f := formula{hint: hint, fresh: "sum(" + term + ")", came: "sum(" + term + " * mqtd_weight)", merged: plus, linear: true}
 	switch argument.Type.Base {
 	case "int2", "int4":
 		f.came = "sum(" + term + " * mqtd_weight::bigint)"
@@ -77,13 +82,20 @@ func (a *accumulation) sum(argument *rel.Column, hint, term string) *rel.Expr {
 	case "interval":
 		// Multiplying goes through a float, which is exact only up to some centuries.
 		f.came = "sum(CASE mqtd_weight WHEN 1 THEN {x} WHEN -1 THEN -{x} ELSE {x} * mqtd_weight END)"
+		f.linear = false
+		if !a.insertsOnly {
+			// An infinity cannot be subtracted: trying raises an error.
+			f.came += " FILTER (WHERE mqtd_weight > 0 OR isfinite({x}))"
+			f.went, f.stale = "bool_or(mqtd_weight < 0 AND NOT isfinite({x}))", "{went}"
+			f.merged = "CASE WHEN {went} THEN NULL ELSE " + plus + " END"
+		}
 	case "money":
 	case "numeric":
 		// NaN and the infinities go into a sum, but do not come out again.
 		f.went, f.stale = anyWent, "{went} AND {new} IN ('NaN', 'Infinity', '-Infinity')"
 	case "float4", "float8":
 		// Subtracting a float would leave the rounding that adding it caused.
-		f.went, f.stale = anyWent, "{went}"
+		f.went, f.stale, f.linear = anyWent, "{went}", false
 		a.rereads = append(a.rereads, "a floating-point value leaves it")
 	default:
 		return nil
@@ -99,7 +111,7 @@ func (a *accumulation) exactSum(argument *rel.Column, hint, term, power string) 
 		return total
 	}
 	const tally = "('1e' || 10 * scale({x}))::numeric"
-	scales := a.add(formula{hint: "scales", fresh: "sum(" + tally + ")", came: "sum(" + tally + " * mqtd_weight)", merged: plus}, argument, nil)
+	scales := a.add(formula{hint: "scales", fresh: "sum(" + tally + ")", came: "sum(" + tally + " * mqtd_weight)", merged: plus, linear: true}, argument, nil)
 	return rel.Format("round(?, coalesce((length(?::text) - 1) / 10, 0)"+power+")", total, rel.Ref(scales))
 }
 

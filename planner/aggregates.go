@@ -43,7 +43,7 @@ func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Ex
 	case "avg":
 		result = a.average(x, n)
 	case "bool_and", "every", "bool_or":
-		trues := a.add(formula{hint: "trues", fresh: "count(*) FILTER (WHERE {x})", came: "sum(mqtd_weight) FILTER (WHERE {x})", merged: plus}, x, nil)
+		trues := a.add(formula{hint: "trues", fresh: "count(*) FILTER (WHERE {x})", came: "sum(mqtd_weight) FILTER (WHERE {x})", merged: plus, linear: true}, x, nil)
 		if result = rel.Format("coalesce(?, 0) = ?", rel.Ref(trues), n); function == "bool_or" {
 			result = rel.Format("coalesce(?, 0) > 0", rel.Ref(trues))
 		}

@@ -35,6 +35,11 @@ type builder struct {
 	accumulators map[*rel.Group]*accumulation
 	// reread holds the alias views that some step reads.
 	reread map[string]bool
+	// streamable holds the operators whose deltas have a streamed form, and stream is set while one is written.
+	streamable map[rel.Node]bool
+	stream     *stream
+	// widest is the most columns that a variable's rows have.
+	widest int
 }
 
 func newBuilder(request Request, names *rel.Names) *builder {
@@ -42,6 +47,7 @@ func newBuilder(request Request, names *rel.Names) *builder {
 		request: request, plan: &Plan{}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
 		stores: map[rel.Node]*store{}, accumulators: map[*rel.Group]*accumulation{}, reread: map[string]bool{},
+		streamable: map[rel.Node]bool{},
 	}
 	b.printer = &rel.Printer{Read: b.readNow}
 	return b
@@ -79,7 +85,11 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	if err := b.chooseAccumulators(ctx, catalog, &query.Root); err != nil {
 		return nil, err
 	}
+	b.findStreamable(query.Root)
 	b.deltaOfOutput(query)
+	if err := b.checkWidths(); err != nil {
+		return nil, err
+	}
 	plan.LockKeys = partition()
 	b.defineFunctions()
 	b.defineRebuild(query)

@@ -14,20 +14,29 @@ type delta struct {
 	when guard
 	// variable holds the rows, if they need no more work.
 	variable *variable
+	// phantoms are the conditions, any of which lets a streamed delta hold rows that never existed.
+	// Their weights add up to nothing.
+	phantoms []string
 }
 
-func (b *builder) deltaIn(v *variable) *delta { return &delta{b.read(v), v.guard(), v} }
+func (b *builder) deltaIn(v *variable) *delta {
+	return &delta{rows: b.read(v), when: v.guard(), variable: v}
+}
 
 // delta applies the rule for an operator, once.
 func (b *builder) delta(n rel.Node) *delta {
-	if d, done := b.deltas[n]; done || rel.Constant(n) {
+	known := b.deltas
+	if b.isStreamed(n) {
+		known = b.stream.deltas
+	}
+	if d, done := known[n]; done || rel.Constant(n) {
 		return d
 	}
 	var d *delta
 	switch n := n.(type) {
 	case *rel.Scan:
 		source := b.scans[n]
-		d = b.deltaIn(&variable{Variable{source.Parameter, source.ChangeType}, slices.Concat([]string{Weight}, b.ownNames(n))})
+		d = b.deltaIn(&variable{Variable: Variable{source.Parameter, source.ChangeType}, fields: slices.Concat([]string{Weight}, b.ownNames(n))})
 	case *rel.Union:
 		d = b.unionDelta(n)
 	case *rel.Join:
@@ -40,7 +49,7 @@ func (b *builder) delta(n rel.Node) *delta {
 		}
 	}
 	d.rows = d.rows.Only(withWeight(n.Columns())...)
-	b.deltas[n] = d
+	known[n] = d
 	return d
 }
 
@@ -56,20 +65,26 @@ func keepsRows(n rel.Node) bool {
 
 // rowWiseDelta: Δf(A) = f(ΔA), for an operator that looks at one row at a time.
 func (b *builder) rowWiseDelta(n rel.Node) *delta {
-	input := b.delta(*rel.Operands(n)[0])
-	return &delta{rows: b.printer.RowWise(n, input.rows), when: input.when}
+	exprs := rel.Exprs(n)
+	if apply, ok := n.(*rel.Apply); ok {
+		exprs = []*rel.Expr{rel.Subquery(apply.Body)}
+	}
+	input := b.operandDelta(*rel.Operands(n)[0], exprs)
+	return &delta{rows: b.printer.RowWise(n, input.rows), when: input.when, phantoms: input.phantoms}
 }
 
 // unionDelta: Δ(A ∪ B) = ΔA + ΔB.
 func (b *builder) unionDelta(n *rel.Union) *delta {
 	var arms []rel.Select
-	var when guard
+	sum := &delta{}
 	for _, arm := range n.Arms {
-		if d := b.delta(arm.Input); d != nil {
-			arms, when = append(arms, b.printer.Arm(arm, n.Columns(), d.rows, Weight)), either(when, d.when)
+		if d := b.operandDelta(arm.Input, arm.Row(n.Columns())); d != nil {
+			arms = append(arms, b.printer.Arm(arm, n.Columns(), d.rows, Weight))
+			sum.when, sum.phantoms = either(sum.when, d.when), append(sum.phantoms, d.phantoms...)
 		}
 	}
-	return &delta{rows: b.printer.UnionAll(arms), when: when}
+	sum.rows = b.printer.UnionAll(arms)
+	return sum
 }
 
 // held returns a variable with an operator's delta, for steps that read it more than once.
@@ -81,8 +96,10 @@ func (b *builder) held(n rel.Node) *variable {
 		return nil
 	case d.variable != nil:
 		return d.variable
+	case b.isStreamed(n):
+		return b.streamedVariable(n, d)
 	case b.netted[n] == nil:
-		b.netted[n] = b.declareRows(label(n)+"_net", []*rel.Column{weightColumn}, n.Columns())
+		b.netted[n] = b.declareFor(n, d.when, label(n)+"_net", []*rel.Column{weightColumn}, n.Columns())
 		b.assign(b.netted[n], d.when.String(), "Net the changes of "+label(n), net(b.printer, d.rows, n.Columns()))
 	}
 	return b.netted[n]

@@ -11,6 +11,9 @@
 // as they are now (written A′), and the stores as they were (A). So all of them run in one STABLE function,
 // under one snapshot, and a real-time read is the same steps without the writes.
 //
+// Arrays do not spill, so all are collected within a Budget. Joined rows that feed an aggregate are
+// held only while they are few; beyond that they are streamed into it, as stream.go tells.
+//
 // A store is a hidden table that holds an operator's result. There are three rules:
 //
 //	linear            filters, expressions, unions and joins pass deltas on, and store nothing

@@ -33,11 +33,27 @@ func (p Program) signature() string { return Input + " " + p.InputType + ",\n  "
 
 // bookkeeping declares what run needs besides the Variables.
 const bookkeeping = `mqtd_bytes_left bigint := mqtd_max_bytes - pg_column_size(` + Input + `);
-mqtd_bytes_before bigint;`
+mqtd_bytes_before bigint;
+` + streaming + ` boolean := false;`
 
 // run collects a step's rows within what is left of the budget.
 func (p Program) run(s Step) string {
-	rows := Budget{"mqtd_max_rows", "mqtd_bytes_left", "mqtd_deadline"}.collect(s.SQL, s.About, p.Outran)
+	if !s.Tentative {
+		return p.assignment(s, Budget{"mqtd_max_rows", "mqtd_bytes_left", "mqtd_deadline"})
+	}
+	return sqltext.Fill(`
+		IF NOT {streaming} THEN
+		  BEGIN
+		    {assignment}
+		  EXCEPTION WHEN SQLSTATE '{code}' THEN
+		    {streaming} := true;
+		    PERFORM mqtd_internal.plan_afresh();
+		  END;
+		END IF;`, sqltext.Holes{"streaming": streaming, "code": OverBudget, "assignment": p.assignment(s, tentativeBudget)})
+}
+
+func (p Program) assignment(s Step, budget Budget) string {
+	rows := budget.collect(s.SQL, s.About, p.Outran)
 	if s.Appends {
 		rows = s.Into + " || " + rows
 	}
@@ -156,6 +172,9 @@ func (p Program) ExplainFunction(name string, analyze bool) string {
 			FOR mqtd_line IN {explain} {sql} LOOP
 			  RETURN NEXT '  ' || mqtd_line;
 			END LOOP;`, sqltext.Holes{"about": sqltext.Literal(s.About), "explain": explain, "sql": s.SQL})}
+		if s.Tentative {
+			s.When = "(" + s.When + ") AND NOT " + streaming
+		}
 		if !analyze {
 			s.When = always
 		} else if s.Into != "" {

@@ -12,6 +12,8 @@ const rightWeight = "mqtd_right_weight"
 // joining is a join whose delta is being added up, term by term.
 type joining struct {
 	*builder
+	// node is the operator whose delta it is.
+	node        rel.Node
 	left, right rel.Node
 	conditions  []*rel.Expr
 	// leftDelta and rightDelta are nil for a side that cannot change.
@@ -20,9 +22,15 @@ type joining struct {
 	sum                   *variable
 }
 
+// startJoining starts the delta of a join, or of an operator that is maintained together with one.
+func (b *builder) startJoining(n rel.Node, join *rel.Join) joining {
+	j := joining{b, n, join.Left, join.Right, join.Conditions, b.held(join.Left), b.held(join.Right), n.Columns(), nil}
+	j.sum = b.declareFor(n, either(j.leftDelta.guard(), j.rightDelta.guard()), "joined", []*rel.Column{weightColumn}, n.Columns())
+	return j
+}
+
 func (b *builder) joinDelta(n *rel.Join) *delta {
-	j := joining{b, n.Left, n.Right, n.Conditions, b.held(n.Left), b.held(n.Right), n.Columns(), nil}
-	j.sum = b.declareRows("joined", []*rel.Column{weightColumn}, n.Columns())
+	j := b.startJoining(n, n)
 	j.describeJoin(n.Kind)
 	switch n.Kind {
 	case rel.Inner:
@@ -33,10 +41,26 @@ func (b *builder) joinDelta(n *rel.Join) *delta {
 	default:
 		j.outer(n.Kind)
 	}
-	if j.leftDelta != nil && j.rightDelta != nil {
-		b.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(b.printer, b.read(j.sum), n.Columns()))
+	return j.total()
+}
+
+// total is the sum of the terms. Where both sides changed, they pair rows that never existed
+// together. A stream leaves those to the first operator that minds them.
+func (j joining) total() *delta {
+	total := j.deltaIn(j.sum)
+	for _, side := range []rel.Node{j.left, j.right} {
+		if d := j.delta(side); d != nil {
+			total.phantoms = append(total.phantoms, d.phantoms...)
+		}
 	}
-	return b.deltaIn(j.sum)
+	switch {
+	case j.leftDelta == nil || j.rightDelta == nil:
+	case j.sum.isStreamed():
+		total.phantoms = append(total.phantoms, j.bothChanged())
+	default:
+		j.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(j.printer, j.read(j.sum), j.columns))
+	}
+	return total
 }
 
 func (j joining) swapped() joining {

@@ -32,7 +32,7 @@ func (j joining) outer(kind rel.JoinKind) {
 	}
 
 	own := slices.Concat([]*rel.Column{weightColumn}, j.left.Columns())
-	shifted := j.declareRows("shifted", []*rel.Column{gainedColumn}, own)
+	shifted := j.declareFor(j.node, touched.guard(), "shifted", []*rel.Column{gainedColumn}, own)
 	j.assign(shifted, touched.guard().String(), "Count the matches that each gained or lost",
 		byImage(j.printer, pairs(), own, "sum("+rightWeight+") <> 0", rel.Item{Name: gainedColumn.Name, SQL: "sum(" + rightWeight + ")"}))
 	weight := "mqtd_weight * sign(mqtd_gained)::integer"
@@ -46,7 +46,7 @@ func (j joining) outer(kind rel.JoinKind) {
 // the equalities alone, as the server starts from the changes only if there is no other condition.
 func (j joining) touched() *variable {
 	columns := j.left.Columns()
-	touched := j.declareRows("touched", []*rel.Column{weightColumn}, columns)
+	touched := j.declareFor(j.node, j.rightDelta.guard(), "touched", []*rel.Column{weightColumn}, columns)
 	on, _ := rel.Split(j.conditions, func(c *rel.Expr) bool { return len(rel.Equated(j.left, []*rel.Expr{c})) > 0 })
 	if len(on) == 0 {
 		on = j.conditions

@@ -44,12 +44,19 @@ type Step struct {
 	Appends bool   `json:"appends,omitempty"`
 	// Whole is set when it recomputes a part of the query whole.
 	Whole bool `json:"whole,omitempty"`
+	// Tentative is set when it is given up past a small budget, and a later step streams its rows instead.
+	Tentative bool `json:"tentative,omitempty"`
 }
 
 // variable is a Variable, with the names under which steps read the fields of its rows.
 type variable struct {
 	Variable
 	fields []string
+	// tentative is set when the steps that fill it are.
+	tentative bool
+	// A streamed variable is no array but a CTE, the union of its terms. It is empty unless streamedWhen holds.
+	streamedWhen guard
+	terms        []string
 }
 
 // guard lists variables, and holds when any of them has rows.
@@ -75,11 +82,30 @@ func (g guard) String() string {
 
 func both(a, b guard) string { return "(" + a.String() + ") AND (" + b.String() + ")" }
 
-func (v *variable) guard() guard { return guard{v.Name} }
+// guard never holds for a nil variable, which stands for what cannot change.
+func (v *variable) guard() guard {
+	switch {
+	case v == nil:
+		return nil
+	case v.isStreamed():
+		return v.streamedWhen
+	}
+	return guard{v.Name}
+}
+
+func (v *variable) isStreamed() bool { return v.streamedWhen != nil }
+
+// item is the variable as FROM spells it.
+func (v *variable) item() string {
+	if v.isStreamed() {
+		return v.Name
+	}
+	return "unnest(" + v.Name + ")"
+}
 
 // declare adds a variable of a type that exists.
 func (b *builder) declare(hint, typeName string, fields ...string) *variable {
-	v := &variable{Variable{"mqtd_" + b.objects.New(hint), typeName}, fields}
+	v := &variable{Variable: Variable{"mqtd_" + b.objects.New(hint), typeName}, fields: fields}
 	b.plan.Program.Variables = append(b.plan.Program.Variables, v.Variable)
 	return v
 }
@@ -87,6 +113,7 @@ func (b *builder) declare(hint, typeName string, fields ...string) *variable {
 // declareRows adds a variable, and a type for its rows.
 func (b *builder) declareRows(hint string, columns ...[]*rel.Column) *variable {
 	all := slices.Concat(columns...)
+	b.widest = max(b.widest, len(all))
 	v := b.declare(hint, "", rel.NamesOf(all)...)
 	v.Type = b.object(strings.TrimPrefix(v.Name, "mqtd_") + "_row")
 	b.plan.Program.Variables[len(b.plan.Program.Variables)-1] = v.Variable
@@ -97,17 +124,21 @@ func (b *builder) declareRows(hint string, columns ...[]*rel.Column) *variable {
 // read selects a variable's rows, and can give their first fields other names.
 func (b *builder) read(v *variable, renamed ...string) rel.Select {
 	names := slices.Concat(renamed, v.fields[len(renamed):])
-	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", b.printer.Alias(), names), names...)
+	return rel.FromItem(rel.Aliased(v.item(), b.printer.Alias(), names), names...)
 }
 
 // as selects a variable's rows under a given alias.
 func (v *variable) as(alias string) rel.Select {
-	return rel.FromItem(rel.Aliased("unnest("+v.Name+")", alias, v.fields), v.fields...)
+	return rel.FromItem(rel.Aliased(v.item(), alias, v.fields), v.fields...)
 }
 
 // assign adds a step that sets a variable to some rows, and returns the step.
 func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step {
-	return b.step(Step{About: about, When: when, Into: v.Name, SQL: pack(b.printer, rows.Only(v.fields...), v.Type)})
+	if v.isStreamed() {
+		b.stream.add(b.printer, v, when, rows)
+		return &Step{} // The step of its tentative form tells what there is to tell.
+	}
+	return b.step(Step{About: about, When: when, Into: v.Name, Tentative: v.tentative, SQL: pack(b.printer, rows.Only(v.fields...), v.Type)})
 }
 
 // extend is assign for rows that join those already there.

@@ -60,7 +60,7 @@ func (b *builder) defineReload(query *parse.Query) {
 	output, reload := b.plan.Output, &b.plan.Reload
 	var own, shown []string
 	for i, column := range query.Columns {
-		if !slices.ContainsFunc(b.stored, func(n rel.Node) bool { return !slices.Contains(b.stores[n].keys, column) }) {
+		if len(own) < maxArguments && !slices.ContainsFunc(b.stored, func(n rel.Node) bool { return !slices.Contains(b.stores[n].keys, column) }) {
 			reload.Keys, own, shown = append(reload.Keys, i), append(own, column.Name), append(shown, output.Columns[i].Name)
 		}
 	}

@@ -21,17 +21,27 @@ func (b *builder) recomputeTouched(n rel.Node) {
 		hint, what = "first_rows", "ORDER BY and "+b.printer.Expr(n.Range)
 	}
 	input := *rel.Operands(n)[0]
-	changed := b.delta(input)
+	b.delta(input) // The stores beneath come first.
 	b.newStore(n, hint, n.Columns(), keys)
-	if what += " over " + label(input); len(keys) == 0 {
+	what += " over " + label(input)
+	if len(keys) == 0 {
 		b.describe(what, Whole, "it has no key, so any change to its input makes it read all of that input")
 		// The netted delta is empty when the changes do not reach this far.
-		b.recompute(n, b.read(b.held(input)), b.held(input).guard())
+		b.recomputeKeysOf(n, b.held(input))
 		return
 	}
 	b.describe(what, ByKey, "all its input rows for each key that has a change are read again")
 	b.needIndex(input, keys)
-	b.recompute(n, changed.rows, changed.when)
+	b.recompute(n, func(keys *variable, about string) {
+		b.consume(input, keys, about, true, func(rows rel.Select) string { return pack(b.printer, b.distinct(rows, keys), keys.Type) })
+	})
+}
+
+// distinct selects each value of a variable's fields once.
+func (b *builder) distinct(rows rel.Select, v *variable) rel.Select {
+	rows = b.printer.Open(rows).Only(v.fields...)
+	rows.Tail = rel.GroupBy(v.fields)
+	return rows
 }
 
 func listed(prefix string, columns []*rel.Column) string {
@@ -50,22 +60,27 @@ func keyNames(keys []*rel.Column) []string {
 	return names
 }
 
-// recompute adds to a store's changes those for the keys that some rows have.
-func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
-	s, input := b.stores[n], *rel.Operands(n)[0]
-	if len(s.keys) == 0 {
-		fresh := b.printer.Keyed(n, b.printer.Select(input))
-		b.extend(s.changes, when.String(), "Recompute "+s.name, s.difference(b.printer, s.rows(), fresh)).Whole = true
+// recomputeKeysOf adds to a store's changes those for the keys that a variable's rows have.
+func (b *builder) recomputeKeysOf(n rel.Node, touched *variable) {
+	s, when := b.stores[n], touched.guard().String()
+	if len(s.keys) > 0 {
+		b.recompute(n, func(keys *variable, about string) { b.assign(keys, when, about, b.distinct(b.read(touched), keys)) })
 		return
 	}
+	about := "Recompute " + s.name
+	fresh := b.printer.Keyed(n, b.inTime(b.printer.Select(*rel.Operands(n)[0]), about))
+	b.extend(s.changes, when, about, s.difference(b.printer, s.rows(), fresh)).Whole = true
+}
+
+// recompute adds to a store's changes those for some keys, which listKeys puts in a variable.
+func (b *builder) recompute(n rel.Node, listKeys func(keys *variable, about string)) {
+	s, input := b.stores[n], *rel.Operands(n)[0]
 
 	// An equality finds no NULL, so keys that hold one are matched in a step of their own.
 	keys := b.declareRows(s.name+"_keys", s.keys)
 	nullKeys := b.declare(s.name+"_null_keys", keys.Type, keys.fields...)
-	touched = b.printer.Open(touched).Only(keys.fields...)
-	touched.Tail = rel.GroupBy(keys.fields)
-	nulls := "num_nulls(" + strings.Join(keys.fields, ", ") + ")"
-	b.assign(keys, when.String(), "List the keys of "+s.name+" to recompute", touched)
+	nulls := countNulls(keys.fields)
+	listKeys(keys, "List the keys of "+s.name+" to recompute")
 	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.printer.Where(b.read(keys), nulls+" > 0"))
 	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.printer.Where(b.read(keys), nulls+" = 0"))
 
@@ -86,7 +101,8 @@ func (b *builder) recompute(n rel.Node, touched rel.Select, when guard) {
 		list := func() rel.Select { return b.read(pass.keys, wanted...).Only() }
 		stored := b.printer.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
 		arms := rel.Each(b.printer.Arms(input), func(arm rel.Select) rel.Select { return b.printer.Join(rel.Inner, list(), arm, pass.match) })
-		b.extend(s.changes, pass.keys.guard().String(), "Recompute "+s.name+" for "+strings.TrimPrefix(pass.keys.Name, "mqtd_"),
-			s.difference(b.printer, stored, b.printer.Keyed(n, b.printer.UnionAll(arms))))
+		about := "Recompute " + s.name + " for " + strings.TrimPrefix(pass.keys.Name, "mqtd_")
+		fresh := b.printer.Keyed(n, b.inTime(b.printer.UnionAll(arms), about))
+		b.extend(s.changes, pass.keys.guard().String(), about, s.difference(b.printer, stored, fresh))
 	}
 }

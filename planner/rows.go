@@ -51,18 +51,22 @@ func weighted(p *rel.Printer, rows rel.Select, weight string, columns []*rel.Col
 func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having string, aggregates ...rel.Item) rel.Select {
 	rows = p.Open(rows)
 	rows.Items = slices.Clone(aggregates)
-	var terms []string
+	var terms, spelled []string
 	for _, column := range columns {
 		item := rel.Item{Name: column.Name}
 		switch text := column.Name + "::text"; {
 		case column.Type.EqualMeansIdentical:
 			terms = append(terms, column.Name)
 		case column.Type.Sortable:
-			terms = append(terms, column.Name, spelling(column.Name))
+			terms, spelled = append(terms, column.Name), append(spelled, column.Name)
 		default:
 			terms, item.SQL = append(terms, text), column.Type.Cast(text)
 		}
 		rows.Items = append(rows.Items, item)
+	}
+	// One term holds all spellings, since each term counts against the limit on a select list.
+	if spelled != nil {
+		terms = append(terms, spelling(spelled...))
 	}
 	rows.Tail = rel.GroupBy(terms)
 	if having != "" {
@@ -71,8 +75,13 @@ func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having stri
 	return rows
 }
 
-// spelling is a value as its type prints it. A cast to text would drop the spaces that end a char(n).
-func spelling(value string) string { return "concat(" + value + `) COLLATE "C"` }
+// spelling is values as their types print them. A cast to text would drop the spaces that end a char(n).
+func spelling(values ...string) string {
+	if len(values) > 1 {
+		return row(values) + `::text COLLATE "C"`
+	}
+	return "concat(" + values[0] + `) COLLATE "C"`
+}
 
 // net adds up the weights of identical rows.
 func net(p *rel.Printer, rows rel.Select, columns []*rel.Column) rel.Select {
@@ -96,7 +105,10 @@ func qualify(alias string, columns []*rel.Column) []string {
 func row(values []string) string { return "ROW(" + strings.Join(values, ", ") + ")" }
 
 // hashOf hashes values of any length, NULLs too, which is why stored rows are indexed by it.
-func hashOf(values []string) string { return "hash_record_extended(" + row(values) + ", 0)" }
+// It only narrows a search, so it may leave some values out.
+func hashOf(values []string) string {
+	return "hash_record_extended(" + row(values[:min(len(values), maxHashed)]) + ", 0)"
+}
 
 // sameHash holds the condition, if any of the keys can be hashed, that finds a key through its hash.
 func sameHash(keys []*rel.Column, left, right []string) []string {

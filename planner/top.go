@@ -23,7 +23,7 @@ func (b *builder) keepTop(top *rel.Top) {
 	stored.Where, stored.Tail = s.holding("mqtd_change"), "OFFSET 0"
 	b.assign(lost, changed.guard().String(), "Find the rows that leave "+s.name,
 		b.printer.Where(changed.as("mqtd_change"), "mqtd_weight < 0", "EXISTS "+parens(stored)))
-	b.recompute(top, b.read(lost), lost.guard())
+	b.recomputeKeysOf(top, lost)
 
 	wanted := keyNames(top.Keys)
 	unsettled := lost.as("mqtd_lost").Only()
