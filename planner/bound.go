@@ -6,6 +6,12 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
+// What the move of a bound costs.
+const (
+	boundReadsCrossings = "when it moves, the rows between its old and new value are read"
+	boundReadsAll       = "when it moves, every row is read again; to avoid that, compare a column with it, as in at > now() - interval '1 day'"
+)
+
 // isBound tells whether the left side is one row, such as now() - interval '1 day', that only
 // decides which rows of the right side pass.
 func (j joining) isBound() bool {
@@ -16,7 +22,7 @@ func (j joining) isBound() bool {
 // compared returns, if the condition sets a plain column against the bound, that column and which
 // operand the bound is. Only then can an index find the rows between two values of the bound.
 func (j joining) compared() (column *rel.Column, bound int) {
-	if condition := j.conditions[0]; len(j.conditions) == 1 && slices.Contains([]string{"<", "<=", ">", ">=", "="}, condition.Operator) {
+	if condition := j.conditions[0]; len(j.conditions) == 1 && condition.IsComparison() {
 		for i, side := range condition.Args {
 			if other := condition.Args[1-i].Column; other != nil && rel.Within(rel.Uses(side), j.left.Columns()) {
 				return other, i
@@ -29,16 +35,7 @@ func (j joining) compared() (column *rel.Column, bound int) {
 // crossings adds Δb ⋈ A for a bound b. Rows that pass under both its old and new value cancel
 // out, so only those that pass under just one are read.
 func (j joining) crossings() {
-	under := func(sign string) *rel.Expr {
-		return rel.And(j.conditions).Rewrite(func(part *rel.Expr) *rel.Expr {
-			if !slices.Contains(j.left.Columns(), part.Column) {
-				return nil
-			}
-			// As a subquery, the value is a parameter that an index can take a range from.
-			return rel.Verbatim("(SELECT " + part.Column.Name + " FROM " + j.read(j.leftDelta).From + " WHERE mqtd_weight " + sign + " 0)::" + part.Column.Type.Name)
-		})
-	}
-	old, current := under("<"), under(">")
+	old, current := j.beforeAndAfter(rel.And(j.conditions))
 	for _, way := range []struct {
 		about, weight string
 		passes, fails *rel.Expr
@@ -53,12 +50,26 @@ func (j joining) crossings() {
 	}
 }
 
+// beforeAndAfter gives an expression under the old and the new value of the single row on the left.
+func (j joining) beforeAndAfter(e *rel.Expr) (old, current *rel.Expr) {
+	under := func(sign string) *rel.Expr {
+		return e.Rewrite(func(part *rel.Expr) *rel.Expr {
+			if !slices.Contains(j.left.Columns(), part.Column) {
+				return nil
+			}
+			// As a subquery, the value is a parameter that an index can take a range from.
+			return rel.Verbatim("(SELECT " + part.Column.Name + " FROM " + j.read(j.leftDelta).From + " WHERE mqtd_weight " + sign + " 0)::" + part.Column.Type.Name)
+		})
+	}
+	return under("<"), under(">")
+}
+
 // notTrue lists the separate ways in which the condition can fail on a row that passes it under
 // the other value of the bound. For a comparison they are ones that an index can serve.
 func (j joining) notTrue(condition *rel.Expr) []*rel.Expr {
 	column, bound := j.compared()
 	if column == nil {
-		return []*rel.Expr{rel.Format("(? IS NOT TRUE)", condition)}
+		return []*rel.Expr{rel.And(append(j.nearBound(), rel.Format("(? IS NOT TRUE)", condition)))}
 	}
 	j.needIndex(j.right, []*rel.Column{column})
 	return []*rel.Expr{rel.Not(condition), rel.Format("(num_nulls(?) = 1)", condition.Args[bound])}
@@ -71,7 +82,8 @@ func (j joining) readsAll() bool {
 	}
 	if j.isBound() {
 		column, _ := j.compared()
-		return column == nil
+		_, near := j.crossing()
+		return column == nil && !near
 	}
 	return len(rel.Equated(j.right, j.conditions)) == 0
 }

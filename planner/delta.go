@@ -44,6 +44,8 @@ func (b *builder) delta(n rel.Node) *delta {
 	default:
 		if keepsRows(n) {
 			d = b.storeDelta(n)
+		} else if test, join := clockTest(n); test != nil {
+			d = b.clockTestDelta(test, join)
 		} else {
 			d = b.rowWiseDelta(n)
 		}
@@ -115,10 +117,18 @@ func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
 		return rel.Select{}, false
 	}
 	s := b.stores[n]
+	var rows rel.Select
 	if b.asStored {
-		return s.visible(b.printer, rel.FromItem(s.table+" AS "+b.printer.Alias(), rel.NamesOf(s.columns)...)), true
+		rows = rel.FromItem(s.table+" AS "+b.printer.Alias(), rel.NamesOf(s.columns)...)
+	} else {
+		rows = b.overlay(s)
 	}
-	return s.visible(b.printer, b.overlay(s)), true
+	rows = s.visible(b.printer, rows)
+	if rel.SingleRow(n) {
+		// The server takes a table that it never analyzed for ten pages, and multiplies such guesses.
+		rows.Tail = "LIMIT 1"
+	}
+	return rows, true
 }
 
 // isStored tells whether an operator's rows follow from stores alone.

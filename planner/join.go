@@ -134,11 +134,10 @@ func (j joining) describeJoin(kind rel.JoinKind) {
 	how := "each changed row is joined to its matches"
 	switch bound := j.swapped(); {
 	case kind == rel.Inner && bound.isBound() && bound.readsAll():
-		j.describe("a bound on "+label(j.left), Whole,
-			"when it moves, every row is read again; to avoid that, compare a plain column with it, as in at > now() - interval '1 day'")
+		j.describe("a bound on "+label(j.left), Whole, boundReadsAll)
 		return
 	case kind == rel.Inner && bound.isBound():
-		j.describe("a bound on "+label(j.left), Linear, "when it moves, the rows between its old and new value are read")
+		j.describe("a bound on "+label(j.left), Linear, boundReadsCrossings)
 		return
 	case kind == rel.Inner && bound.readsAll():
 		j.describe("a single value beside every row of "+label(j.left), Whole, "when it changes, every row is read again")

@@ -96,14 +96,17 @@ func (t *translator) collect(node *pg.Node, s *scope,
 		return t.standIn(g.aggregates[i].Def)
 	}
 	var used []*rel.Column
+	call := proto.CloneOf(node)
 	operand := func(node *pg.Node) *rel.Expr {
 		e := t.expr(node, g.rows)
 		used = rel.Merge(used, rel.Uses(e))
+		if node == call.GetFuncCall().GetAggFilter() && e.IsComparison() {
+			g.input, e = t.testClock(g.input, e) // No other condition guards it.
+		}
 		var lowered []*rel.Expr
 		g.input, lowered = t.lower(g.input, []*rel.Expr{e})
 		return lowered[0]
 	}
-	call := proto.CloneOf(node)
 	hint, aggregate := prepare(call, operand)
 	aggregate.Def = t.define(hint, spell(call, operand))
 	if len(used) > 0 && len(rel.Common(used, g.input.Columns())) == 0 {

@@ -9,7 +9,7 @@ import (
 // lower turns the subqueries and clocks in expressions into operators over a node.
 // What is left of the expressions depends on the row alone.
 func (t *translator) lower(node rel.Node, exprs []*rel.Expr) (rel.Node, []*rel.Expr) {
-	node, exprs = t.hoist(node, exprs)
+	node, exprs = t.hoist(t.testClocks(node, exprs))
 	var lookups []rel.Def
 	exprs = rel.Each(exprs, func(e *rel.Expr) *rel.Expr {
 		return e.Rewrite(func(part *rel.Expr) *rel.Expr {
@@ -102,7 +102,11 @@ func (t *translator) where(node rel.Node, conditions []*rel.Expr) rel.Node {
 	node = rel.NewFilter(node, plain)
 	var correlated []*rel.Expr
 	for _, condition := range moving {
-		hoisted, rest := t.hoist(node, []*rel.Expr{condition})
+		rest := []*rel.Expr{condition}
+		if !condition.IsComparison() { // A comparison on its own becomes the condition of a join.
+			node, rest = t.testClocks(node, rest)
+		}
+		hoisted, rest := t.hoist(node, rest)
 		if node = hoisted; rest[0].Moves() {
 			correlated = append(correlated, rest[0])
 		} else {

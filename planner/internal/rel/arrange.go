@@ -116,7 +116,7 @@ func flatten(n Node) (inputs []Node, conditions []*Expr) {
 func lift(inputs []Node, conditions []*Expr) (rest []Node, all []*Expr, lifted []*Map) {
 	for len(inputs) > 0 {
 		mapped, ok := inputs[0].(*Map)
-		if !ok || SingleRow(mapped) || !Within(mapped.Input.Columns(), mapped.Columns()) || len(Common(Defined(mapped.Defs), Uses(conditions...))) > 0 {
+		if !ok || mapped.TestsClock || SingleRow(mapped) || !Within(mapped.Input.Columns(), mapped.Columns()) || len(Common(Defined(mapped.Defs), Uses(conditions...))) > 0 {
 			rest, inputs = append(rest, inputs[0]), inputs[1:]
 			continue
 		}

@@ -59,6 +59,9 @@ type Map struct {
 	node
 	Input Node
 	Defs  []Def
+	// TestsClock is set when it computes one condition, over a join of some rows with a value of the
+	// clock that nothing else uses. The two stay together, and have a rule of their own.
+	TestsClock bool
 }
 
 // Expand pairs each row with the rows of a set-returning function.
