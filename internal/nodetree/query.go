@@ -5,8 +5,9 @@ import (
 	"strconv"
 )
 
-// The kinds of SUBLINK that yield their query's values. The others yield a boolean.
+// Some kinds of SUBLINK. The others compare a value with their query's.
 const (
+	ExistsSubLink = 0
 	ScalarSubLink = 4
 	ArraySubLink  = 6
 )

@@ -2,8 +2,10 @@ package report
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strconv"
+	"reflect"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -13,10 +15,8 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
-	"github.com/mqtd/mqtd/planner/schema"
+	"github.com/mqtd/mqtd/planner"
 )
-
-const samples = 5
 
 // Verdict is how an MQT compares with its query.
 type Verdict struct {
@@ -53,103 +53,145 @@ func Verify(ctx context.Context, db *pg.DB, m *catalog.MQT) (verdict Verdict, er
 }
 
 func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {
-	plan, err := catalog.Describe(ctx, tx, m.ID)
+	v, err := newVerifier(ctx, tx, m)
 	if err != nil {
 		return Verdict{}, err
 	}
-	request, err := catalog.NewReader(tx, m.ID).Request(ctx, m.ID.Object("query"))
-	if err != nil {
-		return Verdict{}, err
-	}
-	if _, err := tx.Exec(ctx, m.Settings.Statements()); err != nil {
-		return Verdict{}, err
-	}
-	c := comparison{columns: request.Columns, held: "SELECT " + sqltext.List(plan.Columns) + " FROM " + m.ID.Object("table")}
-	if m.FullRefreshReason == "" && (m.Filled || m.Realtime) {
-		c.held = deferred.Merged(m.ID, plan, !m.Realtime)
-	}
-	verdict, err := c.run(ctx, tx, "TABLE "+m.ID.Object("query"))
+	verdict, err := v.strict.run(ctx, tx, v.query)
 	switch {
 	case err != nil || verdict.Equal:
 		return verdict, err
 	case !m.Filled && !m.Realtime:
 		verdict.Note = "it has not been refreshed yet"
 		return verdict, nil
-	case m.FullRefreshReason != "":
+	}
+	if note, err := v.otherRightAnswer(ctx); err != nil || note != "" {
+		return Verdict{Equal: err == nil, Note: note}, err
+	}
+	if m.FullRefreshReason != "" {
 		verdict.Note = "its changes are not captured, so it differs whenever its sources have changed since its last refresh"
-		return verdict, nil
-	case m.NeedsReplan != "" || !plan.Ties && !plan.Unordered:
-		return verdict, nil
+	} else if names := v.namesOf(func(l leeway) bool { return l.tangled }); names != "" {
+		verdict.Note = "a difference in " + names + " may be no fault: give the aggregate beneath an ORDER BY"
 	}
-
-	// The query may have broken a tie the other way, or collected values in another order.
-	other := "TABLE " + m.ID.Object("query")
-	if c.unordered = plan.Unordered; plan.Ties {
-		other = plan.Canonical
-	}
-	second, err := c.run(ctx, tx, other)
-	if plan.Arbitrary && verdict.Missing == verdict.Extra {
-		second = Verdict{Equal: true}
-	}
-	if err != nil || !second.Equal {
-		return verdict, err
-	}
-	second.Note = "the query leaves ties or an order open, and the table holds one of its right answers"
-	return second, nil
+	return verdict, nil
 }
 
-// comparison compares held rows with a query's, as bags.
-type comparison struct {
-	columns []schema.Column
-	held    string
-	// unordered ignores the order of what aggregates may have collected into a value.
-	unordered bool
+// verifier holds what is needed to compare one MQT.
+type verifier struct {
+	tx      pgx.Tx
+	m       *catalog.MQT
+	plan    catalog.Description
+	reader  *catalog.Reader
+	request planner.Request
+	trees   *catalog.Trees
+	query   string
+	// strict grants only the leeway that needs no look at the data.
+	strict comparison
 }
 
-// run pairs rows off. Those that are equal but for their floats are paired in the floats' order,
-// and may then differ in their last digits.
-func (c comparison) run(ctx context.Context, tx pgx.Tx, query string) (verdict Verdict, err error) {
-	var names, exact, floats []string
-	differs := []string{"count(*) = 1"}
-	for i, column := range c.columns {
-		name := "c" + strconv.Itoa(i+1)
-		names = append(names, name)
-		switch tolerance := map[string]string{"float4": "1e-4", "float8": "1e-9"}[column.Type.Base]; {
-		case tolerance != "":
-			floats = append(floats, name)
-			differs = append(differs, sqltext.Fill(
-				`count({x}) = 1 OR max({x}) <> min({x}) AND NOT (max({x})::numeric - min({x})::numeric < {tolerance} * least(greatest(max(abs({x})), 1e-3), 1e308)::numeric)`,
-				sqltext.Holes{"x": name, "tolerance": tolerance}))
-		case c.unordered && !column.Type.Short:
-			exact = append(exact, `ARRAY(SELECT unnest(string_to_array(`+name+`::text COLLATE "C", NULL)) ORDER BY 1)`)
-		case column.Type.Sortable:
-			exact = append(exact, name)
-		default:
-			exact = append(exact, name+"::text")
+func newVerifier(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (v verifier, err error) {
+	view := m.ID.Object("query")
+	v = verifier{tx: tx, m: m, reader: catalog.NewReader(tx, m.ID), query: "TABLE " + view}
+	if v.plan, err = catalog.Describe(ctx, tx, m.ID); err != nil {
+		return v, err
+	}
+	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
+		return v, err
+	}
+	if v.request, err = v.reader.Request(ctx, view); err != nil {
+		return v, err
+	}
+	if v.trees, err = catalog.ReadTrees(ctx, tx, view); err != nil {
+		return v, err
+	}
+	v.strict = comparison{columns: v.request.Columns, leeways: leeways(v.trees, false), held: "SELECT " + sqltext.List(v.plan.Columns) + " FROM " + m.ID.Object("table")}
+	if m.FullRefreshReason == "" && (m.Filled || m.Realtime) {
+		v.strict.held = deferred.Merged(m.ID, v.plan, !m.Realtime)
+	}
+	_, err = tx.Exec(ctx, m.Settings.Statements())
+	return v, err
+}
+
+// namesOf lists the columns whose leeway passes a test.
+func (v verifier) namesOf(test func(leeway) bool) string {
+	var names []string
+	for i, l := range v.strict.leeways {
+		if test(l) {
+			names = append(names, v.request.Columns[i].Name)
 		}
 	}
-	var keys, keyed []string
-	for i, value := range append(exact, "true") {
-		keys = append(keys, "k"+strconv.Itoa(i+1))
-		keyed = append(keyed, value+" AS "+keys[i])
+	return strings.Join(names, ", ")
+}
+
+// otherRightAnswer says why a table that differs from one run of its query is right all the same, or nothing.
+func (v verifier) otherRightAnswer(ctx context.Context) (note string, err error) {
+	const broken = "the query leaves ties or an order open, and the table holds one of its right answers"
+	planned := v.m.FullRefreshReason == "" && v.m.NeedsReplan == ""
+	query := v.query
+	if planned && v.plan.Ties {
+		query = v.plan.Canonical
+		if verdict, err := v.strict.run(ctx, v.tx, query); err != nil || verdict.Equal {
+			return broken, err
+		}
 	}
-	err = tx.QueryRow(ctx, sqltext.Fill(`
-		WITH both_sides AS (
-		  SELECT *, {keyed}, ROW({names})::text AS shown
-		  FROM (SELECT true, * FROM ({held}) AS held UNION ALL SELECT false, * FROM ({query}) AS fresh) AS _ (held, {names})
-		), unmatched AS MATERIALIZED (
-		  SELECT max(shown COLLATE "C") FILTER (WHERE NOT held) AS missing, max(shown COLLATE "C") FILTER (WHERE held) AS extra
-		  FROM (SELECT *, row_number() OVER (PARTITION BY held, {keys} ORDER BY {floats}) AS copy FROM both_sides) AS numbered
-		  GROUP BY {keys}, copy
-		  HAVING {differs}
-		)
-		SELECT count(missing), count(extra),
-		       ARRAY(SELECT left(missing, 200) FROM unmatched WHERE missing IS NOT NULL LIMIT {samples}),
-		       ARRAY(SELECT left(extra, 200) FROM unmatched WHERE extra IS NOT NULL LIMIT {samples})
-		FROM unmatched`, sqltext.Holes{
-		"keyed": strings.Join(keyed, ", "), "names": strings.Join(names, ", "), "keys": strings.Join(keys, ", "), "held": c.held, "query": query,
-		"floats": strings.Join(append(floats, "held"), ", "), "differs": strings.Join(differs, " OR "), "samples": strconv.Itoa(samples),
-	})).Scan(&verdict.Missing, &verdict.Extra, &verdict.MissingRows, &verdict.ExtraRows)
-	verdict.Equal = verdict.Missing+verdict.Extra == 0
-	return verdict, err
+	tied := v.strict
+	if tied.leeways = leeways(v.trees, true); !reflect.DeepEqual(tied.leeways, v.strict.leeways) {
+		verdict, err := tied.run(ctx, v.tx, query)
+		if err != nil {
+			return "", err
+		} else if verdict.Equal {
+			if holds, err := v.holdsUntiedRows(ctx); !holds {
+				return "", err
+			}
+			return broken, nil
+		}
+	}
+	if planned && !v.plan.Arbitrary {
+		return "", nil
+	}
+	return v.otherPick(ctx, tied, query)
+}
+
+// holdsUntiedRows tells whether the table has the right order wherever no tie excuses another.
+func (v verifier) holdsUntiedRows(ctx context.Context) (bool, error) {
+	if err := pg.Run(ctx, v.tx, catalog.PortableConstants, "SET LOCAL search_path = "+catalog.SafePath); err != nil {
+		return false, err
+	}
+	untied, err := planner.Untied(ctx, v.reader, v.request)
+	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
+		return true, nil // There is no telling where its ties are.
+	} else if err != nil {
+		return false, err
+	}
+	if _, err := v.tx.Exec(ctx, v.m.Settings.Statements()); err != nil {
+		return false, err
+	}
+	verdict, err := v.strict.run(ctx, v.tx, untied)
+	return verdict.Missing == 0, err
+}
+
+// ownLimit matches the end of a query, as the server prints it, that has a LIMIT or an OFFSET of its own.
+var ownLimit = regexp.MustCompile(`(\n (OFFSET|LIMIT) [^\n]+)+;$`)
+
+// otherPick is otherRightAnswer for a query that picks or numbers rows with no ORDER BY at all.
+func (v verifier) otherPick(ctx context.Context, rest comparison, query string) (note string, err error) {
+	rest.ignores = func(l leeway) bool { return l.picked }
+	verdict, err := rest.run(ctx, v.tx, query)
+	// Any rows will do for a LIMIT, if they are the query's and there are as many.
+	if err == nil && !verdict.Equal && verdict.Missing == verdict.Extra && limitsBlindly(v.trees.Root) && ownLimit.MatchString(v.request.Query) {
+		verdict, err = rest.run(ctx, v.tx, ownLimit.ReplaceAllString(v.request.Query, ""))
+		verdict.Equal = verdict.Extra == 0
+	}
+	if err == nil && verdict.Equal && v.namesOf(func(l leeway) bool { return l.numbering }) != "" && !limitsBlindly(v.trees.Root) {
+		rest.ignores = func(l leeway) bool { return !l.numbering }
+		verdict, err = rest.run(ctx, v.tx, query)
+	}
+	if err != nil || !verdict.Equal {
+		return "", err
+	}
+	note = "the query picks or numbers rows in no order, and the table holds one of its right answers"
+	if names := v.namesOf(func(l leeway) bool { return l.picked && !l.numbering }); names != "" {
+		note = "the query picks or numbers rows in no order, so these columns were not compared: " + names
+	}
+	return note, nil
 }

@@ -40,14 +40,23 @@ func (t *translator) settleOrder(call *pg.FuncCall, inherited []rel.Sort) {
 		return arg.GetTypeCast().GetArg().GetAConst() != nil ||
 			slices.ContainsFunc(call.AggOrder, func(by *pg.Node) bool { return proto.Equal(by.GetSortBy().Node, arg) })
 	}
-	if _, open := rel.Split(call.Args, sorted); len(open) > 0 {
-		t.query.Unordered = true
-	}
+	_, open := rel.Split(call.Args, sorted)
+	t.query.Unordered = t.query.Unordered || len(open) > 0
 	for _, sort := range inherited {
 		term := rel.Joined("", "", sort.Direction, []*rel.Expr{rel.Ref(sort.Column)})
 		by := &pg.SortBy{Node: t.bind(term), SortbyDir: pg.SortByDir_SORTBY_DEFAULT, SortbyNulls: pg.SortByNulls_SORTBY_NULLS_DEFAULT}
 		call.AggOrder = append(call.AggOrder, &pg.Node{Node: &pg.Node_SortBy{SortBy: by}})
 	}
+	if t.ties != leftAlone && len(call.AggOrder) > 0 {
+		call.AggOrder = append(call.AggOrder, rel.Each(open, t.byText)...)
+	}
+}
+
+// byText is a term of ORDER BY that suits a value of any type.
+func (t *translator) byText(value *pg.Node) *pg.Node {
+	text := &pg.TypeCast{Arg: proto.CloneOf(value), TypeName: &pg.TypeName{Names: []*pg.Node{pg.MakeStrNode("text")}, Typemod: -1}}
+	collated := &pg.CollateClause{Arg: &pg.Node{Node: &pg.Node_TypeCast{TypeCast: text}}, Collname: []*pg.Node{pg.MakeStrNode("C")}}
+	return pg.MakeSortByNode(&pg.Node{Node: &pg.Node_CollateClause{CollateClause: collated}}, pg.SortByDir(t.ties), pg.SortByNulls_SORTBY_NULLS_DEFAULT, 0)
 }
 
 // collectsRows tells whether a node is array_agg of anonymous rows, which no column can hold.

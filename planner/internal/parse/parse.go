@@ -50,14 +50,30 @@ type translator struct {
 	// bound holds the expressions that stand behind the placeholders made by bind.
 	bound  []*rel.Expr
 	blocks int
+	ties   Ties
 }
+
+// Ties is the direction in which sorted aggregates break ties.
+type Ties pg.SortByDir
+
+// The directions.
+const (
+	leftAlone = Ties(pg.SortByDir_SORT_BY_DIR_UNDEFINED)
+	Upwards   = Ties(pg.SortByDir_SORTBY_ASC)
+	Downwards = Ties(pg.SortByDir_SORTBY_DESC)
+)
 
 type failure struct{ err error }
 
 // Translate plans a query that pg_get_viewdef printed under an empty search_path.
-func Translate(ctx context.Context, catalog schema.Catalog, sql string) (query *Query, err error) {
+func Translate(ctx context.Context, catalog schema.Catalog, sql string) (*Query, error) {
+	return TranslateBreakingTies(ctx, catalog, sql, leftAlone)
+}
+
+// TranslateBreakingTies also has each sorted aggregate break its ties by what it collects.
+func TranslateBreakingTies(ctx context.Context, catalog schema.Catalog, sql string, ties Ties) (query *Query, err error) {
 	defer recoverFailure(&err)
-	t := &translator{ctx: ctx, catalog: catalog, query: Query{Names: NewNames()}}
+	t := &translator{ctx: ctx, catalog: catalog, ties: ties, query: Query{Names: NewNames()}}
 	result := t.statement(sql)
 	t.query.Root, t.query.Columns = result.node, result.columns()
 	return &t.query, nil
