@@ -17,6 +17,7 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 var errNoColumns = errors.New("the query has no columns; select at least one")
@@ -125,6 +126,9 @@ func (p planned) install(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (cata
 	}
 	sources, err := staging.Install(ctx, tx, m, plan, all)
 	if err != nil {
+		return catalog.Description{}, err
+	}
+	if err := wal.CheckSources(ctx, tx, m.ID); err != nil {
 		return catalog.Description{}, err
 	}
 

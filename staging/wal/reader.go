@@ -43,8 +43,10 @@ func newReader(ctx context.Context, db *pg.DB, tx pgx.Tx) (*reader, error) {
 		return nil, err
 	}
 	r := &reader{tx: tx, from: starts[0].Position, xmax: uint64(starts[0].Xmax)}
-	r.targets, err = loadTargets(ctx, tx, omitsDefaults(db.Version))
-	return r, err
+	if r.targets, err = loadTargets(ctx, tx, omitsDefaults(db.Version)); err != nil {
+		return nil, err
+	}
+	return r, r.markDiverted(ctx)
 }
 
 func (r *reader) read(ctx context.Context, db *pg.DB) error {
