@@ -42,7 +42,7 @@ func TestLogicalCaptureOfTablesThatExtensionsDivert(t *testing.T) {
 	// Once a source is distributed, an empty stretch of the WAL proves nothing.
 	admin.Exec(t, "INSERT INTO pg_dist_partition VALUES ('files')")
 	for range 2 {
-		shopMentions(t, db.Mqtd(t, "refresh", "table", "folders"), "complete")
+		shopMentions(t, db.Mqtd(t, "refresh", "table", "folders"), "complete refresh")
 		db.AssertEqual(t, "folders", filesByFolder)
 	}
 }

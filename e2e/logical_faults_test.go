@@ -77,6 +77,25 @@ func TestLogicalCaptureThroughTrouble(t *testing.T) {
 		refreshFolders(t, db)
 	})
 
+	t.Run("the daemon decodes again after an error, and the server stays up", func(t *testing.T) {
+		db, _ := walFiles(t, server)
+		db.AsRole(pgtemp.Superuser).Exec(t, "ALTER DATABASE "+db.Name+" SET temp_file_limit = '64kB'")
+		db.Mqtd(t, "alter", "table", "folders", "--schedule", "every 200ms")
+		bystander := db.Session(t, "SELECT")
+		daemon := startSidecar(t, db)
+		for range 3 {
+			bystander.Exec(t, `
+				INSERT INTO files SELECT max(id) + 1, 2, convert_to(repeat('x', 5000000), 'UTF8') FROM files;
+				INSERT INTO files SELECT max(id) + 1, 3 FROM files`)
+			db.WaitEqual(t, "folders", filesByFolder)
+			// Changing the table's definition has the server free what it cached in the decoding that failed.
+			bystander.Exec(t, "ALTER TABLE files SET (fillfactor = 90); INSERT INTO files SELECT max(id) + 1, 4 FROM files")
+			db.WaitEqual(t, "folders", filesByFolder)
+		}
+		daemon.stop(t)
+		bystander.Exec(t, "SELECT") // A crash would have ended every session.
+	})
+
 	t.Run("old rows lack a column that was added with a default", func(t *testing.T) {
 		const total = "SELECT sum(size) FROM files"
 		db, _ := walFiles(t, server)
