@@ -56,6 +56,12 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 			t.entries[m.ID] = &entry{MQT: m, schedule: parsed}
 		}
 	}
+	t.arrange(clocks)
+	return t, nil
+}
+
+// arrange works out what each entry covers and waits for. Clocks are the MQTs that read the time.
+func (t *timetable) arrange(clocks []catalog.ID) {
 	for _, e := range t.entries {
 		t.gather(e, e.MQT, map[catalog.ID]bool{e.ID: true})
 		e.restless = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
@@ -63,7 +69,6 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 		})
 	}
 	t.breakCycles()
-	return t, nil
 }
 
 // gather adds to an entry what an MQT of its group waits for and reads, and then that MQT.
