@@ -3,6 +3,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
 func TestAdoptStackUnderLoad(t *testing.T) {
@@ -69,4 +71,19 @@ func TestAdoptSaysWhatIsIncremental(t *testing.T) {
 		"above|incremental|empty\nborrowed|complete|untracked\nlucky|complete|untracked\nunfilled|incremental|empty")
 	db.Mqtd(t, "refresh", "table", "--all")
 	wantValue(t, db, "TABLE above", "5")
+}
+
+func TestAdoptMustBeToldTheZone(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, `
+		CREATE TABLE events (at timestamptz); INSERT INTO events VALUES ('2026-05-01 20:00Z');
+		SET TIME ZONE 'Asia/Kolkata';
+		CREATE MATERIALIZED VIEW daily AS SELECT at::date AS day FROM events;
+		CREATE MATERIALIZED VIEW latest AS SELECT max(at) FROM events`)
+	wantRefusal(t, db, "--timezone", "adopt", "daily")
+	wantRefusal(t, db, "--timezone", "adopt", "--all", "--method", "complete")
+	db.Mqtd(t, "adopt", "latest")
+	db.Mqtd(t, "adopt", "daily", "--timezone", "Asia/Kolkata")
+	wantValue(t, db, "TABLE daily", "2026-05-02")
 }

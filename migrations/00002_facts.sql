@@ -168,7 +168,8 @@ BEGIN
     facts := facts || ARRAY(SELECT concat_ws(' ', 'view', ev_class, xmin) FROM pg_rewrite WHERE ev_class = ANY (state.views) ORDER BY 1);
   END IF;
   IF state.functions <> '{}' THEN
-    facts := facts || ARRAY(SELECT concat_ws(' ', 'function', oid, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig)))
+    facts := facts || ARRAY(SELECT concat_ws(' ', 'function', oid, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig, proargdefaults,
+                                   CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END)))
                             FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY 1);
   END IF;
   IF state.enums <> '{}' THEN

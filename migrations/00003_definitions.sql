@@ -40,6 +40,40 @@ LANGUAGE sql STABLE AS $$
   TABLE called
 $$;
 
+-- A body that is a string records nothing of what it calls, so every user's function that it names counts.
+CREATE FUNCTION mqtd_internal.named_by(caller oid) RETURNS SETOF oid
+LANGUAGE sql STABLE AS $$
+  SELECT DISTINCT named.oid
+  FROM pg_catalog.pg_proc AS p
+  CROSS JOIN regexp_matches(concat(p.prosrc, pg_get_function_sqlbody(p.oid)) COLLATE "C", '(?:"([^"]+)"|([[:alnum:]_$]+))\s*\(', 'g') AS hit
+  JOIN pg_catalog.pg_proc AS named ON named.proname = coalesce(hit[1], lower(hit[2]))::name AND named.pronamespace <> 'pg_catalog'::regnamespace
+  WHERE p.oid = caller
+$$;
+
+-- The functions whose replacement is noticed. The planner trusts the body of no other.
+CREATE FUNCTION mqtd_internal.followed_functions(query regclass) RETURNS SETOF oid
+LANGUAGE sql STABLE AS $$
+  WITH RECURSIVE called (function) AS (
+    SELECT oid FROM pg_catalog.pg_proc WHERE oid IN (SELECT mqtd_internal.functions_of(query)) AND pronamespace <> 'pg_catalog'::regnamespace
+    UNION
+    SELECT mqtd_internal.named_by(function) FROM called
+  )
+  TABLE called
+$$;
+
+-- What the names in a body can stand for. A new overload, operator or cast can change what it calls.
+CREATE FUNCTION mqtd_internal.candidates(caller oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  first_user_oid CONSTANT oid := 16384;
+BEGIN
+  RETURN concat_ws(' ',
+    ARRAY(SELECT nspname || '.' || proname FROM mqtd_internal.named_by(caller) AS named
+          JOIN pg_catalog.pg_proc ON pg_proc.oid = named JOIN pg_catalog.pg_namespace ON pg_namespace.oid = pronamespace ORDER BY 1),
+    (SELECT count(*) FROM pg_catalog.pg_operator WHERE oid >= first_user_oid),
+    (SELECT count(*) FROM pg_catalog.pg_cast WHERE oid >= first_user_oid));
+END $$;
+
 -- Enums, and composite types, whose fields' names can show in a result just as labels can.
 CREATE FUNCTION mqtd_internal.enums_of(query regclass) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
@@ -61,17 +95,7 @@ DECLARE
   query regclass := format('mqtd_internal.m%s_query', state.mqt);
 BEGIN
   state.views := ARRAY(SELECT relation FROM mqtd_internal.relations_of(query) WHERE inlined AND relation <> query);
-  -- A body that is a string records nothing of what it calls, so every function that it names counts.
-  state.functions := ARRAY(
-    WITH RECURSIVE called (function, body) AS (
-      SELECT oid, prosrc FROM pg_proc WHERE oid IN (SELECT mqtd_internal.functions_of(query)) AND pronamespace <> 'pg_catalog'::regnamespace
-      UNION
-      SELECT oid, concat(prosrc, pg_get_function_sqlbody(oid)) COLLATE "C"
-      FROM called
-      CROSS JOIN regexp_matches(body, '(?:"([^"]+)"|([[:alnum:]_$]+))\s*\(', 'g') AS hit
-      JOIN pg_proc ON proname = coalesce(hit[1], lower(hit[2]))::name AND pronamespace <> 'pg_catalog'::regnamespace
-    )
-    SELECT DISTINCT function FROM called);
+  state.functions := ARRAY(SELECT mqtd_internal.followed_functions(query));
   state.enums := ARRAY(SELECT mqtd_internal.enums_of(query));
   SELECT coalesce(md5(string_agg(copied, ' ' ORDER BY copied COLLATE "C")), '') INTO state.definitions
   FROM (
@@ -79,7 +103,7 @@ BEGIN
     UNION ALL
     SELECT pg_get_viewdef(query) WHERE state.enums <> '{}'
     UNION ALL
-    SELECT proname FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
+    SELECT pg_get_functiondef(oid) || mqtd_internal.candidates(oid) FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
     UNION ALL
     SELECT shape FROM mqtd_internal.row_shapes(state.mqt)
     UNION ALL

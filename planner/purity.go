@@ -92,7 +92,7 @@ func (f Function) Impurity() string {
 	switch {
 	case f.Doubt != "":
 		return f.Doubt
-	case f.Volatility == "i" || f.Proven || f.Extension == "unaccent" && f.Compiled:
+	case f.Volatility == "i" || f.Proven || f.Extension == "unaccent" && f.Compiled || f.Threshold() != "":
 		return ""
 	case f.Volatility == "v" && f.IsBuiltIn():
 		return "which is volatile"

@@ -26,9 +26,25 @@ var (
 		`\w+_to_xml\w*`, `ts_stat`, `pg_timezone_\w+`, `pg_show_all_settings`)
 )
 
+// Thresholds are the settings of pg_trgm's operators, with their defaults.
+var Thresholds = map[string]string{
+	"pg_trgm.similarity_threshold": "0.3", "pg_trgm.word_similarity_threshold": "0.6", "pg_trgm.strict_word_similarity_threshold": "0.5",
+}
+
+// Threshold names the one of those that a call reads, if any.
+func (f Function) Threshold() string {
+	measure, isOperator := strings.CutSuffix(strings.Replace(f.Name, "_commutator", "", 1), "_op")
+	if name := f.Extension + "." + measure + "_threshold"; isOperator && f.Compiled && Thresholds[name] != "" {
+		return name
+	}
+	return ""
+}
+
 // Reads tells whether a query's result can depend on a setting. The answer is yes for one that it has no rule for.
 func (r Request) Reads(setting string) bool {
 	switch {
+	case Thresholds[setting] != "":
+		return slices.ContainsFunc(r.Functions, func(f Function) bool { return f.Threshold() == setting })
 	case setting == "lc_monetary" && slices.Contains(r.Types, "money"), strings.HasPrefix(setting, "xml") && slices.Contains(r.Types, "xml"):
 		return true // The plan's own SQL spells their constants, and tells rows apart by their text.
 	case Function{Schema: "pg_catalog"}.reads(setting):

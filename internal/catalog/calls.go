@@ -1,14 +1,17 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/nodetree"
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -32,10 +35,23 @@ type survey struct {
 	localClock bool
 	entered    map[uint32]bool
 	converted  map[conversion]bool
+
+	// searchPath is that under which users' functions run.
+	searchPath string
+	// readsAllBodies has it look into IMMUTABLE functions too, which may depend on settings all the same.
+	readsAllBodies bool
+	// reading holds the functions whose bodies it is in, and doubts the outcome for each that it has read.
+	reading []uint32
+	doubts  map[uint32]string
 }
 
-func (t *Trees) survey(ctx context.Context) (*survey, error) {
-	s := &survey{Trees: t, ctx: ctx, entered: map[uint32]bool{}, converted: map[conversion]bool{}}
+func (t *Trees) newSurvey(ctx context.Context) *survey {
+	return &survey{Trees: t, ctx: ctx, entered: map[uint32]bool{}, converted: map[conversion]bool{}, doubts: map[uint32]string{}}
+}
+
+func (t *Trees) survey(ctx context.Context, settings Settings, readsAllBodies bool) (*survey, error) {
+	s := t.newSurvey(ctx)
+	s.searchPath, s.readsAllBodies = cmp.Or(settings["search_path"], SafePath), readsAllBodies
 	for _, tree := range t.all {
 		s.walk(tree, "")
 	}
@@ -44,18 +60,28 @@ func (t *Trees) survey(ctx context.Context) (*survey, error) {
 
 // TimeZoneCause says why the result of a view or a materialized view may depend on the time zone, in words
 // that follow "it". If it cannot, the cause is empty.
-func TimeZoneCause(ctx context.Context, tx pgx.Tx, view string) (string, error) {
+func TimeZoneCause(ctx context.Context, tx pgx.Tx, view string, settings Settings) (string, error) {
 	trees, err := ReadTrees(ctx, tx, view)
 	if err != nil {
 		return "", err
 	}
-	s, err := trees.survey(ctx)
+	s, err := trees.survey(ctx, settings, true)
 	if i := slices.IndexFunc(s.functions, planner.Function.ReadsTimeZone); i >= 0 {
 		return s.functions[i].Use(), err
 	} else if s.localClock {
 		return "reads the local date or time", err
 	}
 	return "", err
+}
+
+// RefuseTimeZone fails for a query that depends on the time zone. A materialized view does not record the one that it is refreshed in.
+func RefuseTimeZone(ctx context.Context, tx pgx.Tx, view string, settings Settings) error {
+	cause, err := TimeZoneCause(ctx, tx, view, settings)
+	if err != nil || cause == "" {
+		return err
+	}
+	return fmt.Errorf("it %s, so its rows may depend on the time zone; give --timezone the one that your application refreshes it in (this connection's is %s)",
+		cause, settings["TimeZone"])
 }
 
 // walk notes the calls in a tree. The cause is empty for a tree that the query's text shows.
@@ -107,8 +133,21 @@ func (s *survey) call(oid uint32, arguments []*nodetree.Node, cause string) int 
 	for i, typeName := range p.Arguments {
 		f.Arguments = append(f.Arguments, planner.Argument{Type: typeName, Constant: nodetree.At(arguments, i+1).Bytes()})
 	}
+	if f.Threshold() != "" && s.err == nil {
+		// Only a superuser may pin an extension's setting before the connection has loaded its library.
+		_, s.err = s.tx.Exec(s.ctx, "SELECT "+sqltext.Ident(p.Schema, "similarity")+"(''::text, ''::text)")
+	}
+	var inBody []planner.Function
+	if !f.IsBuiltIn() && (p.Language == "sql" || p.Language == "plpgsql") && (p.Volatility != "i" || s.readsAllBodies) {
+		if _, read := s.doubts[oid]; !read {
+			inBody, s.doubts[oid] = s.readBody(f, oid)
+		}
+		if f.Proven = s.doubts[oid] == ""; !f.Proven && p.Volatility != "i" {
+			f.Doubt = "which is not IMMUTABLE, and whose body " + s.doubts[oid]
+		}
+	}
 	place := len(s.functions)
-	s.functions = append(s.functions, f)
+	s.functions = append(append(s.functions, f), inBody...)
 	if s.entered[oid] || s.err != nil {
 		return place
 	}

@@ -37,6 +37,8 @@ const oddTypes = `
 	CREATE OPERATOR @@@ (FUNCTION = current_setting, RIGHTARG = text);
 	CREATE AGGREGATE last_setting(boolean) (SFUNC = current_setting, STYPE = text, INITCOND = 'role')`
 
+var inPublic = catalog.Settings{"search_path": "pg_catalog, public, pg_temp"}
+
 // views is a transaction in which a test makes one view after another.
 type views struct{ pgx.Tx }
 
@@ -64,7 +66,7 @@ func (v views) define(t *testing.T, query string) string {
 
 func (v views) request(t *testing.T, query string) (*catalog.Reader, planner.Request) {
 	t.Helper()
-	reader := catalog.NewReader(v.Tx, 1)
+	reader := catalog.NewReader(v.Tx, 1).Under(inPublic)
 	request, err := reader.Request(t.Context(), v.define(t, query))
 	if err != nil {
 		t.Fatalf("%s: %v", query, err)
@@ -172,7 +174,7 @@ func TestTimeZoneCause(t *testing.T) {
 func (v views) expectZone(t *testing.T, query string) {
 	t.Helper()
 	view := v.define(t, query)
-	cause, err := catalog.TimeZoneCause(t.Context(), v.Tx, view)
+	cause, err := catalog.TimeZoneCause(t.Context(), v.Tx, view, inPublic)
 	if err == nil {
 		err = pg.Run(t.Context(), v, "SET TimeZone = UTC", "CREATE TEMP TABLE here AS TABLE "+view, "SET TimeZone = 'America/New_York'")
 	}

@@ -24,6 +24,7 @@ type Reader struct {
 	functions map[string]schema.FunctionKind
 	described map[string][]schema.Column
 	types     map[typeKey]schema.Type
+	settings  Settings
 	// called holds the functions of the query that was last requested.
 	called []uint32
 	// scratch names the view through which queries are described. No two transactions share one.
@@ -36,6 +37,12 @@ func NewReader(tx pgx.Tx, id ID) *Reader {
 		tx: tx, scratch: id.Object("described"), relations: map[pg.Name]*schema.Relation{}, functions: map[string]schema.FunctionKind{},
 		described: map[string][]schema.Column{}, types: map[typeKey]schema.Type{},
 	}
+}
+
+// Under gives the settings under which the query runs, by which the names in its functions' bodies are resolved.
+func (r *Reader) Under(settings Settings) *Reader {
+	r.settings = settings
+	return r
 }
 
 // Request reads a view as a query to plan.
@@ -51,7 +58,7 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 	if err != nil {
 		return request, err
 	}
-	found, err := trees.survey(ctx)
+	found, err := trees.survey(ctx, r.settings, false)
 	r.called, r.functions = slices.Collect(maps.Keys(trees.procedures)), map[string]schema.FunctionKind{}
 	request.Functions, request.Types = found.functions, trees.typeNames()
 	return request, err
@@ -143,7 +150,7 @@ func (r *Reader) Describe(ctx context.Context, query string) (columns []schema.C
 
 // refusal returns the message of an error that finds fault with a statement itself, or nothing.
 func refusal(err error) string {
-	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) && slices.Contains([]string{"42", "22", "0A", "54", "2B", "3F"}, refused.Code[:2]) {
+	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) && slices.Contains([]string{"42", "22", "0A", "54", "2B", "3F", "25"}, refused.Code[:2]) {
 		return refused.Message
 	}
 	return ""

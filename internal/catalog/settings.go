@@ -31,7 +31,9 @@ func CurrentSettings(ctx context.Context, db *pg.DB, timezone string) (Settings,
 		  'TimeZone', pg_catalog.set_config('TimeZone', coalesce(nullif($2, ''), pg_catalog.current_setting('TimeZone')), true),
 		  'search_path', (SELECT pg_catalog.concat_ws(', ', 'pg_catalog', pg_catalog.string_agg(pg_catalog.quote_ident(schema), ', '), 'pg_temp')
 		                  FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) AS schema WHERE schema !~ '^pg_'))
-		FROM pg_catalog.unnest($1::text[]) AS name`, planner.PinnedSettings(), timezone).Scan(&settings)
+		  || (SELECT pg_catalog.jsonb_object_agg(key, coalesce(nullif(pg_catalog.current_setting(key, true), ''), value))
+		      FROM pg_catalog.jsonb_each_text($3::pg_catalog.jsonb))
+		FROM pg_catalog.unnest($1::text[]) AS name`, planner.PinnedSettings(), timezone, JSON(Settings(planner.Thresholds))).Scan(&settings)
 	if pg.Code(err) == pgerrcode.InvalidParameterValue {
 		return nil, fmt.Errorf("the server knows no time zone %q; pg_timezone_names lists those that it does", timezone)
 	} else if err != nil {
@@ -64,13 +66,21 @@ func (s Settings) With(name, value string) Settings {
 // For returns the settings that a query can depend on. Each one that a function pins adds to the cost of
 // a write: a locale is switched, and timezone_abbreviations reads a file.
 func (s Settings) For(request planner.Request) Settings {
-	needed := maps.Clone(s)
+	needed := maps.Clone(Settings(planner.Thresholds))
+	maps.Copy(needed, s)
 	maps.DeleteFunc(needed, func(name, _ string) bool { return !request.Reads(name) })
 	// Only a user's function can count on the search_path that the table was created under.
 	if !request.Reads("search_path") {
 		needed["search_path"] = SafePath
 	}
 	return needed
+}
+
+// OfServer leaves out the settings of extensions, which can be pinned only for a query that uses them.
+func (s Settings) OfServer() Settings {
+	own := maps.Clone(s)
+	maps.DeleteFunc(own, func(name, _ string) bool { return strings.Contains(name, ".") })
+	return own
 }
 
 func (s Settings) each(verb, separator string) string {

@@ -47,10 +47,13 @@ type Trees struct {
 
 	tx pgx.Tx
 	// all holds those trees, and the expressions of the sources' virtual columns.
-	all        []*nodetree.Node
+	all []*nodetree.Node
+	// relations starts with the query's own view.
 	relations  []uint32
 	procedures map[uint32]procedure
 	types      map[uint32]typeParts
+	// followed holds the functions whose replacement a refresh notices, once they are looked up.
+	followed []uint32
 }
 
 // ReadTrees reads a view or a materialized view.

@@ -79,7 +79,7 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 			  INSERT INTO {target} ({columns})
 			  {query};
 			END`, sqltext.Holes{
-			"name": f.object("run"), "row": f.object("row"), "settings": f.Settings.Clauses(),
+			"name": f.object("run"), "row": f.object("row"), "settings": f.Settings.OfServer().Clauses(),
 			"target": f.Target, "columns": strings.Join(outputs, ", "), "query": sqltext.Parens(query),
 		}),
 		"CALL mqtd_internal.seal('"+f.prefix()+"')",

@@ -133,6 +133,11 @@ func (a *adoptee) examine(ctx context.Context, db *pg.DB, adoptees []*adoptee) e
 		if err := createQueryView(ctx, tx, m); err != nil {
 			return err
 		}
+		if a.table.Timezone == "" {
+			if err := catalog.RefuseTimeZone(ctx, tx, id.Object("query"), m.Settings); err != nil {
+				return err
+			}
+		}
 		if m.Method == config.MethodComplete || m.Method == config.MethodAppend {
 			a.Reason = "its method is " + string(m.Method)
 			return nil

@@ -57,7 +57,7 @@ func (f foresight) Relation(ctx context.Context, schemaName, name string) (*sche
 
 // assess plans an MQT's query view as if some materialized views were tables, and installs nothing.
 func assess(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted []pg.Name) (assessment, error) {
-	reader := catalog.NewReader(tx, m.ID)
+	reader := catalog.NewReader(tx, m.ID).Under(m.Settings)
 	request, err := reader.Request(ctx, m.ID.Object("query"))
 	if err != nil {
 		return assessment{}, err

@@ -34,7 +34,7 @@ func plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (p planned, err error)
 	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 		return p, err
 	}
-	reader := catalog.NewReader(tx, m.ID)
+	reader := catalog.NewReader(tx, m.ID).Under(m.Settings)
 	if p.request, err = reader.Request(ctx, m.ID.Object("query")); err != nil {
 		return p, err
 	}
