@@ -41,6 +41,19 @@ func TestChangesBeneathAFunctionAreNoticed(t *testing.T) {
 	}
 }
 
+func TestFunctionThatIsReplacedAndPutBack(t *testing.T) {
+	t.Parallel()
+	const replace = "CREATE OR REPLACE FUNCTION scaled(n bigint, by int DEFAULT 2) RETURNS bigint LANGUAGE sql AS "
+	s := shopOpen(t, pgtest.New(t), shopFunctions)
+	s.Exec(t, replace+"'SELECT n'")
+	s.createEach(t, "totals", shopTaxed, shopInlineModes...)
+	s.Exec(t, replace+"'SELECT -n'")
+	s.Exec(t, shopWrites)
+	s.Exec(t, replace+"'SELECT n'")
+	s.checkGap(t, "was replaced")
+	s.checkRecovers(t)
+}
+
 func TestFunctionThatComesToReadATable(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), shopFunctions)

@@ -169,7 +169,11 @@ BEGIN
   END IF;
   IF state.functions <> '{}' THEN
     facts := facts || ARRAY(SELECT concat_ws(' ', 'function', oid, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig, proargdefaults,
-                                   CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END)))
+                                   CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END,
+                                   -- Writers may have used another body meanwhile. Each replacement writes this row anew, and a rename does not.
+                                   (SELECT pg_depend.xmin FROM pg_depend, mqtd_internal.mqts
+                                    WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND refclassid = 'pg_namespace'::regclass
+                                      AND id = state.mqt AND refresh <> 'deferred'))))
                             FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY 1);
   END IF;
   IF state.enums <> '{}' THEN

@@ -66,7 +66,7 @@ func TestTimetableArrangesTheLastTable(t *testing.T) {
 }
 
 func TestDueTimesBecomeTurnsOrMove(t *testing.T) {
-	const every, hourly = "every 10m", "0 * * * *"
+	const delayed, hourly = "after 10m", "0 * * * *"
 	noon := time.Date(2026, 5, 1, 12, 0, 0, 0, time.UTC)
 	at := func(minutes time.Duration) *time.Time {
 		moment := noon.Add(minutes * time.Minute)
@@ -78,13 +78,13 @@ func TestDueTimesBecomeTurnsOrMove(t *testing.T) {
 		due            due
 		want           string
 	}{
-		{"due", every, false, due{At: at(0), Schedule: every, Last: *at(-10)}, "a turn"},
-		{"not yet due", every, false, due{At: at(40), Schedule: every, Last: *at(-10), Failures: 1}, ""},
-		{"paused", every, true, due{At: at(0), Schedule: every, Last: *at(-10)}, ""},
-		{"new", every, false, due{Last: *at(15)}, "12:25"},
-		{"refreshed by hand since", every, false, due{At: at(0), Schedule: every, Last: *at(25)}, "12:35"},
+		{"due", delayed, false, due{At: at(0), Schedule: delayed, Last: *at(-10)}, "a turn"},
+		{"not yet due", delayed, false, due{At: at(40), Schedule: delayed, Last: *at(-10), Failures: 1}, ""},
+		{"paused", delayed, true, due{At: at(0), Schedule: delayed, Last: *at(-10)}, ""},
+		{"new", delayed, false, due{Last: *at(15)}, "12:25"},
+		{"refreshed by hand since", delayed, false, due{At: at(0), Schedule: delayed, Last: *at(25)}, "12:35"},
 		{"a cron time is kept all the same", hourly, false, due{At: at(0), Schedule: hourly, Last: *at(25)}, "a turn"},
-		{"a new cron schedule starts now", hourly, false, due{At: at(0), Schedule: every, Last: *at(-200)}, "13:00"},
+		{"a new cron schedule starts now", hourly, false, due{At: at(0), Schedule: delayed, Last: *at(-200)}, "13:00"},
 	} {
 		table := timetableOf(t, catalog.MQT{Table: config.Table{Schedule: c.schedule}, Paused: c.paused})
 		c.due.ID = 1

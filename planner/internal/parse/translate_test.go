@@ -52,7 +52,7 @@ func TestTranslate(t *testing.T) {
 		{"SELECT p.n FROM public.positive p", "a[(n > 0)]", "n"},
 		{"SELECT s.y FROM (SELECT a.id, a.n FROM public.a) s(x, y)", "a", "n"},
 		{"WITH a AS (SELECT b.n FROM public.b) SELECT a.n FROM a", "b", "n"},
-		{"SELECT b.id" + fmt.Sprintf(pair, "JOIN"), "(a JOIN b [(id = n_2)])", "id_2"},
+		{"SELECT b.id" + fmt.Sprintf(pair, "JOIN"), "(a JOIN b [])[(id = n_2)]", "id_2"},
 		{"SELECT b.id" + fmt.Sprintf(pair, "LEFT JOIN"), "(a LEFT JOIN b [(id = n_2)])", "id_2"},
 		{"SELECT b.id" + fmt.Sprintf(pair, "RIGHT JOIN"), "(b LEFT JOIN a [(id = n_2)])", "id_2"},
 		{"SELECT a.id FROM public.a WHERE (EXISTS (SELECT FROM public.b WHERE (b.n = a.id)))", "(a EXISTS b [(n_2 = id)])", "id"},
