@@ -35,6 +35,8 @@ type builder struct {
 	accumulators map[*rel.Group]*accumulation
 	// reread holds the alias views that some step reads.
 	reread map[string]bool
+	// sourceLookups are what Advice is made from.
+	sourceLookups []sourceLookup
 	// streamable holds the operators whose deltas have a streamed form, and stream is set while one is written.
 	streamable map[rel.Node]bool
 	stream     *stream
@@ -96,7 +98,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	if request.InsertsOnly && (len(plan.Sources) == 0 || plan.Clock || b.reread[plan.Sources[0].View]) {
 		return nil, &Unsupported{Reason: "it would have to read its first source again, whose old rows may be gone"}
 	}
-	return plan, nil
+	return plan, b.advise(ctx, catalog)
 }
 
 // translate parses and tidies a query, and checks that the result has the query's types.

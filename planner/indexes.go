@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
@@ -60,24 +59,27 @@ func (b *builder) indexColumns(table string, columns []*rel.Column) {
 
 // needIndex notes that steps look an operator's rows up by some columns. A store gets an index;
 // for a source, it is the user's to make.
-func (b *builder) needIndex(n rel.Node, columns []*rel.Column) {
-	origins := rel.Origins(n, columns)
-	for _, origin := range origins {
+func (b *builder) needIndex(n rel.Node, columns []*rel.Column) { b.needIndexOn(n, rel.Refs(columns)) }
+
+// needIndexFor is needIndex for steps that look up the rows which meet some conditions.
+func (b *builder) needIndexFor(n rel.Node, conditions []*rel.Expr) {
+	var keys []*rel.Expr
+	for _, condition := range conditions {
+		if equated := rel.Equated(n, []*rel.Expr{condition}); len(equated) > 0 {
+			sides, _ := rel.Split(condition.Args, func(side *rel.Expr) bool { return slices.Equal(rel.Uses(side), equated) })
+			keys = append(keys, sides...)
+		}
+	}
+	b.needIndexOn(n, keys)
+}
+
+func (b *builder) needIndexOn(n rel.Node, keys []*rel.Expr) {
+	for _, origin := range rel.Origins(n, rel.Uses(keys...)) {
 		if s := b.stores[origin.Node]; s != nil && !rel.SingleRow(origin.Node) {
 			b.indexColumns(s.table, origin.Columns)
 		}
 	}
-	for _, origin := range origins {
-		scan, ok := origin.Node.(*rel.Scan)
-		if !ok || b.hasIndex(origin) {
-			continue
-		}
-		advice := "CREATE INDEX ON " + sqltext.Ident(scan.Relation.Schema, scan.Relation.Name) +
-			" (" + strings.Join(rel.Each(sourceNames(scan, origin.Columns), func(name string) string { return sqltext.Ident(name) }), ", ") + ")"
-		if !slices.Contains(b.plan.Advice, advice) && !scan.Relation.IsRealtime {
-			b.plan.Advice = append(b.plan.Advice, advice)
-		}
-	}
+	b.noteLookups(n, keys, nil)
 }
 
 func sourceNames(scan *rel.Scan, columns []*rel.Column) []string {

@@ -100,7 +100,7 @@ func (j joining) overlap() (weight string) {
 
 // withRight joins rows to what is at hand of the right side.
 func (j joining) withRight(kind rel.JoinKind, rows rel.Select) []rel.Select {
-	j.needIndex(j.right, rel.Equated(j.right, j.conditions))
+	j.needIndexFor(j.right, j.conditions)
 	arms := j.cheaperState(j.right)
 	if kind != rel.Inner {
 		arms = []rel.Select{j.printer.UnionAll(arms)}

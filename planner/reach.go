@@ -22,7 +22,7 @@ func (b *builder) reaches(n rel.Node, conditions []*rel.Expr, outer []*rel.Colum
 	}
 	if maintainable(n) {
 		usable, _ := rel.Split(conditions, func(c *rel.Expr) bool { return rel.Within(rel.Uses(c), slices.Concat(n.Columns(), outer)) })
-		b.needIndex(n, rel.Equated(n, usable))
+		b.needIndexFor(n, usable)
 		return []reach{{n, b.held(n), usable}}
 	}
 	inputs := rel.Inputs(n)

@@ -86,12 +86,15 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 		             WHERE indrelid = c.oid AND indisprimary),
 		       ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
 		             WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL),
+		       (SELECT coalesce(jsonb_agg(jsonb_build_object(
+		                 'Key', pg_get_indexdef(indexrelid, 1, false), 'Predicate', coalesce(pg_get_expr(indpred, indrelid), 'true'))), '[]')
+		        FROM pg_index WHERE indrelid = c.oid AND indisvalid),
 		       (SELECT coalesce(jsonb_object_agg(attname, pg_get_expr(adbin, adrelid)), '{}')
 		        FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = c.oid AND attgenerated = 'v')
 		FROM pg_class AS c
 		LEFT JOIN mqtd_internal.mqts ON mqts.relation = c.oid
 		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.IsRealtime, &relation.Definition,
-		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Virtual)
+		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Indexes, &relation.Virtual)
 	if err != nil {
 		return nil, err
 	}
@@ -146,6 +149,18 @@ func (r *Reader) Describe(ctx context.Context, query string) (columns []schema.C
 		r.described[query] = columns
 	}
 	return columns, err
+}
+
+// CanIndex implements schema.Catalog. It tries the index on an empty copy of the table.
+func (r *Reader) CanIndex(ctx context.Context, table *schema.Relation, key string) (bool, error) {
+	err := undone(ctx, r.tx, func() error {
+		return pg.Run(ctx, r.tx,
+			"CREATE TABLE "+r.scratch+" (LIKE "+sqltext.Ident(table.Schema, table.Name)+")", "CREATE INDEX ON "+r.scratch+" ("+key+")")
+	})
+	if refusal(err) != "" {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // refusal returns the message of an error that finds fault with a statement itself, or nothing.

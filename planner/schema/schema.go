@@ -13,6 +13,8 @@ type Catalog interface {
 	// Describe gives the columns of a query without running it. If the server refuses the query,
 	// the error is a *Refusal and the catalog stays usable.
 	Describe(ctx context.Context, query string) ([]Column, error)
+	// CanIndex tells whether CREATE INDEX would take a key on a table.
+	CanIndex(ctx context.Context, table *Relation, key string) (bool, error)
 }
 
 // Refusal is the server's reason for not describing a query.
@@ -45,11 +47,15 @@ type Relation struct {
 	IsRealtime bool
 	// Key names the columns of the primary key. It is only a hint, since the key can be dropped.
 	Key []string
-	// Indexed holds the first column of each index.
+	// Indexes are all that are valid, and Indexed holds the first column of each that is not partial.
+	Indexes []Index
 	Indexed []string
 	// Rows is the server's estimate.
 	Rows float64
 }
+
+// Index is the first key of an index and the condition on its rows, both as SQL.
+type Index struct{ Key, Predicate string }
 
 // Column is a named, typed column.
 type Column struct {
