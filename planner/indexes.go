@@ -29,14 +29,8 @@ func (b *builder) index(table, definition string) {
 
 // indexHash creates the index that sameHash uses, on columns that the table calls by the given names.
 func (b *builder) indexHash(table string, keys []*rel.Column, names []string) {
-	var hashed []string
-	for i, key := range keys {
-		if key.Type.Hashable {
-			hashed = append(hashed, names[i])
-		}
-	}
-	if hashed != nil {
-		b.index(table, "("+hashOf(hashed)+")")
+	if terms := hashOf(keys, names); terms != nil {
+		b.index(table, "("+strings.Join(terms, ", ")+")")
 	}
 }
 

@@ -39,7 +39,7 @@ func (b *builder) partition(query *parse.Query) func() string {
 	}
 	return func() string {
 		rows := b.printer.Where(b.delta(input).rows, condition...)
-		rows.Head, rows.Items = "DISTINCT ", []rel.Item{{Name: "lock_key", SQL: "(" + hashOf(rel.NamesOf(keys)) + " & " + lockKeyMask + ")::integer"}}
+		rows.Head, rows.Items = "DISTINCT ", []rel.Item{{Name: "lock_key", SQL: "(" + hashAll(rel.NamesOf(keys)) + " & " + lockKeyMask + ")::integer"}}
 		if condition == nil {
 			return rows.String()
 		}

@@ -36,6 +36,7 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
 	}
 	b.addCode("CREATE VIEW " + s.table + " AS\n" + view.String())
+	s.unwatched, s.indexes = b.defineUnwatched()
 	s.computed = b.defineRows("rows", b.request.View, "TABLE "+b.request.View)
 	for i, column := range b.request.Columns {
 		if column.Type.Domain != "" {
@@ -109,16 +110,16 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	}
 }
 
-// Replace writes the difference between the table and the rows of the plain query.
+// Replace gives the table the rows of the plain query, as Plan.Rebuild does.
 func (o Output) Replace() Statement {
 	p := &rel.Printer{}
-	return o.store.replace(p, o.store.rows(), o.plain(p), "")
+	return o.store.renew(p, o.plain(p), "")
 }
 
 // Append adds the rows of the plain query.
 func (o Output) Append() Statement { return o.store.fill(o.plain(&rel.Printer{}), "") }
 
-// Difference selects the changes that Replace would write, as Plan.Changeset has them.
+// Difference selects the changes that would give the table the rows of the plain query, as Plan.Changeset has them.
 func (o Output) Difference() string {
 	p := &rel.Printer{}
 	return o.store.difference(p, o.store.rows(), o.plain(p)).String()

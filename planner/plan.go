@@ -77,7 +77,8 @@ type Plan struct {
 	LockKeys string
 
 	// Load and Rebuild compute everything afresh from the sources. Load needs the Stores and
-	// Request.Table to be empty; Rebuild writes only the differences.
+	// Request.Table to be empty; Rebuild writes the differences. Where many rows change, it deletes and
+	// inserts all instead, unless the catalogs show a trigger or a logical slot that would see that.
 	Load, Rebuild Statement
 	// Reload is set if the request was InsertsOnly.
 	Reload Reload

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -46,33 +47,48 @@ func weighted(p *rel.Printer, rows rel.Select, weight string, columns []*rel.Col
 	return rows
 }
 
-// byImage groups identical rows, and selects some aggregates before their columns. Identical is
-// more than equal: 1.0 and 1.00 differ, and json, which has no equality, is compared by its text.
+// byImage groups identical rows, and selects some aggregates before their columns.
 func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having string, aggregates ...rel.Item) rel.Select {
 	rows = p.Open(rows)
-	rows.Items = slices.Clone(aggregates)
-	var terms, spelled []string
-	for _, column := range columns {
-		item := rel.Item{Name: column.Name}
-		switch text := column.Name + "::text"; {
-		case column.Type.EqualMeansIdentical:
-			terms = append(terms, column.Name)
-		case column.Type.Sortable:
-			terms, spelled = append(terms, column.Name), append(spelled, column.Name)
-		default:
-			terms, item.SQL = append(terms, text), column.Type.Cast(text)
-		}
-		rows.Items = append(rows.Items, item)
-	}
-	// One term holds all spellings, since each term counts against the limit on a select list.
-	if spelled != nil {
-		terms = append(terms, spelling(spelled...))
-	}
-	rows.Tail = rel.GroupBy(terms)
+	rows.Items = slices.Concat(aggregates, fromImage(columns))
+	rows.Tail = rel.GroupBy(rel.Each(image(columns), func(term rel.Item) string { return cmp.Or(term.SQL, term.Name) }))
 	if having != "" {
 		rows.Tail += "\nHAVING " + having
 	}
 	return rows
+}
+
+// image gives the terms that are equal in identical rows. Identical is more than equal: 1.0 and 1.00
+// differ, and json, which has no equality, is compared by its text.
+func image(columns []*rel.Column) []rel.Item {
+	var spelled []string
+	terms := rel.Each(columns, func(column *rel.Column) rel.Item {
+		if goesByText(column) {
+			return rel.Item{Name: column.Name, SQL: column.Name + "::text"}
+		} else if !column.Type.EqualMeansIdentical {
+			spelled = append(spelled, column.Name)
+		}
+		return rel.Item{Name: column.Name}
+	})
+	// One term holds all spellings, since each term counts against the limit on a select list.
+	if spelled != nil {
+		terms = append(terms, rel.Item{Name: "mqtd_spelling", SQL: spelling(spelled...)})
+	}
+	return terms
+}
+
+// fromImage selects the columns of rows that are grouped by their image.
+func fromImage(columns []*rel.Column) []rel.Item {
+	return rel.Each(columns, func(column *rel.Column) rel.Item {
+		if goesByText(column) {
+			return rel.Item{Name: column.Name, SQL: column.Type.Cast(column.Name + "::text")}
+		}
+		return rel.Item{Name: column.Name}
+	})
+}
+
+func goesByText(column *rel.Column) bool {
+	return !column.Type.EqualMeansIdentical && !column.Type.Sortable
 }
 
 // spelling is values as their types print them. A cast to text would drop the spaces that end a char(n).
@@ -104,24 +120,40 @@ func qualify(alias string, columns []*rel.Column) []string {
 
 func row(values []string) string { return "ROW(" + strings.Join(values, ", ") + ")" }
 
-// hashOf hashes values of any length, NULLs too, which is why stored rows are indexed by it.
-// It only narrows a search, so it may leave some values out.
-func hashOf(values []string) string {
+// nullStandIns has, for each type of small ordered values, what stands for NULL in a hash.
+var nullStandIns = map[string]string{"int2": "0", "int4": "0", "int8": "0", "date": "epoch", "timestamp": "epoch", "timestamptz": "epoch"}
+
+// hashOf gives the terms by which stored rows are indexed: short, never NULL, and equal for equal keys.
+// They only narrow a search, so they may leave some keys out, and there may be none. The first numbers
+// and times stand for themselves, so that rows which are written together share pages of the index.
+func hashOf(keys []*rel.Column, values []string) []string {
+	const maxPlain = 2
+	var terms, hashed []string
+	for i, key := range keys {
+		if standIn, small := nullStandIns[key.Type.Base]; small && len(terms) < maxPlain {
+			terms = append(terms, "coalesce("+values[i]+", '"+standIn+"')")
+		} else if key.Type.Hashable {
+			hashed = append(hashed, values[i])
+		}
+	}
+	if hashed != nil {
+		terms = append(terms, hashAll(hashed))
+	}
+	return terms
+}
+
+// hashAll hashes values of any length, NULLs too.
+func hashAll(values []string) string {
 	return "hash_record_extended(" + row(values[:min(len(values), maxHashed)]) + ", 0)"
 }
 
-// sameHash holds the condition, if any of the keys can be hashed, that finds a key through its hash.
+// sameHash holds the conditions that find a key through its hash.
 func sameHash(keys []*rel.Column, left, right []string) []string {
-	var l, r []string
-	for i, key := range keys {
-		if key.Type.Hashable {
-			l, r = append(l, left[i]), append(r, right[i])
-		}
+	conditions := hashOf(keys, left)
+	for i, term := range hashOf(keys, right) {
+		conditions[i] += " = " + term
 	}
-	if l == nil {
-		return nil
-	}
-	return []string{hashOf(l) + " = " + hashOf(r)}
+	return conditions
 }
 
 // sameKey holds when keys are equal as GROUP BY has it: by each type's own equality, NULL to NULL.

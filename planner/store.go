@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
@@ -22,6 +21,8 @@ type store struct {
 	// updatable is the condition under which a row that goes and one that comes, alone in having
 	// their key, are written as one UPDATE.
 	updatable string
+	// unwatched is the condition that nothing reads which rows are written, and indexes counts the table's.
+	unwatched, indexes string
 	// changes holds the rows to write: Weight (1 or -1), Tid, pairedColumn and the columns.
 	changes *variable
 	// gone holds the Tids of the rows that go, once some step needs them.
@@ -39,6 +40,7 @@ func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column)
 	s := &store{tid: "ctid", columns: columns, keys: keys, updatable: always, changes: b.declareRows(hint, changeColumns, columns)}
 	s.name = strings.TrimPrefix(s.changes.Name, "mqtd_")
 	s.table = b.object(s.name + "_state")
+	s.unwatched, s.indexes = always, countIndexes(s.table)
 	b.indexHash(s.table, keys, rel.NamesOf(keys))
 	b.stores[n], b.stored = s, append(b.stored, n)
 	b.plan.Stores = append(b.plan.Stores, Store{s.table, rel.Each(columns, func(c *rel.Column) rel.Column { return *c })})
@@ -116,49 +118,4 @@ func (b *builder) overlay(s *store) rel.Select {
 	}
 	all := b.printer.UnionAll([]rel.Select{marked(s.rows(), "0", s.tid), marked(b.read(s.changes), Weight, Tid)})
 	return b.printer.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL (coalesce("+s.gone.Name+", '{}')))")
-}
-
-// difference gives the changes that turn some stored rows into fresh ones.
-func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select {
-	marked := func(rows rel.Select, weight, tid string) rel.Select {
-		rows = weighted(p, rows, weight, s.columns)
-		rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: tid})
-		return rows
-	}
-	all := p.UnionAll([]rel.Select{marked(stored, "-1", Tid), marked(fresh, "1", "NULL::tid")})
-	return s.copies(p, byImage(p, all, s.columns, "sum(mqtd_weight) <> 0",
-		rel.Item{Name: Weight, SQL: "sum(mqtd_weight)"},
-		rel.Item{Name: "mqtd_tids", SQL: "array_agg(mqtd_tid) FILTER (WHERE mqtd_weight < 0)"},
-		rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(sum(mqtd_weight))::integer)"},
-	), "mqtd_tids[mqtd_copy]")
-}
-
-// copies turns rows that stand for one copy each into changes, and pairs those that make an UPDATE.
-func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
-	rows = weighted(p, rows, "CASE WHEN mqtd_weight > 0 THEN 1 ELSE -1 END", s.columns)
-	rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: "CASE WHEN mqtd_weight < 0 THEN " + tid + " END"})
-	if s.updatable == "" {
-		rows.Items = slices.Insert(rows.Items, 2, rel.Item{Name: pairedColumn.Name, SQL: "false"})
-		return rows
-	}
-	rows = p.Open(rows)
-	rows.Items[1].SQL = "coalesce(mqtd_tid, max(mqtd_tid) OVER same_key)"
-	paired := "count(*) OVER same_key = 2 AND sum(mqtd_weight) OVER same_key = 0"
-	if s.updatable != always {
-		paired += " AND " + s.updatable
-	}
-	rows.Items = slices.Insert(rows.Items, 2, rel.Item{Name: pairedColumn.Name, SQL: paired})
-	// The hash is much the quicker to sort by, and the keys then only tell its collisions apart.
-	var terms []string
-	if hashed := hashable(s.keys); len(hashed) > 0 {
-		terms = []string{hashOf(rel.NamesOf(hashed))}
-	}
-	if sortable(s.keys) {
-		terms = append(terms, rel.NamesOf(s.keys)...)
-	}
-	rows.Tail = "WINDOW same_key AS ()"
-	if terms != nil {
-		rows.Tail = "WINDOW same_key AS (PARTITION BY " + sqltext.List(terms) + ")"
-	}
-	return rows
 }

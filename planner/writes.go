@@ -8,6 +8,7 @@ import (
 )
 
 // update writes the paired changes. It is empty if there can be none.
+// The server takes an equality on the weight to be rare, and so fetches rows by Tid instead of hashing the table.
 func (s *store) update(changes string) string {
 	var assignments []string
 	for i, column := range s.columns {
@@ -20,7 +21,7 @@ func (s *store) update(changes string) string {
 		UPDATE {table} AS mqtd_stored
 		SET {assignments}
 		FROM {changes} AS mqtd_change
-		WHERE mqtd_stored.{tid} = mqtd_change.mqtd_tid AND mqtd_weight > 0 AND mqtd_paired`,
+		WHERE mqtd_stored.{tid} = mqtd_change.mqtd_tid AND mqtd_weight = 1 AND mqtd_paired`,
 		sqltext.Holes{"table": s.table, "changes": changes, "tid": s.tid, "assignments": sqltext.List(assignments)})
 }
 
