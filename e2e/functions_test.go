@@ -81,3 +81,50 @@ func TestSimilarityThresholdIsPinned(t *testing.T) {
 	s.check(t)
 	s.expect(t, "SELECT count(*) FROM alike_immediate WHERE whole AND word", "2")
 }
+
+func TestFunctionsThatReadTablesAreInlined(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema+`
+		INSERT INTO sales (store, amount) VALUES (NULL, 4), (99, 2);
+		CREATE TABLE rates (id int, rate numeric(4,1)); INSERT INTO rates VALUES (1, 1.5), (1, 2.5), (2, 3);
+		CREATE FUNCTION region_of(id int) RETURNS text LANGUAGE sql AS 'SELECT region FROM stores WHERE id = region_of.id';
+		CREATE FUNCTION rates(int) RETURNS int STABLE LANGUAGE sql AS 'SELECT rate FROM rates WHERE id = $1 ORDER BY rate DESC';
+		CREATE FUNCTION above(low bigint) RETURNS bigint STRICT RETURN (SELECT count(*) FROM stores WHERE id > low);
+		CREATE FUNCTION largest() RETURNS int BEGIN ATOMIC SELECT max(amount) FROM sales; END;
+		CREATE FUNCTION best(shop int, n int) RETURNS TABLE (shop_again int, amount bigint) STRICT LANGUAGE sql
+		AS 'SELECT shop, amount FROM sales WHERE store = shop ORDER BY amount DESC LIMIT n';
+		CREATE FUNCTION ids(place text) RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM stores WHERE region = place'`)
+	for name, query := range map[string]string{
+		"regions": "SELECT region_of(store), sum(amount * rates(store)) AS total FROM sales GROUP BY 1",
+		"nested":  "SELECT store, above(min(store)), above(rates(store)) AS twice FROM sales WHERE amount < largest() GROUP BY store",
+		"rows":    "SELECT id, best.* FROM stores LEFT JOIN best(id, 2) ON true",
+		"values":  "SELECT amount FROM sales JOIN ids('r2') AS chosen ON chosen = store",
+	} {
+		s.createEach(t, name+"_of", query, casefile.AllModes...)
+	}
+	// Unlike check, this lets a subquery with no key be evaluated whole.
+	follows := func(t *testing.T, s *shopDB, writes string) {
+		t.Helper()
+		s.Exec(t, writes)
+		s.compareFresh(t)
+		s.Mqtd(t, "refresh", "table", "--all", "--incremental")
+		s.compare(t, casefile.Deferred)
+	}
+	for _, writes := range []string{shopWrites, "DELETE FROM rates WHERE rate = 2.5; INSERT INTO rates VALUES (3, 9)", "DELETE FROM stores WHERE id IN (3, 5)"} {
+		follows(t, s, writes)
+	}
+	s.Mqtd(t, "verify", "table", "regions_of_deferred")
+
+	for name, change := range map[string]string{
+		"a table is swapped":         "ALTER TABLE rates RENAME TO old_rates; CREATE TABLE rates AS SELECT id, rate * 2 AS rate FROM old_rates",
+		"a column is swapped":        "ALTER TABLE rates RENAME rate TO old_rate; ALTER TABLE rates ADD rate numeric DEFAULT 4",
+		"a column hides a parameter": "ALTER TABLE stores ADD place text DEFAULT 'r1'",
+	} {
+		s.branch(t, name, func(t *testing.T, s *shopDB) {
+			s.Exec(t, change)
+			s.compare(t, casefile.Realtime)
+			s.repair(t)
+			follows(t, s, shopWrites+"UPDATE rates SET rate = rate + 1 WHERE id = 2")
+		})
+	}
+}

@@ -61,15 +61,31 @@ LANGUAGE sql STABLE AS $$
   TABLE called
 $$;
 
--- What the names in a body can stand for. A new overload, operator or cast can change what it calls.
+-- All that could be a name in some SQL.
+CREATE FUNCTION mqtd_internal.words_of(source text) RETURNS name[]
+LANGUAGE sql IMMUTABLE AS $$
+  SELECT ARRAY(SELECT DISTINCT coalesce(hit[1], lower(hit[2]))::name
+               FROM regexp_matches(source COLLATE "C", '"([^"]+)"|((?:[\w$]|[^[:ascii:]])+)', 'g') AS hit)
+$$;
+
+-- What the names in a body can stand for. A new overload, operator, cast, table or column can change that.
 CREATE FUNCTION mqtd_internal.candidates(caller oid) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   first_user_oid CONSTANT oid := 16384;
+  -- Only a body in SQL may read tables.
+  body text := (SELECT prosrc FROM pg_catalog.pg_proc JOIN pg_catalog.pg_language ON pg_language.oid = prolang WHERE pg_proc.oid = caller AND lanname = 'sql');
+  words name[] := mqtd_internal.words_of(body);
+  takes_every_column boolean := body ~ '[^(]\*' OR words && '{natural,table}';
 BEGIN
   RETURN concat_ws(' ',
     ARRAY(SELECT nspname || '.' || proname FROM mqtd_internal.named_by(caller) AS named
           JOIN pg_catalog.pg_proc ON pg_proc.oid = named JOIN pg_catalog.pg_namespace ON pg_namespace.oid = pronamespace ORDER BY 1),
+    ARRAY(SELECT concat_ws('.', pg_class.oid, nspname, relname, attnum, attname)
+          FROM pg_catalog.pg_class
+          JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
+          LEFT JOIN pg_catalog.pg_attribute ON attrelid = pg_class.oid AND attnum > 0 AND (attname = ANY (words) OR takes_every_column)
+          WHERE relname = ANY (words) AND relpersistence <> 't' ORDER BY pg_class.oid, attnum),
     (SELECT count(*) FROM pg_catalog.pg_operator WHERE oid >= first_user_oid),
     (SELECT count(*) FROM pg_catalog.pg_cast WHERE oid >= first_user_oid));
 END $$;

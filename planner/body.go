@@ -3,7 +3,7 @@ package planner
 import "github.com/mqtd/mqtd/planner/internal/parse"
 
 type (
-	// Routine is a function in SQL or PL/pgSQL that returns one value.
+	// Routine is a function in SQL or PL/pgSQL.
 	Routine = parse.Routine
 	// Body is all that a routine evaluates.
 	Body = parse.Body

@@ -27,7 +27,7 @@ const tables = `
 	CREATE TABLE sales (id int PRIMARY KEY, store int, amount numeric(10,2), weight float8, at timestamptz);
 	CREATE INDEX ON sales (store);
 	CREATE MATERIALIZED VIEW native AS TABLE stores;
-	CREATE FUNCTION rate() RETURNS int STABLE RETURN (SELECT max(id) FROM stores)`
+	CREATE FUNCTION rate() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(id) FROM public.stores); END'`
 
 // TestGolden compares plans with testdata/*.golden: a query, a line of dashes, and its plan.
 // After a change that is meant, run it with -update and read the difference.

@@ -2,16 +2,21 @@ package catalog
 
 import (
 	"cmp"
+	_ "embed"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/nodetree"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/planner/schema"
 )
+
+//go:embed routine.sql
+var routineSQL string
 
 // readByStyle matches the types whose literals depend on settings. A connection reads those in a body once,
 // under whatever settings its first caller had.
@@ -23,69 +28,81 @@ var castsPlainly = regexp.MustCompile(`^(text|varchar|bpchar|int[248]|numeric|fl
 // routine is a function as its body is read.
 type routine struct {
 	planner.Routine
+	Name string
 	// Tree is set, and Source is as the server prints it, for a body that the server has resolved already.
 	Tree       string
 	ResultType uint32
-	// SearchPath is the function's own, if it sets one.
-	SearchPath *string
-	// IsPlain is set if it returns one value and has no OUT parameter.
-	IsPlain     bool
-	RunsAsOwner bool
+	// SearchPath is the function's own, if it sets one, and HasSettings is set if it sets anything else.
+	SearchPath  *string
+	HasSettings bool
+	// IsPlain is set if it has no OUT or VARIADIC parameter, and returns no record but a TABLE's.
+	IsPlain, RunsAsOwner, Strict bool
 }
 
-// readBody lists what a function in SQL or PL/pgSQL calls, if its result provably depends on its arguments
-// and the pinned settings alone. If not, the doubt completes "its body …".
-func (s *survey) readBody(f planner.Function, oid uint32) (calls []planner.Function, doubt string) {
-	if slices.Contains(s.reading, oid) {
-		return nil, "calls itself"
-	} else if !s.follows(oid) {
-		return nil, "could be replaced unseen"
-	}
+// finding is what was learnt from a body.
+type finding struct {
+	calls []planner.Function
+	// inlined is set if the body must take the place of each call.
+	inlined *schema.Inlined
+	// doubt, if set, completes "its body …" with why the result may change unseen.
+	doubt string
+}
+
+// readBody finds whether the result of a function in SQL or PL/pgSQL provably depends on nothing but its
+// arguments, the pinned settings, and tables that can be sources.
+func (s *survey) readBody(f planner.Function, oid uint32) finding {
 	r := s.routine(oid)
-	if s.err != nil || !r.IsPlain {
-		return nil, "returns rows"
-	} else if r.RunsAsOwner && r.SearchPath != nil && strings.Contains(*r.SearchPath, "$user") {
-		return nil, "takes its names from its owner's schema"
+	switch {
+	case slices.Contains(s.reading, oid):
+		return finding{doubt: "calls itself"}
+	case !s.follows(oid):
+		return finding{doubt: "could be replaced unseen"}
+	case !r.IsPlain:
+		return finding{doubt: "returns a record, or has OUT or VARIADIC parameters"}
+	case r.RunsAsOwner && r.SearchPath != nil && strings.Contains(*r.SearchPath, "$user"):
+		return finding{doubt: "takes its names from its owner's schema"}
 	}
-	trees, doubt := s.resolve(r)
+	body, doubt := s.resolve(r)
 	if doubt != "" || s.err != nil {
-		return nil, doubt
+		return finding{doubt: doubt}
 	}
 	inner := s.newSurvey(s.ctx)
-	inner.reading, inner.searchPath, inner.readsAllBodies = append(slices.Clone(s.reading), oid), s.searchPath, s.readsAllBodies
-	if r.SearchPath != nil {
-		inner.searchPath = *r.SearchPath
-	}
-	inner.err = s.lookUp(s.ctx, trees)
-	for _, tree := range trees {
+	inner.reading, inner.settings, inner.readsAllBodies = append(slices.Clone(s.reading), oid), s.settingsIn(r), s.readsAllBodies
+	inner.err = errors.Join(s.lookUp(s.ctx, body.trees), s.lookUpTypes(s.ctx, []uint32{r.ResultType}))
+	for _, tree := range body.trees {
 		tree.Walk(func(n *nodetree.Node) { doubt = cmp.Or(doubt, s.doubtOf(n, r)) })
 		inner.walk(tree, "evaluates "+f.String())
 	}
-	if s.err = cmp.Or(s.err, inner.err); doubt != "" {
-		return nil, doubt
+	s.err = cmp.Or(s.err, inner.err)
+	if i := slices.IndexFunc(inner.functions, func(called planner.Function) bool { return called.Impurity() != "" }); i >= 0 {
+		doubt = cmp.Or(doubt, "calls "+inner.functions[i].String())
 	}
-	for _, called := range inner.functions {
-		if called.Impurity() != "" {
-			return nil, "calls " + called.String()
-		}
-	}
-	if r.Tree != "" && len(trees) > 0 {
-		from := trees[len(trees)-1].Child("targetList").Type()
-		if s.err == nil {
-			s.err = s.lookUpTypes(s.ctx, []uint32{r.ResultType})
-		}
+	if r.Tree != "" && len(body.trees) > 0 && r.Columns == nil {
+		from := body.trees[len(body.trees)-1].Child("targetList").Type()
 		if from != r.ResultType && (!castsPlainly.MatchString(s.types[from].Base) || !castsPlainly.MatchString(s.types[r.ResultType].Base)) {
-			return nil, "leaves the cast of its result unsaid"
+			doubt = cmp.Or(doubt, "leaves the cast of its result unsaid")
 		}
 	}
-	return inner.functions, ""
+	if doubt != "" || s.err != nil {
+		return finding{doubt: doubt}
+	}
+	inlined, doubt := s.inline(r, body)
+	return finding{inner.functions, inlined, doubt}
+}
+
+// settingsIn returns the settings under which a body's names are resolved.
+func (s *survey) settingsIn(r routine) Settings {
+	if r.SearchPath == nil {
+		return s.settings
+	}
+	return s.settings.With("search_path", *r.SearchPath)
 }
 
 // doubtOf says why a node of a body can change its meaning unseen, if it can.
 func (s *survey) doubtOf(n *nodetree.Node, r routine) string {
 	switch {
-	case n.Is("RANGETBLENTRY") && n.OID("relid") != 0, n.Is("QUERY") && n.Int("commandType") != selectCommand:
-		return "reads or writes a table"
+	case n.Is("QUERY") && n.Int("commandType") != selectCommand:
+		return "writes a table"
 	case n.Is("CONST") && r.Tree == "" && n.Bytes() != nil && readByStyle.MatchString(s.TypeName(n)):
 		return "has a literal whose meaning depends on the connection's settings"
 	case slices.ContainsFunc(typesIn(n), s.isAlterable):
@@ -117,61 +134,63 @@ func (s *survey) isAlterable(oid uint32) bool {
 }
 
 func (s *survey) routine(oid uint32) (r routine) {
-	if s.err != nil {
-		return r
+	if s.err == nil {
+		s.err = s.tx.QueryRow(s.ctx, routineSQL, oid).Scan(&r.Name, &r.Language, &r.Source, &r.Tree, &r.Result, &r.ResultType,
+			&r.Parameters, &r.Columns, &r.SearchPath, &r.HasSettings, &r.IsPlain, &r.RunsAsOwner, &r.Strict)
 	}
-	s.err = s.tx.QueryRow(s.ctx, `
-		SELECT lanname, coalesce(pg_get_function_sqlbody(p.oid), prosrc), format_type(prorettype, -1), prorettype, coalesce(prosqlbody::text, ''),
-		       (SELECT coalesce(jsonb_agg(jsonb_build_object('Name', proargnames[place], 'Type', format_type(type, -1)) ORDER BY place), '[]')
-		        FROM unnest(proargtypes) WITH ORDINALITY AS _ (type, place)),
-		       (SELECT substring(setting FROM '^search_path=(.*)') FROM unnest(proconfig) AS setting WHERE setting ^@ 'search_path='),
-		       NOT proretset AND proallargtypes IS NULL AND prorettype <> 'record'::regtype, prosecdef
-		FROM pg_proc AS p JOIN pg_language ON pg_language.oid = prolang
-		WHERE p.oid = $1`, oid).Scan(&r.Language, &r.Source, &r.Result, &r.ResultType, &r.Tree, &r.Parameters, &r.SearchPath, &r.IsPlain, &r.RunsAsOwner)
 	return r
 }
 
-// resolve returns the trees of all that a body evaluates. To get them for a body that is stored as text, it puts
-// its expressions in a function that the server resolves when it is made, and that is never called.
-func (s *survey) resolve(r routine) (trees []*nodetree.Node, doubt string) {
-	text := r.Tree
-	if text == "" {
-		body, err := planner.ReadBody(r.Routine)
-		if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
-			return nil, unsupported.Reason
-		} else if err == nil {
-			text, err = s.probe(body, *cmp.Or(r.SearchPath, &s.searchPath))
-		}
-		if reason := refusal(err); reason != "" {
-			return nil, "has a part that mqtd cannot resolve (" + reason + ")"
-		} else if s.err = err; err != nil {
-			return nil, ""
-		}
-	}
-	trees, s.err = nodetree.Parse(text)
-	return trees, ""
+// resolved is all that a body evaluates, as trees and as the server prints those.
+type resolved struct {
+	trees []*nodetree.Node
+	text  string
 }
 
-func (s *survey) probe(body planner.Body, searchPath string) (tree string, err error) {
-	name := fmt.Sprintf("mqtd_internal.probe_%d", s.tx.Conn().PgConn().PID())
+// resolve has the server resolve a body that is stored as text. It puts the expressions in a function
+// of the kind that is resolved when it is made, and never calls that.
+func (s *survey) resolve(r routine) (result resolved, doubt string) {
+	tree := r.Tree
+	if tree == "" {
+		body, err := planner.ReadBody(r.Routine)
+		if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
+			return result, unsupported.Reason
+		} else if err == nil {
+			tree, result.text, err = s.probe(r, body)
+		}
+		if reason := refusal(err); reason != "" {
+			return result, "has a part that mqtd cannot resolve (" + reason + ")"
+		} else if err != nil {
+			s.err = err
+			return result, ""
+		}
+	}
+	result.trees, s.err = nodetree.Parse(tree)
+	return result, ""
+}
+
+// probe gives the function the routine's own name, by which a body may qualify its parameters, and
+// then one that no table of the body has.
+func (s *survey) probe(r routine, body planner.Body) (tree, text string, err error) {
 	var variables []string
 	for _, variable := range body.Variables {
 		variables = append(variables, variable.Declaration())
 	}
-	create := "CREATE FUNCTION " + name + "(" + strings.Join(variables, ", ") + ") RETURNS void LANGUAGE sql BEGIN ATOMIC " +
-		strings.Join(append(body.Queries, "END"), ";\n")
+	signature := sqltext.Ident(planner.Schema, r.Name) + "(" + sqltext.List(variables) + ")"
 	err = undone(s.ctx, s.tx, func() error {
-		if _, err := s.tx.Exec(s.ctx, "SELECT set_config('search_path', $1, true)", searchPath); err != nil {
+		if _, err := s.tx.Exec(s.ctx, "SELECT set_config(key, value, true) FROM jsonb_each_text($1::jsonb)", JSON(s.settingsIn(r))); err != nil {
 			return err
 		}
-		// The extended protocol takes one statement only.
-		if err := s.tx.Conn().PgConn().ExecParams(s.ctx, create, nil, nil, nil, nil).Read().Err; err != nil {
+		if err := pg.RunOne(s.ctx, s.tx, "CREATE FUNCTION "+signature+" RETURNS void LANGUAGE sql BEGIN ATOMIC "+
+			strings.Join(append(body.Queries, "END"), ";\n")); err != nil {
 			return err
 		}
-		if _, err := s.tx.Exec(s.ctx, "SET LOCAL search_path = "+SafePath); err != nil {
+		if err := pg.Run(s.ctx, s.tx, "ALTER FUNCTION "+signature+" RENAME TO "+schema.InlinedName,
+			"SET LOCAL search_path = "+SafePath, PortableConstants); err != nil {
 			return err
 		}
-		return s.tx.QueryRow(s.ctx, "SELECT prosqlbody::text FROM pg_proc WHERE oid = $1::text::regproc", name).Scan(&tree)
+		return s.tx.QueryRow(s.ctx, "SELECT prosqlbody::text, pg_get_function_sqlbody(oid) FROM pg_proc WHERE oid = $1::text::regproc",
+			planner.Schema+"."+schema.InlinedName).Scan(&tree, &text)
 	})
-	return tree, err
+	return tree, text, err
 }

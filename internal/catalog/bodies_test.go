@@ -38,14 +38,14 @@ func TestFunctionsAreJudgedByTheirBodies(t *testing.T) {
 			RETURN b;
 			EXCEPTION WHEN invalid_text_representation THEN RETURN 'bad'; END`): "",
 
-		"(a text) RETURNS text RETURN (SELECT min(s) FROM t)":                                      "table",
+		"(a text) RETURNS text RETURN (SELECT min(s) FROM t)":                                      "",
 		"(a text) RETURNS text RETURN current_user":                                                "calls",
 		"(a text) RETURNS text RETURN length(a)::regrole":                                          "cast",
 		"(a text) RETURNS text LANGUAGE sql AS 'SELECT length(a)::regrole'":                        "regroleout",
 		"(a text) RETURNS text LANGUAGE sql AS 'DELETE FROM other; SELECT a'":                      "DELETE",
 		"(a text) RETURNS text LANGUAGE sql AS 'SELECT setseed(0); SELECT a'":                      "single SELECT",
 		"(a text) RETURNS text LANGUAGE sql SET search_path = elsewhere AS 'SELECT tidy(a)'":       "elsewhere.tidy",
-		"(a text) RETURNS SETOF text LANGUAGE sql AS 'SELECT a'":                                   "returns rows",
+		"(a text) RETURNS SETOF text LANGUAGE sql AS 'SELECT a'":                                   "outside FROM",
 		procedural("BEGIN RETURN looked_up(a); END"):                                               "looked_up",
 		procedural("BEGIN RETURN f(a); END"):                                                       "public.f",
 		procedural("BEGIN RETURN @@@@ a; END"):                                                     "operator",
@@ -81,5 +81,38 @@ func TestTimeZoneInBodies(t *testing.T) {
 	} {
 		v.defineFunction(t, definition)
 		v.expectZone(t, "SELECT f(at) AS value FROM t")
+	}
+}
+
+func TestWhatCannotBeInlined(t *testing.T) {
+	v := openViews(t, `
+		CREATE TABLE t (n int, s text, c text COLLATE "C");
+		CREATE VIEW shown AS TABLE t;
+		CREATE TABLE guarded (n int); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
+		CREATE TABLE f (a int)`)
+	const counts, call = "(a int DEFAULT 1) RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM t WHERE n = a'", "SELECT f(n) FROM t"
+	reads := func(query string) string { return "(a int) RETURNS text LANGUAGE sql AS '" + query + "'" }
+	for _, c := range []struct{ definition, query, want string }{
+		{counts, call, ""},
+		{counts, "SELECT f()", "every argument"},
+		{counts, "SELECT f(a => n) FROM t", "every argument"},
+		{counts, "SELECT * FROM f(1)", "in FROM"},
+		{counts, "SELECT f(generate_series(1, n)) FROM t", "a set"},
+		{counts + " SECURITY DEFINER", call, "role or settings"},
+		{counts + " SET TimeZone = UTC", call, "role or settings"},
+		{reads("SELECT s FROM shown"), call, "no plain table"},
+		{reads("SELECT n FROM guarded"), call, "row-level security"},
+		{reads("SELECT relname FROM pg_class"), call, "another role"},
+		{reads("SELECT c FROM t"), call, "collation"},
+		{reads("SELECT s FROM t FOR UPDATE"), call, "UPDATE"},
+		{reads("SELECT s FROM t FOR SHARE"), call, "locks rows"},
+		{reads("SELECT s FROM t ORDER BY random()"), call, "random"},
+		{reads("SELECT sum(a) FROM t"), call, "enclosing"},
+		{"(a int) RETURNS bigint RETURN (SELECT count(*) FROM f WHERE a = $1)", call, "ambiguously"},
+		{"(a int) RETURNS SETOF t LANGUAGE sql AS 'SELECT * FROM t'", "SELECT * FROM f(1)", "body"},
+		{"(a int) RETURNS SETOF int LANGUAGE sql AS 'SELECT n FROM t'", "SELECT * FROM f(1) WITH ORDINALITY", "ORDINALITY"},
+	} {
+		v.defineFunction(t, c.definition)
+		v.expectReason(t, c.query, c.want)
 	}
 }

@@ -1,10 +1,10 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -36,22 +36,23 @@ type survey struct {
 	entered    map[uint32]bool
 	converted  map[conversion]bool
 
-	// searchPath is that under which users' functions run.
-	searchPath string
+	// settings are those under which users' functions run.
+	settings Settings
 	// readsAllBodies has it look into IMMUTABLE functions too, which may depend on settings all the same.
 	readsAllBodies bool
-	// reading holds the functions whose bodies it is in, and doubts the outcome for each that it has read.
-	reading []uint32
-	doubts  map[uint32]string
+	// reading holds the functions whose bodies it is in, and findings the outcome for each that it has read.
+	reading  []uint32
+	findings map[uint32]finding
 }
 
 func (t *Trees) newSurvey(ctx context.Context) *survey {
-	return &survey{Trees: t, ctx: ctx, entered: map[uint32]bool{}, converted: map[conversion]bool{}, doubts: map[uint32]string{}}
+	return &survey{Trees: t, ctx: ctx, entered: map[uint32]bool{}, converted: map[conversion]bool{}, findings: map[uint32]finding{}}
 }
 
 func (t *Trees) survey(ctx context.Context, settings Settings, readsAllBodies bool) (*survey, error) {
 	s := t.newSurvey(ctx)
-	s.searchPath, s.readsAllBodies = cmp.Or(settings["search_path"], SafePath), readsAllBodies
+	s.settings, s.readsAllBodies = Settings{"search_path": SafePath}, readsAllBodies
+	maps.Copy(s.settings, settings)
 	for _, tree := range t.all {
 		s.walk(tree, "")
 	}
@@ -92,7 +93,10 @@ func (s *survey) walk(tree *nodetree.Node, cause string) {
 			if cause == "" && n.OID("opfuncid") != 0 {
 				s.call(function, arguments, "applies an operator")
 			} else {
-				s.call(function, arguments, cause)
+				place, p := s.call(function, arguments, cause), s.procedures[function]
+				if s.findings[function].inlined != nil && cause == "" && isPlainCall(n, p) && !s.hasNamesake(p) {
+					s.functions[place].Doubt = ""
+				}
 			}
 			s.convertAround(s.procedures[function], n, arguments)
 		}
@@ -139,11 +143,16 @@ func (s *survey) call(oid uint32, arguments []*nodetree.Node, cause string) int 
 	}
 	var inBody []planner.Function
 	if !f.IsBuiltIn() && (p.Language == "sql" || p.Language == "plpgsql") && (p.Volatility != "i" || s.readsAllBodies) {
-		if _, read := s.doubts[oid]; !read {
-			inBody, s.doubts[oid] = s.readBody(f, oid)
+		found, read := s.findings[oid]
+		if !read {
+			found = s.readBody(f, oid)
+			s.findings[oid], inBody = found, found.calls
 		}
-		if f.Proven = s.doubts[oid] == ""; !f.Proven && p.Volatility != "i" {
-			f.Doubt = "which is not IMMUTABLE, and whose body " + s.doubts[oid]
+		f.Proven = found.doubt == ""
+		if !f.Proven && p.Volatility != "i" {
+			f.Doubt = "which is not IMMUTABLE, and whose body " + found.doubt
+		} else if found.inlined != nil {
+			f.Doubt = "whose body mqtd follows only where the query itself calls it, under a name of its own and with every argument in its place"
 		}
 	}
 	place := len(s.functions)

@@ -25,6 +25,8 @@ type Reader struct {
 	described map[string][]schema.Column
 	types     map[typeKey]schema.Type
 	settings  Settings
+	// inlined holds the bodies that take the place of calls, by quoted name.
+	inlined map[string]*schema.Inlined
 	// called holds the functions of the query that was last requested.
 	called []uint32
 	// scratch names the view through which queries are described. No two transactions share one.
@@ -61,7 +63,18 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 	found, err := trees.survey(ctx, r.settings, false)
 	r.called, r.functions = slices.Collect(maps.Keys(trees.procedures)), map[string]schema.FunctionKind{}
 	request.Functions, request.Types = found.functions, trees.typeNames()
+	r.inlined = map[string]*schema.Inlined{}
+	for oid, body := range found.findings {
+		if p := trees.procedures[oid]; body.inlined != nil {
+			r.inlined[sqltext.Ident(p.Schema, p.Name)] = body.inlined
+		}
+	}
 	return request, err
+}
+
+// Inlined implements schema.Catalog.
+func (r *Reader) Inlined(schemaName, name string) *schema.Inlined {
+	return r.inlined[sqltext.Ident(schemaName, name)]
 }
 
 // Relation implements schema.Catalog.

@@ -91,7 +91,7 @@ type verifier struct {
 
 func newVerifier(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (v verifier, err error) {
 	view := m.ID.Object("query")
-	v = verifier{tx: tx, m: m, reader: catalog.NewReader(tx, m.ID), query: "TABLE " + view}
+	v = verifier{tx: tx, m: m, reader: catalog.NewReader(tx, m.ID).Under(m.Settings), query: "TABLE " + view}
 	if v.plan, err = catalog.Describe(ctx, tx, m.ID); err != nil {
 		return v, err
 	}

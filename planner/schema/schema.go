@@ -13,9 +13,22 @@ type Catalog interface {
 	// Describe gives the columns of a query without running it. If the server refuses the query,
 	// the error is a *Refusal and the catalog stays usable.
 	Describe(ctx context.Context, query string) ([]Column, error)
+	// Inlined returns the body that must take the place of the query's calls of a function, or nil.
+	Inlined(schema, name string) *Inlined
 	// CanIndex tells whether CREATE INDEX would take a key on a table.
 	CanIndex(ctx context.Context, table *Relation, key string) (bool, error)
 }
+
+// Inlined is the body of a SQL function that reads tables or returns rows.
+type Inlined struct {
+	// Query is as the server prints it. Unless it ReturnsRows, it selects one subquery, perhaps with a cast.
+	Query               string
+	Parameters          []string
+	Strict, ReturnsRows bool
+}
+
+// InlinedName is the name by which an Inlined query qualifies its parameters.
+const InlinedName = "mqtd_function"
 
 // Refusal is the server's reason for not describing a query.
 type Refusal struct{ Reason string }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -11,11 +12,13 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
-// Routine is a function in SQL or PL/pgSQL that returns one value.
+// Routine is a function in SQL or PL/pgSQL.
 type Routine struct {
 	Language, Source string
 	Parameters       []Variable
 	Result           string
+	// Columns holds the type of each column, if it returns rows.
+	Columns []string
 }
 
 // Variable is a parameter, which may have no name, or a declared variable. Its Type is SQL.
@@ -53,9 +56,14 @@ func ReadBody(routine Routine) (body Body, err error) {
 		previous = word
 	}
 	r := bodyReader{routine: routine, body: Body{Variables: slices.Clone(routine.Parameters)}}
-	if routine.Language == "sql" {
+	switch {
+	case routine.Language == "sql" && routine.Columns != nil:
+		r.rows()
+	case routine.Language == "sql":
 		r.query(routine.Source, routine.Result)
-	} else {
+	case routine.Columns != nil:
+		unsupported("returns rows, which mqtd follows only in LANGUAGE sql")
+	default:
 		r.procedural()
 	}
 	return r.body, nil
@@ -69,8 +77,8 @@ type bodyReader struct {
 	expressions int
 }
 
-// query notes a single SELECT whose value is assigned to a type, if one is given.
-func (r *bodyReader) query(sql, to string) {
+// singleSelect returns a SELECT in parentheses, and refuses anything else.
+func singleSelect(sql string) string {
 	tree, err := pg.Parse(sql)
 	if err != nil || len(tree.Stmts) != 1 || tree.Stmts[0].Stmt.GetSelectStmt() == nil {
 		unsupported("has a statement that is not a single SELECT")
@@ -78,10 +86,26 @@ func (r *bodyReader) query(sql, to string) {
 	if length := tree.Stmts[0].StmtLen; length > 0 {
 		sql = sql[:tree.Stmts[0].StmtLocation+length]
 	}
-	if sql = "SELECT (" + strings.TrimSpace(sql) + "\n)"; to != "" {
+	return "(" + strings.TrimSpace(sql) + "\n)"
+}
+
+// query notes a single SELECT whose value is assigned to a type, if one is given.
+func (r *bodyReader) query(sql, to string) {
+	sql = "SELECT " + singleSelect(sql)
+	if to != "" {
 		sql += "::" + to
 	}
 	r.body.Queries = append(r.body.Queries, sql)
+}
+
+// rows notes the SELECT of a function that returns rows.
+func (r *bodyReader) rows() {
+	var names, casts []string
+	for i, to := range r.routine.Columns {
+		names = append(names, "c"+strconv.Itoa(i+1))
+		casts = append(casts, names[i]+"::"+to)
+	}
+	r.body.Queries = []string{"SELECT " + sqltext.List(casts) + " FROM " + singleSelect(r.routine.Source) + " AS result (" + sqltext.List(names) + ")"}
 }
 
 // The parser's JSON wraps each node in an object whose one key is its kind.

@@ -249,6 +249,9 @@ func (t *translator) call(node *pg.Node, s *scope) *rel.Expr {
 	if call.Over != nil {
 		return t.windowCall(node, s)
 	}
+	if inlined := t.inlinedCall(call, s); inlined != nil {
+		return t.inlineValue(inlined)
+	}
 	kind := t.functionKind(call)
 	if kind == schema.Aggregate {
 		return t.aggregate(node, s)

@@ -112,6 +112,9 @@ func (t *translator) relation(name *pg.RangeVar, s *scope) table {
 
 // function translates a function, XMLTABLE or JSON_TABLE in FROM.
 func (t *translator) function(item *pg.Node, s *scope) table {
+	if rows, inlined := t.inlineRows(item.GetRangeFunction(), s); inlined {
+		return rows
+	}
 	item = proto.CloneOf(item)
 	var arguments []*rel.Expr
 	take := func(message proto.Message) bool {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
+	"github.com/mqtd/mqtd/planner/schema"
 )
 
 // field is a column under the name that the query knows it by.
@@ -94,6 +95,9 @@ func (t *translator) columnRef(ref *pg.ColumnRef, at *scope) *rel.Expr {
 		if column := find(fields, name); column != nil {
 			return s.visible(column)
 		}
+	}
+	if c := at.text.inlined; c != nil && slices.Contains(c.Parameters, name) && (len(parts) == 1 || parts[0] == schema.InlinedName) {
+		return t.argument(c, name)
 	}
 	unsupported("it reads the system column %s, which changes unseen", name)
 	return nil

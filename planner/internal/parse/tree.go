@@ -46,6 +46,8 @@ type text struct {
 	mentions map[string]int
 	// wholeRows holds the aliases that are used as values.
 	wholeRows map[string]bool
+	// inlined is set if the statement is the body of a function.
+	inlined *inlinedCall
 }
 
 // survey also clears every position in the statement, so that equal expressions compare equal.
