@@ -68,8 +68,8 @@ func TestTimetableArrangesTheLastTable(t *testing.T) {
 func TestDueTimesBecomeTurnsOrMove(t *testing.T) {
 	const delayed, hourly = "after 10m", "0 * * * *"
 	noon := time.Date(2026, 5, 1, 12, 0, 0, 0, time.UTC)
-	at := func(minutes time.Duration) *time.Time {
-		moment := noon.Add(minutes * time.Minute)
+	at := func(minutes int) *time.Time {
+		moment := noon.Add(time.Duration(minutes) * time.Minute)
 		return &moment
 	}
 	for _, c := range []struct {
