@@ -89,13 +89,14 @@ func TestFunctionsThatReadTablesAreInlined(t *testing.T) {
 		CREATE TABLE rates (id int, rate numeric(4,1)); INSERT INTO rates VALUES (1, 1.5), (1, 2.5), (2, 3);
 		CREATE FUNCTION region_of(id int) RETURNS text LANGUAGE sql AS 'SELECT region FROM stores WHERE id = region_of.id';
 		CREATE FUNCTION rates(int) RETURNS int STABLE LANGUAGE sql AS 'SELECT rate FROM rates WHERE id = $1 ORDER BY rate DESC';
+		CREATE FUNCTION rated(store int, amount int) RETURNS int LANGUAGE sql AS 'SELECT amount * rates(id) FROM stores WHERE id = store';
 		CREATE FUNCTION above(low bigint) RETURNS bigint STRICT RETURN (SELECT count(*) FROM stores WHERE id > low);
 		CREATE FUNCTION largest() RETURNS int BEGIN ATOMIC SELECT max(amount) FROM sales; END;
 		CREATE FUNCTION best(shop int, n int) RETURNS TABLE (shop_again int, amount bigint) STRICT LANGUAGE sql
 		AS 'SELECT shop, amount FROM sales WHERE store = shop ORDER BY amount DESC LIMIT n';
 		CREATE FUNCTION ids(place text) RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM stores WHERE region = place'`)
 	for name, query := range map[string]string{
-		"regions": "SELECT region_of(store), sum(amount * rates(store)) AS total FROM sales GROUP BY 1",
+		"regions": "SELECT region_of(store), sum(rated(store, amount)) AS total FROM sales GROUP BY 1",
 		"nested":  "SELECT store, above(min(store)), above(rates(store)) AS twice FROM sales WHERE amount < largest() GROUP BY store",
 		"rows":    "SELECT id, best.* FROM stores LEFT JOIN best(id, 2) ON true",
 		"values":  "SELECT amount FROM sales JOIN ids('r2') AS chosen ON chosen = store",

@@ -68,10 +68,11 @@ func (s *survey) readBody(f planner.Function, oid uint32) finding {
 	}
 	inner := s.newSurvey(s.ctx)
 	inner.reading, inner.settings, inner.readsAllBodies = append(slices.Clone(s.reading), oid), s.settingsIn(r), s.readsAllBodies
+	inner.shownCause = "evaluates " + f.String()
 	inner.err = errors.Join(s.lookUp(s.ctx, body.trees), s.lookUpTypes(s.ctx, []uint32{r.ResultType}))
 	for _, tree := range body.trees {
 		tree.Walk(func(n *nodetree.Node) { doubt = cmp.Or(doubt, s.doubtOf(n, r)) })
-		inner.walk(tree, "evaluates "+f.String())
+		inner.walk(tree, inner.shownCause)
 	}
 	s.err = cmp.Or(s.err, inner.err)
 	if i := slices.IndexFunc(inner.functions, func(called planner.Function) bool { return called.Impurity() != "" }); i >= 0 {
@@ -86,7 +87,13 @@ func (s *survey) readBody(f planner.Function, oid uint32) finding {
 	if doubt != "" || s.err != nil {
 		return finding{doubt: doubt}
 	}
-	inlined, doubt := s.inline(r, body)
+	callsInlined := false
+	for called, found := range inner.findings {
+		if found.inlined != nil {
+			s.findings[called], callsInlined = found, true
+		}
+	}
+	inlined, doubt := s.inline(r, body, callsInlined)
 	return finding{inner.functions, inlined, doubt}
 }
 

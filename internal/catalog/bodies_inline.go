@@ -12,9 +12,9 @@ import (
 // boundBody matches a body that the server has resolved, as it prints one.
 var boundBody = regexp.MustCompile(`(?s)^(?:RETURN (.*)|BEGIN ATOMIC\n(.*);\nEND)$`)
 
-// inline returns what the planner puts in place of a call of a function that reads tables or returns rows.
+// inline returns what the planner puts in place of a call of a function that reads tables, returns rows, or calls one that does.
 // If nothing can stand for it, the doubt completes "its body …".
-func (s *survey) inline(r routine, body resolved) (inlined *schema.Inlined, doubt string) {
+func (s *survey) inline(r routine, body resolved, callsInlined bool) (inlined *schema.Inlined, doubt string) {
 	var tables []uint32
 	ambiguous := false
 	for _, tree := range body.trees {
@@ -27,7 +27,7 @@ func (s *survey) inline(r routine, body resolved) (inlined *schema.Inlined, doub
 		})
 	}
 	switch {
-	case len(tables) == 0 && r.Columns == nil:
+	case len(tables) == 0 && r.Columns == nil && !callsInlined:
 		return nil, ""
 	case r.Language != "sql":
 		return nil, "reads a table, which mqtd follows only in LANGUAGE sql"

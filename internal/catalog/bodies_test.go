@@ -46,7 +46,7 @@ func TestFunctionsAreJudgedByTheirBodies(t *testing.T) {
 		"(a text) RETURNS text LANGUAGE sql AS 'SELECT setseed(0); SELECT a'":                      "single SELECT",
 		"(a text) RETURNS text LANGUAGE sql SET search_path = elsewhere AS 'SELECT tidy(a)'":       "elsewhere.tidy",
 		"(a text) RETURNS SETOF text LANGUAGE sql AS 'SELECT a'":                                   "outside FROM",
-		procedural("BEGIN RETURN looked_up(a); END"):                                               "looked_up",
+		procedural("BEGIN RETURN looked_up(a); END"):                                               "only in LANGUAGE sql",
 		procedural("BEGIN RETURN f(a); END"):                                                       "public.f",
 		procedural("BEGIN RETURN @@@@ a; END"):                                                     "operator",
 		procedural("BEGIN RETURN a::short; END"):                                                   "domain",
@@ -89,11 +89,18 @@ func TestWhatCannotBeInlined(t *testing.T) {
 		CREATE TABLE t (n int, s text, c text COLLATE "C");
 		CREATE VIEW shown AS TABLE t;
 		CREATE TABLE guarded (n int); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
-		CREATE TABLE f (a int)`)
+		CREATE TABLE f (a int);
+		CREATE FUNCTION g(a int) RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM t WHERE n = a';
+		CREATE FUNCTION g(a text) RETURNS bigint RETURN length(a)`)
 	const counts, call = "(a int DEFAULT 1) RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM t WHERE n = a'", "SELECT f(n) FROM t"
 	reads := func(query string) string { return "(a int) RETURNS text LANGUAGE sql AS '" + query + "'" }
 	for _, c := range []struct{ definition, query, want string }{
 		{counts, call, ""},
+		{reads("SELECT g(a)"), call, ""},
+		{"(a int) RETURNS bigint RETURN g(a)", call, ""},
+		{"(a int) RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN g(a); END'", call, "only in LANGUAGE sql"},
+		{"(a int, b bigint DEFAULT g(1)) RETURNS bigint RETURN b", call, "default"},
+		{reads("SELECT g(s) FROM t"), "SELECT g(n), f(n) FROM t", "overload"},
 		{counts, "SELECT f()", "every argument"},
 		{counts, "SELECT f(a => n) FROM t", "every argument"},
 		{counts, "SELECT * FROM f(1)", "in FROM"},

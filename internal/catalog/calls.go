@@ -40,6 +40,8 @@ type survey struct {
 	settings Settings
 	// readsAllBodies has it look into IMMUTABLE functions too, which may depend on settings all the same.
 	readsAllBodies bool
+	// shownCause is the cause of the calls that the planner translates: empty for a query, and a body's own within it.
+	shownCause string
 	// reading holds the functions whose bodies it is in, and findings the outcome for each that it has read.
 	reading  []uint32
 	findings map[uint32]finding
@@ -94,7 +96,7 @@ func (s *survey) walk(tree *nodetree.Node, cause string) {
 				s.call(function, arguments, "applies an operator")
 			} else {
 				place, p := s.call(function, arguments, cause), s.procedures[function]
-				if s.findings[function].inlined != nil && cause == "" && isPlainCall(n, p) && !s.hasNamesake(p) {
+				if s.findings[function].inlined != nil && cause == s.shownCause && isPlainCall(n, p) {
 					s.functions[place].Doubt = ""
 				}
 			}
@@ -152,7 +154,7 @@ func (s *survey) call(oid uint32, arguments []*nodetree.Node, cause string) int 
 		if !f.Proven && p.Volatility != "i" {
 			f.Doubt = "which is not IMMUTABLE, and whose body " + found.doubt
 		} else if found.inlined != nil {
-			f.Doubt = "whose body mqtd follows only where the query itself calls it, under a name of its own and with every argument in its place"
+			f.Doubt = "whose body mqtd follows only where SQL calls it by name, with every argument in its place"
 		}
 	}
 	place := len(s.functions)
@@ -165,6 +167,9 @@ func (s *survey) call(oid uint32, arguments []*nodetree.Node, cause string) int 
 	s.err = errors.Join(err, s.lookUp(s.ctx, defaults))
 	for _, value := range defaults {
 		s.walk(value, "may fill in a default of "+f.String())
+	}
+	if f.Proven {
+		return place // Its body has shown what it calls.
 	}
 	for _, called := range p.Calls {
 		s.call(called, nil, "evaluates "+f.String())

@@ -64,9 +64,14 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 	r.called, r.functions = slices.Collect(maps.Keys(trees.procedures)), map[string]schema.FunctionKind{}
 	request.Functions, request.Types = found.functions, trees.typeNames()
 	r.inlined = map[string]*schema.Inlined{}
-	for oid, body := range found.findings {
-		if p := trees.procedures[oid]; body.inlined != nil {
+	for _, oid := range slices.Sorted(maps.Keys(found.findings)) {
+		if p, body := trees.procedures[oid], found.findings[oid]; body.inlined != nil {
 			r.inlined[sqltext.Ident(p.Schema, p.Name)] = body.inlined
+			if trees.hasNamesake(p) {
+				request.Functions = append(request.Functions, planner.Function{
+					Schema: p.Schema, Name: p.Name, Doubt: "whose body cannot take its place, as it calls another overload of that name too",
+				})
+			}
 		}
 	}
 	return request, err
