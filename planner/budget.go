@@ -2,43 +2,130 @@ package planner
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
 // OverBudget is the SQLSTATE that a merge raises when it outruns its Budget. The message names the step and the limit.
 const OverBudget = "54M01"
 
-// Budget limits a merge. Its fields are SQL expressions, which may be evaluated once for each row.
-// One that is empty or gives NULL sets no limit.
+// Budget limits a merge: Rows and Bytes what it holds, Reads and Deadline what it does. Its fields are SQL
+// expressions, which may be evaluated once for each row. One that is empty or gives NULL sets no limit.
+//
+// Rows are counted as they flow, so a step stops at the first row too many, before it sorts, sums up or
+// compares them. A merge that raises OverBudget has written nothing, and its caller can recompute instead.
+//
+// The budget ends where Plan.Apply begins. That writes at most Rows rows to each table.
 type Budget struct {
 	// Rows is a bigint: the most rows that any one step may collect.
 	Rows string
 	// Bytes is a bigint: the most that all arrays may hold together, the input included. A value that
-	// is stored out of line counts at its full size. While it builds an array and plans the steps
-	// that read it, the server needs several times as much.
+	// is stored out of line counts at its full size. To build arrays and plan the steps that read them,
+	// the server needs up to about ten times as much.
 	Bytes string
-	// Deadline is a timestamptz, compared with clock_timestamp() as rows are collected or summed.
-	// A scan that finds no row is not interrupted.
+	// Reads is a bigint: the most rows that any one step may go through without collecting them. These
+	// are the joined rows that stream into an aggregate, the rows of touched keys, the matches of an outer
+	// join's changes, and the results of subqueries. Each costs about what a source's row costs a
+	// recompute, or a few times that. Unlike a Deadline, it gives the same verdict under any load.
+	Reads string
+	// Deadline is a timestamptz. It is compared with clock_timestamp() before each step, and for each row that
+	// counts against Rows or Reads. So it can be overrun by one sort, or by one scan that finds no row.
 	Deadline string
 }
 
-// DefaultBudget keeps a merge within about 300 MB.
-func DefaultBudget() Budget { return Budget{Rows: "1000000", Bytes: "32000000"} }
+// DefaultBudget keeps a merge within 300 MB, if the statement that calls it has no more work_mem than WorkMemory.
+func DefaultBudget() Budget { return Budget{Rows: "1000000", Bytes: "24000000"} }
+
+// WorkMemory is the work_mem under which steps run. One step may have a dozen sorts, hashes and scans of
+// arrays, each of which takes that much before it spills.
+const WorkMemory = "16MB"
 
 func (b Budget) arguments() string {
-	return cmp.Or(b.Rows, "NULL") + ", " + cmp.Or(b.Bytes, "NULL") + ", " + cmp.Or(b.Deadline, "NULL")
+	return strings.Join(rel.Each([]string{b.Rows, b.Bytes, b.Deadline, b.Reads}, func(limit string) string { return cmp.Or(limit, "NULL") }), ", ")
 }
 
 // budgetParameters follow the input in Plan.Changes.
-const budgetParameters = "mqtd_max_rows bigint DEFAULT NULL, mqtd_max_bytes bigint DEFAULT NULL, mqtd_deadline timestamptz DEFAULT NULL"
+const budgetParameters = "mqtd_max_rows bigint DEFAULT NULL, mqtd_max_bytes bigint DEFAULT NULL,\n" +
+	"  mqtd_deadline timestamptz DEFAULT NULL, mqtd_max_reads bigint DEFAULT NULL"
+
+// remainingBudget is for a step's own array.
+var remainingBudget = Budget{Rows: "mqtd_max_rows", Bytes: "mqtd_bytes_left", Deadline: "mqtd_deadline"}
+
+// overrun raises OverBudget if a condition holds, as one arm of a CASE that gives a value's type.
+func overrun(condition, outran, step, unit, value string) string {
+	return "WHEN " + condition + " THEN " + outran + "(" + sqltext.Literal(step) + ", '" + unit + "', " + value + ")"
+}
+
+const late = "clock_timestamp() > mqtd_deadline"
+
+// inTime checks the deadline on each row. It keeps their order known to the server, which metered may not.
+func (b *builder) inTime(rows rel.Select, step string) rel.Select {
+	return b.printer.Where(rows, "CASE "+overrun(late, b.plan.Program.Outran, step, "time", "true")+" ELSE true END")
+}
+
+// metered counts rows that are summed up or sorted before any is collected. Conditions and joins
+// above it do not reach the scans beneath.
+func (b *builder) metered(rows rel.Select, step string) rel.Select {
+	return b.meteredTo("mqtd_max_reads", rows, step)
+}
+
+// meteredFor is metered for a step that fills a variable, and gives up early if that is tentative.
+func (b *builder) meteredFor(v *variable, rows rel.Select, step string) rel.Select {
+	if v.tentative {
+		return b.meteredTo(tentativeBudget.Reads, rows, step)
+	}
+	return b.metered(rows, step)
+}
+
+func (b *builder) meteredTo(limit string, rows rel.Select, step string) rel.Select {
+	outran, names := b.plan.Program.Outran, rows.Names()
+	numbered := b.printer.Extend(rows, rel.Item{Name: "mqtd_read", SQL: "row_number() OVER (ROWS UNBOUNDED PRECEDING)"})
+	return b.printer.Where(numbered, sqltext.Fill(`
+		CASE
+		  {reads}
+		  {time}
+		  ELSE true
+		END`, sqltext.Holes{
+		"reads": overrun("mqtd_read > "+limit, outran, step, "rows read", "true"), "time": overrun(late, outran, step, "time", "true"),
+	})).Only(names...)
+}
+
+// arrayMention finds a function and the array that it takes in a step's SQL. It also matches quoted text,
+// with neither, so as not to look inside.
+var arrayMention = regexp.MustCompile(`'[^']*'|"[^"]*"|\b(unnest|cardinality)\((mqtd_[\w.]+)\)`)
+
+// admit stops a step before it is planned: when the time is up, or when the plan would outgrow the budget.
+// The server copies an array into the plan for each place that names it.
+func (p Program) admit(s Step) string {
+	// Bytes allows for a step that names each array this often.
+	const copies = 2
+	mentions, most := map[string]int{}, 0
+	for _, match := range arrayMention.FindAllStringSubmatch(s.SQL, -1) {
+		mentions[match[2]]++
+	}
+	var sizes []string
+	for _, v := range slices.Concat(p.Parameters, p.Variables) {
+		if n := mentions[v.Name]; n > 0 {
+			sizes, most = append(sizes, fmt.Sprintf("%d * coalesce(pg_column_size(%s), 0)::bigint", n, v.Name)), max(most, n)
+		}
+	}
+	stop := func(condition, unit string) string {
+		return "IF " + condition + " THEN\n  PERFORM " + p.Outran + "(" + sqltext.Literal(s.About) + ", '" + unit + "', true);\nEND IF;"
+	}
+	if most <= copies {
+		return stop(late, "time")
+	}
+	return stop(late, "time") + "\n" + stop(fmt.Sprintf("(%s) / %d > mqtd_max_bytes", strings.Join(sizes, "\n  + "), copies), "bytes")
+}
 
 // collect gathers the one column of a query in an array. It counts each row before keeping it, and
 // calls the function outran on the first that does not fit. The OFFSET has a row built only once.
 func (b Budget) collect(query, step, outran string) string {
-	if b == (Budget{}) {
-		return "ARRAY" + sqltext.Parens(query)
-	}
 	var tests []string
 	for _, limit := range []struct{ used, allowed, unit string }{
 		{"row_number() OVER so_far", b.Rows, "rows"},
@@ -46,10 +133,11 @@ func (b Budget) collect(query, step, outran string) string {
 		{"clock_timestamp()", b.Deadline, "time"},
 	} {
 		if limit.allowed != "" {
-			tests = append(tests, sqltext.Fill(`WHEN {used} > {allowed} THEN {outran}({step}, '{unit}', mqtd_item)`, sqltext.Holes{
-				"used": limit.used, "allowed": limit.allowed, "outran": outran, "step": sqltext.Literal(step), "unit": limit.unit,
-			}))
+			tests = append(tests, overrun(limit.used+" > "+limit.allowed, outran, step, limit.unit, "mqtd_item"))
 		}
+	}
+	if tests == nil {
+		return "ARRAY" + sqltext.Parens(query)
 	}
 	return sqltext.Fill(`
 		ARRAY(

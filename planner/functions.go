@@ -34,12 +34,13 @@ func (p Program) signature() string { return Input + " " + p.InputType + ",\n  "
 // bookkeeping declares what run needs besides the Variables.
 const bookkeeping = `mqtd_bytes_left bigint := mqtd_max_bytes - pg_column_size(` + Input + `);
 mqtd_bytes_before bigint;
+` + lengths + ` integer[];
 ` + streaming + ` boolean := false;`
 
 // run collects a step's rows within what is left of the budget.
 func (p Program) run(s Step) string {
 	if !s.Tentative {
-		return p.assignment(s, Budget{"mqtd_max_rows", "mqtd_bytes_left", "mqtd_deadline"})
+		return p.assignment(s, remainingBudget)
 	}
 	return sqltext.Fill(`
 		IF NOT {streaming} THEN
@@ -58,13 +59,17 @@ func (p Program) assignment(s Step, budget Budget) string {
 		rows = s.Into + " || " + rows
 	}
 	return sqltext.Fill(`
+		{admit}
 		mqtd_bytes_before := coalesce(pg_column_size({into}), 0);
 		{into} := {rows};
 		mqtd_bytes_left := mqtd_bytes_left + mqtd_bytes_before - pg_column_size({into});
-		{replan}`, sqltext.Holes{"into": s.Into, "rows": rows, "replan": replanIfLarge(s.Into)})
+		{replan}`, sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "replan": replanIfLarge(s.Into)})
 }
 
 func (s Step) guarded(statements ...string) string {
+	if s.Lengths != "" {
+		statements = slices.Insert(statements, 0, lengths+" := "+s.Lengths+";")
+	}
 	return sqltext.Fill(`
 		-- {about}
 		IF {when} THEN
@@ -94,8 +99,8 @@ func (b *builder) defineFunctions() {
 	}))
 	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
-		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
-		"name": plan.Changes, "parameters": program.signature(), "changeset": plan.Changeset,
+		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET work_mem = '{memory}' AS {body}`, sqltext.Holes{
+		"name": plan.Changes, "memory": WorkMemory, "parameters": program.signature(), "changeset": plan.Changeset,
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  {variables}

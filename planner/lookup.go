@@ -44,7 +44,8 @@ func (b *builder) lookUp(apply *rel.Apply) {
 	}
 	pending := b.declareRows(s.name+"_inputs", []*rel.Column{weightColumn}, inputs)
 	b.assign(pending, when.String(), "List the rows to look up", net(b.printer, b.printer.UnionAll(arms), inputs))
-	b.assign(s.changes, when.String(), "Look them up", s.difference(b.printer, stored, b.lookedUp(apply, pending)))
+	const about = "Look them up"
+	b.assign(s.changes, when.String(), about, s.difference(b.printer, stored, b.metered(b.lookedUp(apply, pending), about)))
 }
 
 // concerned finds the stored rows whose input went, or whose result may have changed.
@@ -120,5 +121,9 @@ func (b *builder) evaluateWhole(apply *rel.Apply, reaches []reach) {
 	} else if whole {
 		b.describe("a subquery on "+label(apply), Whole, "it has no key, so any change to the rows that it selects makes it run again")
 	}
-	b.assign(s.changes, when.String(), "Evaluate "+s.name, s.difference(b.printer, s.rows(), b.printer.Select(apply.Body))).Whole = whole
+	about, fresh := "Evaluate "+s.name, b.printer.Select(apply.Body)
+	if !rel.SingleRow(apply.Body) {
+		fresh = b.metered(fresh, about)
+	}
+	b.assign(s.changes, when.String(), about, s.difference(b.printer, s.rows(), fresh)).Whole = whole
 }

@@ -33,8 +33,9 @@ func (j joining) outer(kind rel.JoinKind) {
 
 	own := slices.Concat([]*rel.Column{weightColumn}, j.left.Columns())
 	shifted := j.declareFor(j.node, touched.guard(), "shifted", []*rel.Column{gainedColumn}, own)
-	j.assign(shifted, touched.guard().String(), "Count the matches that each gained or lost",
-		byImage(j.printer, pairs(), own, "sum("+rightWeight+") <> 0", rel.Item{Name: gainedColumn.Name, SQL: "sum(" + rightWeight + ")"}))
+	const about = "Count the matches that each gained or lost"
+	j.assign(shifted, touched.guard().String(), about,
+		byImage(j.printer, j.meteredFor(shifted, pairs(), about), own, "sum("+rightWeight+") <> 0", rel.Item{Name: gainedColumn.Name, SQL: "sum(" + rightWeight + ")"}))
 	weight := "mqtd_weight * sign(mqtd_gained)::integer"
 	if kind != rel.Semi {
 		weight = "-" + weight
@@ -59,8 +60,8 @@ func (j joining) touched() *variable {
 	if weight := j.overlap(); weight != "" {
 		arms = append(arms, matching(j.read(j.leftDelta), weight))
 	}
-	j.assign(touched, j.rightDelta.guard().String(), "Find the rows of "+label(j.left)+" that match changes of "+label(j.right),
-		net(j.printer, j.printer.UnionAll(arms), columns))
+	about := "Find the rows of " + label(j.left) + " that match changes of " + label(j.right)
+	j.assign(touched, j.rightDelta.guard().String(), about, net(j.printer, j.meteredFor(touched, j.printer.UnionAll(arms), about), columns))
 	return touched
 }
 
@@ -79,6 +80,7 @@ func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
 		return j.printer.Where(j.read(shifted), changed+" = "+parens(counted))
 	}
 	right = j.printer.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
-	return byImage(j.printer, j.printer.Join(rel.Left, j.read(shifted), right, j.on()),
+	matched := j.metered(j.printer.Join(rel.Left, j.read(shifted), right, j.on()), "Count the matches in "+label(j.right))
+	return byImage(j.printer, matched,
 		slices.Concat([]*rel.Column{gainedColumn}, own), "count(mqtd_match) = "+changed)
 }

@@ -55,7 +55,7 @@ type Plan struct {
 	// Changes is a STABLE function that returns a Changeset: all that must be written. It reads the
 	// sources as they are after the changes, and the stored rows as they were before. Call writes a call:
 	//
-	//	Changes(input, max_rows bigint, max_bytes bigint, deadline timestamptz)
+	//	Changes(input, max_rows bigint, max_bytes bigint, deadline timestamptz, max_reads bigint)
 	//
 	// The input, which Program.Input makes, holds an array for each source. The others are a Budget, and
 	// default to NULL, which sets no limit. Past the budget it raises OverBudget, having written nothing.

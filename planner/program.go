@@ -42,6 +42,8 @@ type Step struct {
 	// Into is the variable that takes its rows, after those it already holds if Appends is set.
 	Into    string `json:"into,omitempty"`
 	Appends bool   `json:"appends,omitempty"`
+	// Lengths, if set, is the array that SQL expects in the variable mqtd_lengths.
+	Lengths string `json:"lengths,omitempty"`
 	// Whole is set when it recomputes a part of the query whole.
 	Whole bool `json:"whole,omitempty"`
 	// Tentative is set when it is given up past a small budget, and a later step streams its rows instead.

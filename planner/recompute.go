@@ -67,8 +67,11 @@ func (b *builder) recomputeKeysOf(n rel.Node, touched *variable) {
 		b.recompute(n, func(keys *variable, about string) { b.assign(keys, when, about, b.distinct(b.read(touched), keys)) })
 		return
 	}
-	about := "Recompute " + s.name
-	fresh := b.printer.Keyed(n, b.inTime(b.printer.Select(*rel.Operands(n)[0]), about))
+	about, within := "Recompute "+s.name, b.metered
+	if _, limits := n.(*rel.Top); limits {
+		within = b.inTime // An index may give the first rows without reading the others.
+	}
+	fresh := b.printer.Keyed(n, within(b.printer.Select(*rel.Operands(n)[0]), about))
 	b.extend(s.changes, when, about, s.difference(b.printer, s.rows(), fresh)).Whole = true
 }
 
@@ -102,7 +105,7 @@ func (b *builder) recompute(n rel.Node, listKeys func(keys *variable, about stri
 		stored := b.printer.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
 		arms := rel.Each(b.printer.Arms(input), func(arm rel.Select) rel.Select { return b.printer.Join(rel.Inner, list(), arm, pass.match) })
 		about := "Recompute " + s.name + " for " + strings.TrimPrefix(pass.keys.Name, "mqtd_")
-		fresh := b.printer.Keyed(n, b.inTime(b.printer.UnionAll(arms), about))
+		fresh := b.printer.Keyed(n, b.metered(b.printer.UnionAll(arms), about))
 		b.extend(s.changes, pass.keys.guard().String(), about, s.difference(b.printer, stored, fresh))
 	}
 }

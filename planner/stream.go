@@ -22,8 +22,14 @@ import (
 // streaming is the PL/pgSQL variable that is set once a tentative step was given up.
 const streaming = "mqtd_streaming"
 
+// lengths is the PL/pgSQL variable that holds a step's Lengths.
+const lengths = "mqtd_lengths"
+
 // tentativeBudget is small beside the cost of planning a stream, and leaves most of the merge's own to the aggregate.
-var tentativeBudget = Budget{"least(mqtd_max_rows, 10000)", "least(mqtd_bytes_left / 4, 4000000)", "mqtd_deadline"}
+var tentativeBudget = Budget{
+	Rows: "least(mqtd_max_rows, 10000)", Bytes: "least(mqtd_bytes_left / 4, 4000000)",
+	Reads: "least(mqtd_max_reads, 40000)", Deadline: "mqtd_deadline",
+}
 
 // maxInlinedTerms bounds the planning of a stream, which doubles with each join that reads the last one twice.
 const maxInlinedTerms = 40
@@ -91,8 +97,38 @@ func (b *builder) consume(input rel.Node, into *variable, about string, linear b
 		streamed = b.genuine(input, streamed)
 	}
 	about += ", straight from the joins"
-	query := summary(b.inTime(streamed.rows, about))
-	b.step(Step{About: about, When: "(" + streamed.when.String() + ") AND " + streaming, Into: into.Name, SQL: b.stream.with(query)})
+	query := summary(b.metered(streamed.rows, about))
+	step := Step{About: about, When: "(" + streamed.when.String() + ") AND " + streaming, Into: into.Name}
+	step.SQL, step.Lengths = b.nameArraysOnce(b.stream.with(query))
+	b.step(step)
+}
+
+// nameArraysOnce has a statement read each array through one CTE, and take their lengths from a variable,
+// whose value it returns. Its plan would otherwise hold a copy of an array for each inlined term.
+func (b *builder) nameArraysOnce(statement string) (sql, value string) {
+	var read, counted []string
+	number := func(list *[]string, array string) string {
+		if !slices.Contains(*list, array) {
+			*list = append(*list, array)
+		}
+		return strconv.Itoa(slices.Index(*list, array) + 1)
+	}
+	arrays := slices.Concat(b.plan.Program.Parameters, b.plan.Program.Variables)
+	statement = arrayMention.ReplaceAllStringFunc(statement, func(mention string) string {
+		match := arrayMention.FindStringSubmatch(mention)
+		switch function, array := match[1], match[2]; {
+		case !slices.ContainsFunc(arrays, func(v Variable) bool { return v.Name == array }):
+			return mention
+		case function == "unnest":
+			return "mqtd_array_" + number(&read, array)
+		default:
+			return lengths + "[" + number(&counted, array) + "]"
+		}
+	})
+	for i, array := range read {
+		sql += "mqtd_array_" + strconv.Itoa(i+1) + " AS MATERIALIZED (SELECT * FROM unnest(" + array + ")),\n"
+	}
+	return "WITH " + sql + statement, "ARRAY[" + sqltext.List(rel.Each(counted, func(array string) string { return "cardinality(" + array + ")" })) + "]::integer[]"
 }
 
 // isStreamed tells whether an operator's delta is being written in its streamed form.
@@ -117,7 +153,7 @@ func (s *stream) add(p *rel.Printer, v *variable, when string, rows rel.Select) 
 	s.queries = append(slices.DeleteFunc(s.queries, func(other *variable) bool { return other == v }), v)
 }
 
-// with puts the streamed variables before a query. The server spills a materialized one to disk.
+// with puts the streamed variables before a query, as the rest of a WITH list. The server spills a materialized one to disk.
 func (s *stream) with(query string) string {
 	var list []string
 	inlined := make([]int, len(s.queries))
@@ -132,7 +168,7 @@ func (s *stream) with(query string) string {
 		}
 		list = append(list, v.Name+" AS "+how+" "+sqltext.Parens(body))
 	}
-	return "WITH " + strings.Join(list, ", ") + "\n" + query
+	return strings.Join(list, ", ") + "\n" + query
 }
 
 // streamedVariable names an operator's streamed delta.
@@ -163,10 +199,4 @@ func (b *builder) operandDelta(operand rel.Node, exprs []*rel.Expr) *delta {
 		return b.genuine(operand, d)
 	}
 	return d
-}
-
-// inTime checks the deadline on rows that are summed up before any is collected.
-func (b *builder) inTime(rows rel.Select, step string) rel.Select {
-	return b.printer.Where(rows,
-		"CASE WHEN clock_timestamp() > mqtd_deadline THEN "+b.plan.Program.Outran+"("+sqltext.Literal(step)+", 'time', true) ELSE true END")
 }

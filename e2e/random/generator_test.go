@@ -15,9 +15,36 @@ import (
 type generator struct {
 	t *rapid.T
 	// tables are what queries may read. The first three are written.
-	tables  []string
-	values  []string
-	aliases int
+	tables []string
+	values []string
+	// holdsTimes is set when the type of c is a date or a time.
+	holdsTimes bool
+	aliases    int
+	// scans counts the tables named in the query so far.
+	scans int
+}
+
+// Joins multiply rows, so a query stops nesting after maxScans tables, and is drawn again if it
+// gives more than maxRows. Changes may let it grow, up to maxGrownRows.
+const (
+	maxScans     = 6
+	maxRows      = 200
+	maxGrownRows = 5000
+)
+
+// countUpTo counts a query's rows, as far as is needed to tell that they are more than a limit.
+func countUpTo(query string, limit int) string {
+	return fmt.Sprintf("SELECT count(*) FROM (SELECT FROM (%s) AS query LIMIT %d) AS few", query, limit+1)
+}
+
+// smallQuery draws a query. The function number runs SQL.
+func (g *generator) smallQuery(number func(sql string) int) string {
+	for {
+		g.scans = 0
+		if query := g.query(1 + g.upTo(2)); number(countUpTo(query, maxRows)) <= maxRows {
+			return query
+		}
+	}
 }
 
 func (g *generator) pick(choices ...string) string {
@@ -49,9 +76,11 @@ func (g *generator) expand(depth int, outer string, patterns ...string) string {
 		case "<on>":
 			return strings.NewReplacer("x.", "y"+n+".", "o.", "x"+n+".").Replace(g.pick(ties...))
 		case "<aggregate>":
-			return "(" + strings.ReplaceAll(g.pick(aggregates...), "x.", "x"+n+".") + ")::int"
+			return "(" + strings.ReplaceAll(g.aggregate(), "x.", "x"+n+".") + ")::int"
 		case "<window>":
-			return "(" + strings.ReplaceAll(g.pick(windows...), "x.", "x"+n+".") + ")::int"
+			return "(" + strings.ReplaceAll(g.window(), "x.", "x"+n+".") + ")::int"
+		case "<clock>":
+			return strings.ReplaceAll(g.onTheClock(), "x.", outer+".")
 		case "<join>":
 			return g.pick("JOIN", "LEFT JOIN", "RIGHT JOIN")
 		case "<op>":
@@ -80,8 +109,49 @@ var windows = []string{
 	"max(x.b) OVER (PARTITION BY x.a % 2) + dense_rank() OVER (PARTITION BY x.b ORDER BY x.c)", "sum(x.a) OVER ()",
 }
 
+func (g *generator) aggregate() string {
+	if g.upTo(9) == 9 {
+		return g.pick("count(*)", "max(x.b)", "count(DISTINCT x.a)") + " FILTER (WHERE " + g.onTheClock() + ")"
+	}
+	return g.pick(aggregates...)
+}
+
+// window is a call of a window function. Where peers matter, it orders by all the columns.
+func (g *generator) window() string {
+	if g.upTo(1) == 0 {
+		return g.pick(windows...)
+	}
+	order, unit := "x.b"+g.pick("", " DESC", " NULLS FIRST"), g.pick("ROWS", "RANGE", "GROUPS")
+	calls := []string{"sum(x.a)", "count(*)", "min(x.a)", "max(x.b)", "avg(x.a) FILTER (WHERE x.b > 0)"}
+	if unit == "ROWS" {
+		order, calls = order+", x.a, x.c", append(calls, "first_value(x.a)", "last_value(x.b)", "nth_value(x.a, 2)")
+	}
+	ends := []string{"UNBOUNDED PRECEDING", "2 PRECEDING", "1 PRECEDING", "CURRENT ROW", "1 FOLLOWING", "2 FOLLOWING", "UNBOUNDED FOLLOWING"}
+	first := g.upTo(len(ends) - 2)
+	return fmt.Sprintf("%s OVER (%sORDER BY %s %s BETWEEN %s AND %s%s)", g.pick(calls...), g.pick("", "PARTITION BY x.c ", "PARTITION BY x.a % 2 "),
+		order, unit, ends[first], g.pick(ends[max(first, 1):]...), g.pick("", "", "", " EXCLUDE CURRENT ROW", " EXCLUDE GROUP", " EXCLUDE TIES"))
+}
+
+// times lie around the ends of months and a change to summer time.
+var times = []string{"2020-01-31 00:00", "2020-02-01 23:30", "2020-02-29 12:00", "2020-03-01 00:00", "2020-03-08 02:30", "2020-03-09 00:00", "2020-03-31 22:00"}
+
+// onTheClock is a condition on the row x that reads the clock.
+func (g *generator) onTheClock() string {
+	op, span := g.pick("<", "<=", ">", ">=", "="), "interval '"+g.pick("1 hour", "1 day", "7 days", "1 month", "-1 month")+"'"
+	bound := g.pick("now()", "now() - "+span, "now()::date", "date_trunc('month', now())", "nullif(now()::date, '2020-03-01')")
+	if !g.holdsTimes {
+		return "timestamptz '2020-01-31' + x.a * interval '15 days' " + op + " " + bound
+	}
+	if g.upTo(4) == 4 {
+		return "CASE WHEN isfinite(x.c) THEN " + g.pick("now() - x.c "+op+" "+span, "x.c - now() "+op+" "+span, "now()::date - x.c::date "+op+" 7") + " END"
+	}
+	return g.pick("x.c", "x.c", "x.c + "+span, "x.c - "+span, "x.c::date", "x.c::date + 7", "x.c::timestamp AT TIME ZONE 'Asia/Tokyo'",
+		"date_trunc('"+g.pick("hour", "day", "week", "month")+"', x.c)") + " " + op + " " + bound
+}
+
 func (g *generator) from(depth int) string {
-	if depth <= 0 || g.upTo(2) == 0 {
+	if depth <= 0 || g.scans >= maxScans || g.upTo(2) == 0 {
+		g.scans++
 		// Joins to a store have rules of their own, so one may stand even where the depth is used up.
 		return fmt.Sprintf(g.pick("%s", "%s", "%s", "%s", "(SELECT DISTINCT a, b, c FROM %s)"), g.pick(g.tables...))
 	}
@@ -90,8 +160,8 @@ func (g *generator) from(depth int) string {
 
 // test is a condition on a row.
 func (g *generator) test(depth int, row string) string {
-	simple := []string{"o.a <op> <n>", "o.b IS NOT NULL", "(o.a < o.b OR o.c IS NULL)"}
-	if depth < 0 {
+	simple := []string{"o.a <op> <n>", "o.b IS NOT NULL", "(o.a < o.b OR o.c IS NULL)", g.pick("<clock>", "(o.a = <n> OR <clock>)", "(<clock> AND <clock>)")}
+	if depth < 0 || g.scans >= maxScans {
 		return g.expand(depth, row, simple...)
 	}
 	return g.expand(depth, row, append(simple,
@@ -111,7 +181,11 @@ func (g *generator) test(depth int, row string) string {
 
 // number is an int computed from a row.
 func (g *generator) number(depth int, row string) string {
-	return g.expand(depth, row, "o.b", "coalesce(o.a, <n>) % 3",
+	simple := []string{"o.b", "coalesce(o.a, <n>) % 3", "CASE WHEN <clock> THEN o.a WHEN <clock> THEN o.b END"}
+	if g.scans >= maxScans {
+		return g.expand(depth, row, simple...)
+	}
+	return g.expand(depth, row, append(simple,
 		"(SELECT <aggregate> FROM <from> AS x WHERE <tie>)",
 		"(SELECT <aggregate> FROM <from> AS x)",
 		"(SELECT x.b FROM <from> AS x WHERE <tie> ORDER BY x.b DESC LIMIT 1)",
@@ -121,7 +195,7 @@ func (g *generator) number(depth int, row string) string {
 		"CASE WHEN o.a > 1 THEN (SELECT min(x.a) FROM <from> AS x WHERE <tie>) ELSE o.b END",
 		"(o.a NOT IN (SELECT x.b FROM <from> AS x))::int",
 		"(ARRAY(SELECT x.b FROM <from> AS x WHERE <tie> ORDER BY 1))[2]",
-	)
+	)...)
 }
 
 func (g *generator) query(depth int) string {
@@ -179,10 +253,15 @@ func (g *generator) rows() string {
 
 // schema creates and fills the tables.
 func (g *generator) schema() string {
-	kind := g.pick("text", "numeric", "citext", "date", "label")
+	kind := g.pick("text", "numeric", "citext", "date", "timestamptz", "label")
+	g.holdsTimes = kind == "date" || kind == "timestamptz"
+	moments := []string{"'infinity'", "NULL"}
+	for range 3 {
+		moments = append(moments, "'"+g.pick(times...)+"'")
+	}
 	g.values = map[string][]string{
 		"text": {"'p'", "'q'", "''", "NULL"}, "numeric": {"1.0", "1.00", "2", "'NaN'", "NULL"},
-		"citext": {"'p'", "'P'", "'q'", "NULL"}, "date": {"'2020-01-01'", "'infinity'", "NULL"}, "label": {"'p'", "'q'", "NULL"},
+		"citext": {"'p'", "'P'", "'q'", "NULL"}, "date": moments, "timestamptz": moments, "label": {"'p'", "'q'", "NULL"},
 	}[kind]
 	g.tables = []string{"t1", "t2", "t3"}
 	var script strings.Builder
@@ -196,6 +275,14 @@ func (g *generator) schema() string {
 		fmt.Fprintf(&script, " INSERT INTO %s VALUES %s;\n", table, g.rows())
 	}
 	return script.String()
+}
+
+func (g *generator) changes() []string {
+	changes := make([]string, 1+g.upTo(2))
+	for i := range changes {
+		changes[i] = g.change()
+	}
+	return changes
 }
 
 // change is a statement, which may write two tables.

@@ -1,6 +1,9 @@
 package random
 
 import (
+	"flag"
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -35,4 +38,16 @@ func open(t testing.TB) (*pgtest.DB, *pg.DB) {
 // incremental defines a deferred table that must have a plan.
 func incremental(name, query string) config.Table {
 	return config.Table{Name: name, Query: query, Refresh: config.RefreshDeferred, Method: config.MethodIncremental, Capture: config.CaptureTrigger}
+}
+
+// shortByDefault makes a run without flags a short one, from a fixed seed.
+func shortByDefault(t *testing.T) {
+	t.Helper()
+	if !strings.Contains(strings.Join(os.Args, " "), "-rapid.") {
+		for name, value := range map[string]string{"rapid.checks": "8", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+			if err := flag.Set(name, value); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
 }

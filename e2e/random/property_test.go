@@ -2,9 +2,7 @@ package random
 
 import (
 	"context"
-	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -15,20 +13,18 @@ import (
 	"github.com/mqtd/mqtd/internal/summary"
 )
 
-const queriesPerCheck = 8
+const (
+	queriesPerCheck = 8
+	// maxNestedRows is for a table that later queries may read.
+	maxNestedRows = 20
+)
 
 // TestRandomQueries draws schemas, queries, modes and changes, and compares with the plain query.
 // Without flags it is a short run from a fixed seed. For a long one:
 //
 //	go test ./e2e/random -run TestRandomQueries -rapid.checks 2500 -timeout 0
 func TestRandomQueries(t *testing.T) {
-	if !strings.Contains(strings.Join(os.Args, " "), "-rapid.") {
-		for name, value := range map[string]string{"rapid.checks": "8", "rapid.seed": "1", "rapid.nofailfile": "true"} {
-			if err := flag.Set(name, value); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
+	shortByDefault(t)
 	rapid.Check(t, func(r *rapid.T) {
 		_, db := open(check{t, r})
 		(&trial{r: r, ctx: t.Context(), db: db, g: &generator{t: r}}).run()
@@ -64,18 +60,24 @@ func (t *trial) exec(sql string) {
 	}
 }
 
+func (t *trial) number(query string) (number int) {
+	if err := t.db.QueryRow(t.ctx, query).Scan(&number); err != nil {
+		t.fail("%s: %v", query, err)
+	}
+	return number
+}
+
 func (t *trial) run() {
 	t.exec("CREATE EXTENSION IF NOT EXISTS citext; " + t.g.schema())
 	for i := range queriesPerCheck {
 		t.create(fmt.Sprintf("v%d", i))
 	}
 	for range 3 {
-		changes := make([]string, 1+t.g.upTo(2))
-		for i := range changes {
-			changes[i] = t.g.change()
-		}
-		t.exec(strings.Join(changes, "; "))
+		t.exec(strings.Join(t.g.changes(), "; "))
 		for _, table := range t.tables {
+			if t.number(countUpTo(table.Query, maxGrownRows)) > maxGrownRows {
+				return
+			}
 			if table.Refresh == config.RefreshDeferred && (!table.Realtime || t.g.upTo(1) == 0) {
 				t.exec("SELECT mqtd.refresh('" + table.Name + "', 'incremental')")
 			}
@@ -89,11 +91,11 @@ func (t *trial) run() {
 }
 
 func (t *trial) create(name string) {
-	table := incremental(name, t.g.query(1+t.g.upTo(2)))
+	table := incremental(name, t.g.smallQuery(t.number))
 	switch mode := t.g.pick("deferred", "realtime", "immediate", "commit"); {
 	case mode == "realtime":
 		table.Realtime = true
-	case mode != "deferred" && !t.readsRealtime(table.Query):
+	case mode != "deferred" && !t.readsRealtime(table.Query) && !strings.Contains(table.Query, "now()"):
 		table.Refresh = config.Refresh(mode)
 	}
 	t.script = append(t.script, fmt.Sprintf("-- %s %s realtime=%t: %s", name, table.Refresh, table.Realtime, table.Query))
@@ -101,7 +103,7 @@ func (t *trial) create(name string) {
 		t.fail("%v", err)
 	}
 	t.compare(table)
-	if t.tables = append(t.tables, table); len(t.tables) == 1 {
+	if t.tables = append(t.tables, table); len(t.tables) == 1 && t.number(countUpTo(table.Query, maxNestedRows)) <= maxNestedRows {
 		t.g.tables = append(t.g.tables, name)
 	}
 }

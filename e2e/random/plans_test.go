@@ -1,0 +1,68 @@
+package random
+
+import (
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/mqtd/mqtd/internal/plannertest"
+	"github.com/mqtd/mqtd/planner"
+)
+
+const plansPerCheck = 10
+
+// TestRandomPlans is TestRandomQueries for the planner alone. That makes it the quicker of the two, and lets
+// it move the clock at will and draw tiny budgets, under which joins stream and merges give way to rebuilds.
+//
+//	go test ./e2e/random -run TestRandomPlans -rapid.checks 10000 -timeout 0
+func TestRandomPlans(t *testing.T) {
+	shortByDefault(t)
+	db := plannertest.NewDB(t)
+	db.Exec(t, "CREATE EXTENSION citext")
+	checks, merges, overruns := 0, 0, 0
+	rapid.Check(t, func(r *rapid.T) {
+		// Each check is rolled back, which leaves its objects' rows dead in the catalogs.
+		if checks++; checks%20 == 0 {
+			db.Exec(t, "VACUUM")
+		}
+		g, session := &generator{t: r}, plannertest.Begin(r, db.Connect(check{t, r}))
+		number := func(query string) int { return session.Number(r, query) }
+		session.Exec(r, "SET LOCAL TimeZone = '"+g.pick("UTC", "America/New_York", "Pacific/Kiritimati")+"'; "+g.schema())
+		session.SetClock(r, g.pick(times...))
+		var queries []string
+		var tables []*plannertest.Table
+		for range plansPerCheck {
+			query := g.smallQuery(number)
+			queries, tables = append(queries, query), append(tables, session.Create(r, query))
+		}
+		for range 3 {
+			session.Exec(r, strings.Join(g.changes(), "; "))
+			session.SetClock(r, g.pick(times...))
+			for i, table := range tables {
+				if number(countUpTo(queries[i], maxGrownRows)) > maxGrownRows {
+					continue
+				}
+				if merges++; table.Merge(r, g.budget()) != nil {
+					overruns++
+					table.Rebuild(r)
+				}
+				table.AssertRight(r)
+			}
+		}
+	})
+	t.Logf("%d queries; %d of %d merges outran their budgets", checks*plansPerCheck, overruns, merges)
+}
+
+// budget is none, half of the time.
+func (g *generator) budget() planner.Budget {
+	switch g.upTo(5) {
+	case 3:
+		return planner.Budget{Rows: g.pick("8", "4", "16", "1")}
+	case 4:
+		return planner.Budget{Bytes: g.pick("2000", "1000", "4000", "300")}
+	case 5:
+		return planner.Budget{Rows: g.pick("8", "30"), Reads: g.pick("10", "3", "40", "0")}
+	}
+	return planner.Budget{}
+}
