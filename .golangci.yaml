@@ -109,7 +109,7 @@ linters:
             - {pkg: github.com/mqtd/mqtd/, desc: pgtest imports only pgtemp}
         test-support:
           list-mode: lax
-          files: ["$all", "!$test"]
+          files: ["$all", "!$test", "!${config-path}/internal/plannertest/**"]
           deny:
             - {pkg: github.com/mqtd/mqtd/internal/pgtest, desc: it is for tests only}
         viper:

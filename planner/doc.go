@@ -12,7 +12,8 @@
 // under one snapshot, and a real-time read is the same steps without the writes.
 //
 // Arrays do not spill, so all are collected within a Budget. Joined rows that feed an aggregate are
-// held only while they are few; beyond that they are streamed into it, as stream.go tells.
+// held only while they are few; beyond that they are streamed into it, as stream.go tells. Rows that are
+// streamed or reread count as work against the Budget too. Past it, the caller recomputes instead.
 //
 // A store is a hidden table that holds an operator's result. There are three rules:
 //

@@ -10,12 +10,13 @@ import (
 	"github.com/mqtd/mqtd/planner"
 )
 
-const plansPerCheck = 10
+// Each plan that a connection holds slows down its DDL, so a check has few, and a connection of its own.
+const plansPerCheck = 5
 
 // TestRandomPlans is TestRandomQueries for the planner alone. That makes it the quicker of the two, and lets
 // it move the clock at will and draw tiny budgets, under which joins stream and merges give way to rebuilds.
 //
-//	go test ./e2e/random -run TestRandomPlans -rapid.checks 10000 -timeout 0
+//	go test ./e2e/random -run TestRandomPlans -rapid.checks 20000 -timeout 0
 func TestRandomPlans(t *testing.T) {
 	shortByDefault(t)
 	db := plannertest.NewDB(t)
@@ -23,7 +24,7 @@ func TestRandomPlans(t *testing.T) {
 	checks, merges, overruns := 0, 0, 0
 	rapid.Check(t, func(r *rapid.T) {
 		// Each check is rolled back, which leaves its objects' rows dead in the catalogs.
-		if checks++; checks%20 == 0 {
+		if checks++; checks%40 == 0 {
 			db.Exec(t, "VACUUM")
 		}
 		g, session := &generator{t: r}, plannertest.Begin(r, db.Connect(check{t, r}))

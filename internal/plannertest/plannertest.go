@@ -41,6 +41,8 @@ func NewDB(t testing.TB) *pgtest.DB {
 // Session is a transaction that is rolled back when its test ends.
 type Session struct {
 	tx pgx.Tx
+	// reader remembers types and tables from one plan to the next.
+	reader *catalog.Reader
 	// script is what the test did so far, for the message of a failure.
 	script []string
 	tables int
@@ -50,7 +52,7 @@ type Session struct {
 func Begin(t T, conn *pgx.Conn) *Session {
 	t.Helper()
 	tx, err := conn.Begin(t.Context())
-	s := &Session{tx: tx}
+	s := &Session{tx: tx, reader: catalog.NewReader(tx, 0)}
 	s.must(t, err)
 	t.Cleanup(func() { _ = tx.Rollback(context.Background()) }) // The connection may be closed by then.
 	return s
@@ -107,11 +109,10 @@ func (s *Session) Create(t T, query string) *Table {
 	s.must(t, err)
 	s.run(t, "CREATE TABLE "+table.Name+" (LIKE "+table.view+")", "SET LOCAL search_path = pg_catalog")
 
-	reader := catalog.NewReader(s.tx, catalog.ID(s.tables))
-	request, err := reader.Request(t.Context(), table.view)
+	request, err := s.reader.Request(t.Context(), table.view)
 	s.must(t, err)
 	request.Prefix, request.Table = "m"+number, "public."+table.Name
-	table.plan, err = planner.Build(t.Context(), reader, request)
+	table.plan, err = planner.Build(t.Context(), s.reader, request)
 	s.must(t, err)
 
 	var tables, rest []string
