@@ -8,7 +8,7 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// accumulate is the rule for a GROUP BY whose aggregates are all accumulators. It stores one row
+// maintain is the rule for a GROUP BY whose aggregates are all accumulators. It stores one row
 // for each group, and adds the delta's totals to it:
 //
 //	stored  (north, rows 2, sum 15)
@@ -17,10 +17,11 @@ import (
 //
 // A group whose totals do not tell its new value, as when its maximum leaves, is stale. It gets a
 // change of weight 0, and is then recomputed by key.
-func (b *builder) accumulate(group *rel.Group) {
+func (a *accumulation) maintain(b *builder) {
+	group := a.totals
 	b.delta(group.Input) // The stores beneath come first.
-	a := b.accumulators[group]
 	s := b.newStore(group, "totals", group.Columns(), group.Keys)
+	s.onePerKey = true
 
 	partials, grouping := rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))
 	merged := rel.Select{Tail: "OFFSET 0"}
@@ -85,6 +86,12 @@ func (b *builder) accumulate(group *rel.Group) {
 		}
 	}
 	b.describe(a.what+" over "+label(group.Input), Accumulated, how)
+}
+
+func (*accumulation) sumsUp() bool { return true }
+
+func (a *accumulation) compute(p *rel.Printer, input rel.Select) rel.Select {
+	return p.Keyed(a.totals, input)
 }
 
 func (b *builder) recomputeStale(group *rel.Group, s *store) {

@@ -32,7 +32,7 @@ func (a *accumulation) add(f formula, argument *rel.Column, more sqltext.Holes) 
 	if argument != nil {
 		fresh = rel.Format(strings.ReplaceAll(f.fresh, "{x}", "?"), slices.Repeat([]*rel.Expr{rel.Ref(argument)}, strings.Count(f.fresh, "{x}"))...)
 	}
-	if i := slices.IndexFunc(a.accumulators, func(known accumulator) bool { return sameSQL(known.Expr, fresh) }); i >= 0 {
+	if i := slices.IndexFunc(a.accumulators, func(known accumulator) bool { return rel.Same(known.Expr, fresh) }); i >= 0 {
 		return a.accumulators[i].Column
 	}
 	holes := sqltext.Holes{}

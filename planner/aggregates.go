@@ -9,28 +9,37 @@ import (
 // filtered stands for FILTER, since every aggregate that has accumulators passes over NULL.
 const filtered = "CASE WHEN ? THEN ? END"
 
-// result returns an aggregate as an expression over accumulators, or nil if it has none.
-// Each is the column that count(*) counts.
-func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Expr {
-	function, value := aggregate.Function, aggregate.Argument
-	if function == "" {
-		return nil
-	}
-	if value == nil && aggregate.Filter == nil {
-		return rel.Ref(a.count(each))
-	}
+// filteredArgument is the value that a row gives to an aggregate.
+func filteredArgument(aggregate rel.Aggregate) *rel.Expr {
+	value := aggregate.Argument
 	if value == nil {
 		value = rel.Verbatim("1")
 	}
 	if aggregate.Filter != nil {
-		value = rel.Format(filtered, aggregate.Filter, value)
+		return rel.Format(filtered, aggregate.Filter, value)
 	}
-	x := a.argument(value)
-	if countsOnce(aggregate) {
-		x = a.once(x)
+	return value
+}
+
+// result returns an aggregate as an expression over accumulators, or nil if it has none.
+// Each is the column that count(*) counts.
+func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Expr {
+	function := aggregate.Function
+	switch {
+	case needsMoreThanTotals(aggregate) && !a.mayReread:
+		return a.branched(aggregate)
+	case function == "" || aggregate.Within != nil:
+		return nil
+	case aggregate.Argument == nil && aggregate.Filter == nil:
+		return rel.Ref(a.count(each))
+	case a.sumsFloats(aggregate):
+		return a.ofFloats(filteredArgument(aggregate), function)
 	}
+	x := a.argument(filteredArgument(aggregate))
 	if function == "min" || function == "max" {
 		return a.extreme(x, function)
+	} else if aggregate.Distinct {
+		x = a.once(x)
 	}
 
 	n := rel.Ref(a.count(x))
@@ -78,10 +87,7 @@ func (a *accumulation) spread(x *rel.Column, n *rel.Expr, function string) *rel.
 	}
 	sum := rel.Format("?::numeric", a.exactSum(x, "sum", "{x}", ""))
 	excess := rel.Format("(? * ? - ? * ?)", n, a.exactSum(x, "squares", "{x}::numeric * {x}", " * 2"), sum, sum)
-	degrees := rel.Format("(? - 1)", n)
-	if strings.HasSuffix(function, "_pop") {
-		degrees = n
-	}
+	degrees := degreesOfFreedom(n, function)
 	value := rel.Format("(? / (?::numeric * ?))", excess, n, degrees)
 	if strings.HasPrefix(function, "stddev") {
 		// The root has as many decimals as the variance. Thirty more first keep it from being rounded twice.
@@ -89,4 +95,11 @@ func (a *accumulation) spread(x *rel.Column, n *rel.Expr, function string) *rel.
 		value = rel.Format("round(sqrt(round(?, ? + 30)), ?)", value, scale, scale)
 	}
 	return rel.Format("CASE WHEN ? = 'NaN' THEN 'NaN' WHEN ? = 0 THEN NULL WHEN ? = 0 THEN 0 ELSE ? END", excess, degrees, excess, value)
+}
+
+func degreesOfFreedom(n *rel.Expr, function string) *rel.Expr {
+	if strings.HasSuffix(function, "_pop") {
+		return n
+	}
+	return rel.Format("(? - 1)", n)
 }

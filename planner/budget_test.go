@@ -47,7 +47,9 @@ func TestAMergeKeepsToItsBudget(t *testing.T) {
 		"fan-out is work":          {rollup, rename, planner.Budget{Reads: "1000"}, "rows read"},
 		"deadline":                 {rollup, rename, planner.Budget{Deadline: "now()"}, "time"},
 		"matches of a semi join":   {"SELECT amount FROM sales WHERE EXISTS (SELECT FROM stores WHERE stores.id = store AND name ~ '^s')", rename, planner.Budget{Reads: "1000"}, "rows read"},
-		"results of a subquery":    {"SELECT name, amount FROM stores, LATERAL (SELECT amount FROM sales WHERE store = stores.id LIMIT 5000) AS few", rename, planner.Budget{Reads: "1000"}, "rows read"},
+		"results of a subquery":    {"SELECT name, amount FROM stores, LATERAL (SELECT amount FROM sales WHERE store = stores.id AND id > stores.id LIMIT 5000) AS few", rename, planner.Budget{Reads: "1000"}, "rows read"},
+		"the rest of a window":     {"SELECT id, rank() OVER (PARTITION BY store ORDER BY id) FROM sales", "DELETE FROM sales WHERE id IN (1, 11) AND store = ", planner.Budget{Reads: "1000"}, "rows read"},
+		"spares that run out":      {"SELECT store, min(id) FROM sales GROUP BY store", "DELETE FROM sales WHERE id < 100 AND store = ", planner.Budget{Reads: "1000"}, "rows read"},
 		"the rows of touched keys": {"SELECT store, string_agg(amount::text, '' ORDER BY amount) FROM sales GROUP BY store", "DELETE FROM sales WHERE id IN (1, 11) AND store = ", planner.Budget{Reads: "1000"}, "rows read"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,12 +27,12 @@ type builder struct {
 	// asStored has it print stores as they were before instead.
 	asStored bool
 
-	scans        map[*rel.Scan]Source
-	deltas       map[rel.Node]*delta
-	netted       map[rel.Node]*variable
-	stores       map[rel.Node]*store
-	stored       []rel.Node
-	accumulators map[*rel.Group]*accumulation
+	scans     map[*rel.Scan]Source
+	deltas    map[rel.Node]*delta
+	netted    map[rel.Node]*variable
+	stores    map[rel.Node]*store
+	stored    []rel.Node
+	operators map[rel.Node]operator
 	// reread holds the alias views that some step reads.
 	reread map[string]bool
 	// sourceLookups are what Advice is made from.
@@ -48,7 +48,7 @@ func newBuilder(request Request, names *rel.Names) *builder {
 	b := &builder{
 		request: request, plan: &Plan{}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
-		stores: map[rel.Node]*store{}, accumulators: map[*rel.Group]*accumulation{}, reread: map[string]bool{},
+		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{}, reread: map[string]bool{},
 		streamable: map[rel.Node]bool{},
 	}
 	b.printer = &rel.Printer{Read: b.readNow}
@@ -84,7 +84,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	plan.Canonical = b.canonical(query)
 	partition := b.partition(query)
 
-	if err := b.chooseAccumulators(ctx, catalog, &query.Root); err != nil {
+	if err := b.chooseOperators(ctx, catalog, &query.Root); err != nil {
 		return nil, err
 	}
 	b.findStreamable(query.Root)
@@ -110,7 +110,16 @@ func translate(ctx context.Context, catalog schema.Catalog, request Request) (*p
 	if err != nil {
 		return nil, err
 	}
-	query.Root = rel.Arrange(query.Root)
+	if request.InsertsOnly {
+		// Its stores cannot be rebuilt, so it gets no rewrite that would change them.
+		query.Root = rel.Arrange(query.Root)
+	} else {
+		rel.Factor(query.Root)
+		query.Root = rel.Arrange(query.Root)
+		if err := parse.Unnest(ctx, catalog, query); err != nil {
+			return nil, err
+		}
+	}
 	rel.Prune(query.Root, query.Columns)
 
 	p := &rel.Printer{Read: readTable}

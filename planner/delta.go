@@ -55,16 +55,6 @@ func (b *builder) delta(n rel.Node) *delta {
 	return d
 }
 
-func keepsRows(n rel.Node) bool {
-	switch n := n.(type) {
-	case *rel.Apply:
-		return !rel.Constant(n.Body)
-	case *rel.Group, *rel.Window, *rel.Top:
-		return true
-	}
-	return false
-}
-
 // rowWiseDelta: Δf(A) = f(ΔA), for an operator that looks at one row at a time.
 func (b *builder) rowWiseDelta(n rel.Node) *delta {
 	exprs := rel.Exprs(n)

@@ -15,10 +15,14 @@
 // held only while they are few; beyond that they are streamed into it, as stream.go tells. Rows that are
 // streamed or reread count as work against the Budget too. Past it, the caller recomputes instead.
 //
-// A store is a hidden table that holds an operator's result. There are three rules:
+// A store is a hidden table that holds an operator's rows. There are four kinds of rule:
 //
 //	linear            filters, expressions, unions and joins pass deltas on, and store nothing
 //	accumulate        GROUP BY adds a delta to the totals that it stores for each group
+//	keep in order     first rows, windows and percentiles read the stored rows next to a change
 //	recompute by key  any other operator is evaluated again for the keys that a delta touches,
 //	                  and compared with what it stored
+//
+// The last three are the implementations of operator, which chooseOperators picks. It also rewrites what has no
+// rule of its own into what has: max becomes a first row, and an average a sum and a count.
 package planner

@@ -34,6 +34,11 @@ func (b *builder) indexHash(table string, keys []*rel.Column, names []string) {
 	}
 }
 
+// indexInOrder creates an index that finds the rows of a key through sameHash, in the order of a short value.
+func (b *builder) indexInOrder(table string, keys []*rel.Column, value string) {
+	b.index(table, "("+strings.Join(append(hashOf(keys, rel.NamesOf(keys)), value), ", ")+")")
+}
+
 // indexColumns creates an index for plain equalities on some of the columns. It must take values
 // of any length, or it would fail a refresh.
 func (b *builder) indexColumns(table string, columns []*rel.Column) {

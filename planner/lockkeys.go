@@ -26,12 +26,8 @@ func (b *builder) partition(query *parse.Query) func() string {
 	switch n := beneath(query.Root).(type) {
 	case *rel.Scan:
 		condition = []string{"mqtd_weight < 0"} // Two inserts never meet.
-	case *rel.Group:
-		input, keys = n.Input, n.Keys
-	case *rel.Window:
-		input, keys = n.Input, n.Keys
-	case *rel.Top:
-		input, keys = n.Input, n.Keys
+	case *rel.Group, *rel.Window, *rel.Top:
+		input, keys = *rel.Operands(n)[0], rel.KeysOf(n)
 	}
 	keys = hashable(rel.Common(rel.Merge(keys), query.Columns))
 	if _, single := beneath(input).(*rel.Scan); !single || len(keys) == 0 {

@@ -18,18 +18,16 @@ func (b *builder) lookUp(apply *rel.Apply) {
 		return
 	}
 
-	keys, known := rel.Key(apply.Input)
-	if !known || !rel.Within(keys, inputs) {
-		keys = inputs
-	}
 	columns := rel.Merge(inputs, apply.Body.Columns())
 	var nth *rel.Column
 	if !rel.SingleRow(apply.Body) {
 		nth = b.names.Column("nth", integer)
 		columns = append(columns, nth)
 	}
-	s := b.newStore(apply, "lookups", columns, hashable(keys))
-	s.nth = nth
+	s := b.newStore(apply, "lookups", columns, likelyKey(apply.Input))
+	if s.nth = nth; nth != nil {
+		s.shown = nth.Name + " IS NOT NULL"
+	}
 
 	concerned := b.concerned(apply, changed, reaches)
 	stored := s.rows()

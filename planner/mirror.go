@@ -13,22 +13,22 @@ import (
 // the two, from the bottom up.
 func (b *builder) mirrored(query *parse.Query) (s *store, between []rel.Node) {
 	for n := query.Root; ; n = *rel.Operands(n)[0] {
-		switch n := n.(type) {
+		switch n.(type) {
 		case *rel.Map, *rel.Filter:
 			between = slices.Insert(between, 0, n)
 			continue
-		case *rel.Group:
-			s = b.stores[n]
-		case *rel.Top:
-			if len(n.Keys) > 0 {
-				s = b.stores[n]
-			}
 		}
-		if s == nil || !rel.Within(s.keys, query.Columns) || !sortable(s.keys) {
+		if s = b.stores[n]; s == nil || !s.onePerKey || !rel.Within(s.keys, query.Columns) || !sortable(s.keys) || !b.isFoundBy(query, s.keys) {
 			return nil, nil
 		}
 		return s, between
 	}
+}
+
+// isFoundBy tells whether the index of the table that stores the result is on no other columns than these.
+func (b *builder) isFoundBy(query *parse.Query, keys []*rel.Column) bool {
+	output := b.plan.Output.store
+	return rel.Within(rel.Each(output.keys, func(key *rel.Column) *rel.Column { return query.Columns[slices.Index(output.columns, key)] }), keys)
 }
 
 // mirror carries a store's changes over to the output. Their keys find the table's rows, so

@@ -95,7 +95,7 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	}
 	netted := net(b.printer, result(b.printer, d.rows, query.Columns, s.columns, Weight), s.columns)
 	stored := s.rows().Only(Tid)
-	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change")...)
+	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change", s.columns)...)
 	stored.Tail = "LIMIT abs(mqtd_weight)"
 	located := b.printer.Nest(sqltext.Fill(`
 		SELECT mqtd_change.*, ARRAY{stored} AS mqtd_tids

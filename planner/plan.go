@@ -202,6 +202,7 @@ type Rule string
 const (
 	Linear      Rule = "passed through"
 	Accumulated Rule = "accumulated"
+	InOrder     Rule = "kept in order"
 	ByKey       Rule = "recomputed for touched keys"
 	Whole       Rule = "recomputed whole"
 )

@@ -109,7 +109,7 @@ func (b *builder) afresh(query *parse.Query, only []string, write func(p *rel.Pr
 func (b *builder) storeRows(p *rel.Printer, n rel.Node) rel.Select {
 	apply, ok := n.(*rel.Apply)
 	if !ok {
-		return p.Keyed(n, p.Select(*rel.Operands(n)[0]))
+		return b.operator(n).compute(p, p.Select(*rel.Operands(n)[0]))
 	} else if rel.IsOne(apply.Input) {
 		return p.Select(apply.Body)
 	}

@@ -7,22 +7,31 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// recomputeTouched is the rule for an operator whose rows for one key depend only on its input's
+// recomputed is the rule for an operator whose rows for one key depend only on its input's
 // rows for that key. It stores its result.
-func (b *builder) recomputeTouched(n rel.Node) {
-	var keys []*rel.Column
+type recomputed struct{ node rel.Node }
+
+func (r recomputed) compute(p *rel.Printer, input rel.Select) rel.Select {
+	return p.Keyed(r.node, input)
+}
+
+func (r recomputed) sumsUp() bool { return len(rel.KeysOf(r.node)) > 0 && len(rel.Free(r.node)) == 0 }
+
+func (r recomputed) maintain(b *builder) {
+	n, keys := r.node, rel.KeysOf(r.node)
 	var hint, what string
+	onePerKey := false
 	switch n := n.(type) {
 	case *rel.Group:
-		keys, hint, what = n.Keys, "groups", describeGroup(n.Keys, n.Aggregates)
+		hint, what, onePerKey = "groups", describeGroup(keys, n.Aggregates), true
 	case *rel.Window:
-		keys, hint, what = n.Keys, "windows", "window functions"+listed(" by ", n.Keys)
+		hint, what = "windows", "window functions"+listed(" by ", keys)
 	case *rel.Top:
-		hint, what = "first_rows", "ORDER BY and "+b.printer.Expr(n.Range)
+		hint, what, onePerKey = "first_rows", "ORDER BY and "+b.printer.Clause(n)+listed(" by ", keys), n.KeepsOne()
 	}
 	input := *rel.Operands(n)[0]
 	b.delta(input) // The stores beneath come first.
-	b.newStore(n, hint, n.Columns(), keys)
+	b.newStore(n, hint, n.Columns(), keys).onePerKey = onePerKey
 	what += " over " + label(input)
 	if len(keys) == 0 {
 		b.describe(what, Whole, "it has no key, so any change to its input makes it read all of that input")
@@ -33,7 +42,12 @@ func (b *builder) recomputeTouched(n rel.Node) {
 	b.describe(what, ByKey, "all its input rows for each key that has a change are read again")
 	b.needIndex(input, keys)
 	b.recompute(n, func(keys *variable, about string) {
-		b.consume(input, keys, about, true, func(rows rel.Select) string { return pack(b.printer, b.distinct(rows, keys), keys.Type) })
+		b.consume(input, keys, about, true, func(rows rel.Select) string {
+			if isStored(input) {
+				rows = net(b.printer, rows, input.Columns()) // A store's changes may be in columns that the input does not show.
+			}
+			return pack(b.printer, b.distinct(rows, keys), keys.Type)
+		})
 	})
 }
 
@@ -71,7 +85,7 @@ func (b *builder) recomputeKeysOf(n rel.Node, touched *variable) {
 	if _, limits := n.(*rel.Top); limits {
 		within = b.inTime // An index may give the first rows without reading the others.
 	}
-	fresh := b.printer.Keyed(n, within(b.printer.Select(*rel.Operands(n)[0]), about))
+	fresh := b.operator(n).compute(b.printer, within(b.printer.Select(*rel.Operands(n)[0]), about))
 	b.extend(s.changes, when, about, s.difference(b.printer, s.rows(), fresh)).Whole = true
 }
 
@@ -105,7 +119,7 @@ func (b *builder) recompute(n rel.Node, listKeys func(keys *variable, about stri
 		stored := b.printer.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
 		arms := rel.Each(b.printer.Arms(input), func(arm rel.Select) rel.Select { return b.printer.Join(rel.Inner, list(), arm, pass.match) })
 		about := "Recompute " + s.name + " for " + strings.TrimPrefix(pass.keys.Name, "mqtd_")
-		fresh := b.printer.Keyed(n, b.metered(b.printer.UnionAll(arms), about))
+		fresh := b.operator(n).compute(b.printer, b.metered(b.printer.UnionAll(arms), about))
 		b.extend(s.changes, pass.keys.guard().String(), about, s.difference(b.printer, stored, fresh))
 	}
 }

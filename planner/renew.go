@@ -53,7 +53,7 @@ func (s *store) renew(p *rel.Printer, fresh rel.Select, prefix string) Statement
 		return p.Where(rel.FromItem(prefix+"fresh AS "+p.Alias(), names...), condition)
 	}
 	identical := s.rows().Only()
-	identical.Where = s.holding("mqtd_sample")
+	identical.Where = s.holding("mqtd_sample", s.columns)
 	if len(hashOf(s.keys, rel.NamesOf(s.keys))) == 0 {
 		identical.Where = slices.Concat(sameHash(s.columns, qualify("mqtd_stored", s.columns), qualify("mqtd_sample", s.columns)), identical.Where)
 	}

@@ -12,6 +12,9 @@ import (
 
 var (
 	integer = schema.Type{Name: "integer", Base: "int4", Equals: "=", Sortable: true, Hashable: true, EqualMeansIdentical: true, Short: true}
+	bigint  = schema.Type{Name: "bigint", Base: "int8", Equals: "=", Sortable: true, Hashable: true, EqualMeansIdentical: true, Short: true}
+	boolean = schema.Type{Name: "boolean", Base: "bool", Equals: "=", Sortable: true, Hashable: true, EqualMeansIdentical: true, Short: true}
+	numeric = schema.Type{Name: "numeric", Base: "numeric", Equals: "=", Sortable: true, Hashable: true, Short: true}
 
 	weightColumn = &rel.Column{Name: Weight, Type: integer}
 	tidColumn    = &rel.Column{Name: Tid, Type: schema.Type{Name: "tid"}}

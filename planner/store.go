@@ -29,19 +29,28 @@ type store struct {
 	gone *variable
 	// computed, if set, calls a function that computes all its rows from the sources.
 	computed string
-	// nth, if set, is NULL in rows that only record an input for which the operator yields nothing.
+	// nth, if set, numbers the rows that a lookup gave for one input, and is NULL in one that records that it gave none.
 	nth *rel.Column
+	// shown, if set, is the condition that leaves out the rows that are only bookkeeping.
+	shown string
+	// onePerKey is set when no two rows have the same keys, and all are shown.
+	onePerKey bool
 }
 
 var changeColumns = []*rel.Column{weightColumn, tidColumn, pairedColumn}
 
-// newStore gives an operator its table.
+// newStore gives an operator its table, with an index for its keys.
 func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column) *store {
+	s := b.newTable(n, hint, columns, keys)
+	b.indexHash(s.table, keys, rel.NamesOf(keys))
+	return s
+}
+
+func (b *builder) newTable(n rel.Node, hint string, columns, keys []*rel.Column) *store {
 	s := &store{tid: "ctid", columns: columns, keys: keys, updatable: always, changes: b.declareRows(hint, changeColumns, columns)}
 	s.name = strings.TrimPrefix(s.changes.Name, "mqtd_")
 	s.table = b.object(s.name + "_state")
 	s.unwatched, s.indexes = always, countIndexes(s.table)
-	b.indexHash(s.table, keys, rel.NamesOf(keys))
 	b.stores[n], b.stored = s, append(b.stored, n)
 	b.plan.Stores = append(b.plan.Stores, Store{s.table, rel.Each(columns, func(c *rel.Column) rel.Column { return *c })})
 	return s
@@ -51,12 +60,8 @@ func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column)
 func (b *builder) storeDelta(n rel.Node) *delta {
 	if apply, ok := n.(*rel.Apply); ok {
 		b.lookUp(apply)
-	} else if group, ok := n.(*rel.Group); ok && b.accumulators[group] != nil {
-		b.accumulate(group)
-	} else if top, ok := n.(*rel.Top); ok && !top.Skips {
-		b.keepTop(top)
 	} else {
-		b.recomputeTouched(n)
+		b.operator(n).maintain(b)
 	}
 	s := b.stores[n]
 	return &delta{rows: s.visible(b.printer, b.read(s.changes)), when: s.changes.guard()}
@@ -64,10 +69,10 @@ func (b *builder) storeDelta(n rel.Node) *delta {
 
 // visible leaves out the rows that are only bookkeeping.
 func (s *store) visible(p *rel.Printer, rows rel.Select) rel.Select {
-	if s.nth == nil {
+	if s.shown == "" {
 		return rows
 	}
-	return p.Where(rows, s.nth.Name+" IS NOT NULL")
+	return p.Where(rows, s.shown)
 }
 
 // rows selects the stored rows, with their Tid.
@@ -86,10 +91,26 @@ func (s *store) probe(values []string) string {
 	return parens(rows)
 }
 
-// holding is the condition that a stored row is identical to the row of another alias.
-func (s *store) holding(alias string) []string {
+// ofKeys selects the stored rows of each key that some rows have under its keyNames. It keeps more of their columns if asked.
+func (s *store) ofKeys(p *rel.Printer, keys rel.Select, more ...string) rel.Select {
+	return p.Lateral(rel.Inner, p.Open(keys).Only(more...), s.probe(keyNames(s.keys))+" AS "+p.Alias(), s.rows().Names()...)
+}
+
+// markers selects, for some keys, changes of weight 0 that have nothing else.
+func (s *store) markers(p *rel.Printer, keys rel.Select) rel.Select {
+	keys = selecting(p, keys, nil, item(Weight, "0"), item(Tid, "NULL::tid"), item(pairedColumn.Name, "false"))
+	for _, column := range s.columns {
+		if keys.Items = append(keys.Items, item(column.Name, "")); !slices.Contains(s.keys, column) {
+			keys.Items[len(keys.Items)-1].SQL = column.Type.Cast("NULL")
+		}
+	}
+	return keys
+}
+
+// holding is the condition that a stored row is identical, in some columns, to the row of another alias.
+func (s *store) holding(alias string, columns []*rel.Column) []string {
 	conditions := sameHash(s.keys, qualify("mqtd_stored", s.keys), qualify(alias, s.keys))
-	byValue, byText := rel.Split(s.columns, func(c *rel.Column) bool {
+	byValue, byText := rel.Split(columns, func(c *rel.Column) bool {
 		return c.Type.EqualMeansIdentical && s.domains[slices.Index(s.columns, c)] == ""
 	})
 	if len(byValue) > 0 {

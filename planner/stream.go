@@ -53,7 +53,7 @@ func (b *builder) findStreamable(root rel.Node) {
 			mustHold[n] = true
 		}
 		for i, input := range rel.Inputs(n) {
-			if i >= len(rel.Operands(n)) || mustHold[n] && !b.sumsUp(n) {
+			if i >= len(rel.Operands(n)) || mustHold[n] && !(keepsRows(n) && b.operator(n).sumsUp()) {
 				mustHold[*input] = true
 			}
 		}
@@ -67,17 +67,6 @@ func (b *builder) findStreamable(root rel.Node) {
 func isCrossJoin(n rel.Node) bool {
 	join, ok := n.(*rel.Join)
 	return ok && join.Kind == rel.Inner && len(join.Conditions) == 0 && len(rel.Free(n)) == 0
-}
-
-// sumsUp tells whether an operator's rule takes its input through consume.
-func (b *builder) sumsUp(n rel.Node) bool {
-	switch n := n.(type) {
-	case *rel.Group:
-		return b.accumulators[n] != nil || len(n.Keys) > 0 && len(rel.Free(n)) == 0
-	case *rel.Window:
-		return len(n.Keys) > 0 && len(rel.Free(n)) == 0
-	}
-	return false
 }
 
 // consume adds the steps that set a variable to a summary of an operator's delta. If the summary

@@ -1,47 +1,156 @@
 package planner
 
 import (
+	"slices"
+	"strconv"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// keepTop is the rule for DISTINCT ON, and for LIMIT without OFFSET. As long as no stored row of a
-// key leaves, its first rows are among those stored and those that came, and the input is not read.
-func (b *builder) keepTop(top *rel.Top) {
-	changed := b.held(top.Input)
-	s := b.newStore(top, "first_rows", top.Columns(), top.Keys)
-	if len(top.Keys) > 0 {
-		b.describe("DISTINCT ON"+listed(" ", top.Keys)+" over "+label(top.Input), ByKey,
-			"new rows are compared with the stored one; when that leaves, all input rows of its key are read again")
-		b.needIndex(top.Input, top.Keys)
+// The least spare rows for a key. Where no index finds its rows again, running out costs a whole scan.
+const (
+	sparesWithIndex    = 8
+	sparesWithoutIndex = 32
+)
+
+// firstRows is the rule for a Top. For each key it stores the start of its sorted input: the rows that
+// show, and spares to take their places. A change that sorts after the last stored row is passed over.
+//
+//	LIMIT 2 of 9 8 7 6 5 stores  9 8 | 7 6 and more
+//	-9 -5 +1 leaves              8 7 | 6 and more
+//
+// Only when too few rows are left, and there are more, is the key's input read again.
+type firstRows struct {
+	*rel.Top
+	offset, limit, spares int
+	// hidden is 0 in a row that shows. Any other row stands for that many identical ones.
+	hidden *rel.Column
+	// more is set in all rows of a key whose input may go on after them.
+	more *rel.Column
+}
+
+func (c chooser) chooseForTop(top *rel.Top) rel.Node {
+	limit, known := rel.Count(top.Limit)
+	offset, skips := rel.Count(top.Offset)
+	if known && (top.Offset == nil || skips && top.Ranking == rel.RowNumber) && sortable(top.Keys) {
+		c.operators[top] = &firstRows{Top: top, offset: offset, limit: limit, hidden: c.names.Column("hidden", bigint), more: c.names.Column("more", boolean)}
+	}
+	return top
+}
+
+func (*firstRows) sumsUp() bool { return true }
+
+func (f *firstRows) columns() []*rel.Column {
+	return rel.Merge(f.Columns(), []*rel.Column{f.hidden, f.more})
+}
+
+func (f *firstRows) capacity() int { return f.offset + f.limit + f.spares }
+
+func (f *firstRows) maintain(b *builder) {
+	b.delta(f.Input) // The stores beneath come first.
+	b.needIndex(f.Input, f.Keys)
+	how := "changes are compared with the stored rows; when one of those leaves, the few input rows of its key are read again"
+	if !rel.FewAgree(f.Input, f.Keys) {
+		if f.spares = max(f.limit/4, sparesWithoutIndex); b.isIndexed(f.Input, f.Keys) {
+			f.spares = max(f.limit/4, sparesWithIndex)
+		}
+		how = "changes are compared with the stored rows and " + strconv.Itoa(f.spares) + " spares; the input is read again only when those run out"
+	}
+	b.describe("the first "+strconv.Itoa(f.offset+f.limit)+listed(" in order of ", rel.Sorted(rel.WithinKeys(f.Order, f.Keys)))+
+		listed(" by ", f.Keys)+" over "+label(f.Input), InOrder, how)
+
+	s := b.newStore(f.Top, "first_rows", f.columns(), f.Keys)
+	s.shown, s.onePerKey = f.hidden.Name+" < 1", f.capacity() == 1 && f.KeepsOne()
+	if !s.onePerKey {
+		s.updatable = ""
+	}
+	about := "Merge the changes into " + s.name
+	b.consume(f.Input, s.changes, about, true, func(rows rel.Select) string { return pack(b.printer, f.merge(b, rows, about), s.changes.Type) })
+
+	short := b.declare(s.name+"_short", s.changes.Type, s.changes.fields...)
+	b.assign(short, s.changes.guard().String(), "Pick the keys that have too few rows left", b.printer.Where(b.read(s.changes), "mqtd_weight = 0"))
+	same := short.as("mqtd_short").Only()
+	same.Where = sameKey(f.Keys, qualify("mqtd_short", f.Keys), qualify("mqtd_change", f.Keys))
+	b.assign(s.changes, short.guard().String(), "Keep the changes of the others", b.printer.Where(s.changes.as("mqtd_change"), "NOT EXISTS "+parens(same)))
+	b.recomputeKeysOf(f.Top, short)
+}
+
+// merge selects the store's changes for a delta, and a row of weight 0 for each key that is short of rows.
+func (f *firstRows) merge(b *builder, delta rel.Select, step string) rel.Select {
+	p, s, carried, more := b.printer, b.stores[f.Top], f.Carried(), f.more.Name
+	changes := named{"mqtd_changes", net(p, delta, carried)}
+	touched := grouped(p, changes.read(p), f.Keys, asWanted(f.Keys)...).Only(keyNames(f.Keys)...)
+	stored := named{"mqtd_kept", b.metered(s.ofKeys(p, touched), step)}
+
+	// In a row that is not stored, more is NULL.
+	rows := byImage(p, p.UnionAll([]rel.Select{
+		selecting(p, stored.read(p), carried, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, "")),
+		selecting(p, changes.read(p), carried, item(Weight, ""), item(more, "NULL")),
+	}), carried, "", item("mqtd_copies", "sum(mqtd_weight)::bigint"), item(more, "bool_or("+more+")"))
+	onwards := rel.PartitionBy(f.Keys, f.OrderBy(), "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING")
+	if len(f.Keys)+len(f.Order) == 0 {
+		onwards = "()" // Any rows will do, so none is passed over.
+	}
+	rows = p.Extend(rows, item("mqtd_more", "bool_or("+more+") OVER "+rel.PartitionBy(f.Keys)+" IS TRUE"), item("mqtd_within", "count("+more+") OVER "+onwards+" > 0"))
+	placed := named{"mqtd_placed", f.place(p, p.Where(rows, "mqtd_copies > 0", "(mqtd_within OR NOT mqtd_more)"), "mqtd_more OR ")}
+
+	short := selecting(p, p.UnionAll([]rel.Select{
+		selecting(p, p.Where(stored.read(p), more), f.Keys, item("mqtd_enough", "false")),
+		selecting(p, p.Where(placed.read(p), "mqtd_through >= "+strconv.Itoa(f.offset+f.limit)), f.Keys, item("mqtd_enough", "true")),
+	}), f.Keys)
+	short.Tail = rel.GroupBy(rel.NamesOf(f.Keys)) + "\nHAVING NOT bool_or(mqtd_enough)"
+	return with(p, p.UnionAll([]rel.Select{s.difference(p, stored.read(p), f.keep(p, placed.read(p))), s.markers(p, short)}), changes, stored, placed)
+}
+
+func (f *firstRows) compute(p *rel.Printer, input rel.Select) rel.Select {
+	// Ranking by every column keeps all copies of the last row.
+	wider := rel.With(&rel.Top{Keys: f.Keys, Order: f.Order, Ranking: f.Ranking, Limit: rel.Literal(f.capacity())}, f.Carried())
+	if f.Ranking == rel.RowNumber && len(f.Keys) > 0 && f.capacity() > 1 {
+		input = p.Extend(input, item("mqtd_place", "rank() OVER "+rel.PartitionBy(f.Keys, f.OrderBy())))
+		input = p.Where(input, "mqtd_place <= "+strconv.Itoa(f.capacity()))
 	} else {
-		b.describe("ORDER BY and "+b.printer.Expr(top.Range)+" over "+label(top.Input), Whole,
-			"new rows are compared with the stored ones; when one of those leaves, all of its input is read again")
+		input = p.Keyed(wider, input)
 	}
+	return f.keep(p, f.place(p, byImage(p, input, f.Carried(), "count(*) > 0", item("mqtd_copies", "count(*)")), ""))
+}
 
-	lost := b.declare(s.name+"_lost", changed.Type, changed.fields...)
-	stored := s.rows().Only()
-	stored.Where, stored.Tail = s.holding("mqtd_change"), "OFFSET 0"
-	b.assign(lost, changed.guard().String(), "Find the rows that leave "+s.name,
-		b.printer.Where(changed.as("mqtd_change"), "mqtd_weight < 0", "EXISTS "+parens(stored)))
-	b.recomputeKeysOf(top, lost)
-
-	wanted := keyNames(top.Keys)
-	unsettled := lost.as("mqtd_lost").Only()
-	unsettled.Where = sameKey(top.Keys, qualify("mqtd_lost", top.Keys), qualify("mqtd_change", top.Keys))
-	came := b.declare(s.name+"_came", changed.Type, changed.fields...)
-	b.assign(came, changed.guard().String(), "Pick the rows that came, for the other keys",
-		b.printer.Where(changed.as("mqtd_change"), "mqtd_weight > 0", "NOT EXISTS "+parens(unsettled)))
-
-	keys := b.printer.Open(b.read(came))
-	keys.Items, keys.Tail = nil, rel.GroupBy(rel.NamesOf(top.Keys))
-	for i, key := range top.Keys {
-		keys.Items = append(keys.Items, rel.Item{Name: wanted[i], SQL: key.Name})
+// place gives distinct rows, which have their count in mqtd_copies, the places that are taken before
+// them and through them. Unless is a condition and an OR, under which there is more in any case.
+func (f *firstRows) place(p *rel.Printer, rows rel.Select, unless string) rel.Select {
+	sum := func(frame string) string {
+		return "sum(mqtd_copies) OVER " + rel.PartitionBy(f.Keys, f.OrderBy(), frame)
 	}
-	held := b.printer.Lateral(rel.Inner, b.printer.Open(keys).Only(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
-	rivals := b.printer.Extend(b.read(came), rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, mqtd_weight)"})
-	names := rel.NamesOf(s.columns)
-	incumbents := rel.FromItem("mqtd_incumbents", s.rows().Names()...)
-	best := b.printer.Keyed(top, b.printer.UnionAll([]rel.Select{incumbents.Only(names...), b.printer.Open(rivals).Only(names...)}))
-	step := b.extend(s.changes, came.guard().String(), "Let them compete with the stored rows", s.difference(b.printer, incumbents, best))
-	step.SQL = "WITH mqtd_incumbents AS MATERIALIZED " + parens(held) + "\n" + step.SQL
+	through, taken := sum("ROWS UNBOUNDED PRECEDING"), "mqtd_copies"
+	switch f.Ranking {
+	case rel.Rank:
+		through, taken = sum(""), sum("RANGE CURRENT ROW")
+	case rel.DenseRank:
+		through, taken = "dense_rank() OVER "+rel.PartitionBy(f.Keys, f.OrderBy()), "1"
+	case rel.RowNumber:
+	}
+	return selecting(p, rows, f.Carried(), item("mqtd_copies", ""),
+		item("mqtd_before", "("+through+" - "+taken+")::bigint"), item("mqtd_through", "("+through+")::bigint"),
+		item(f.more.Name, unless+"sum(mqtd_copies) OVER "+rel.PartitionBy(f.Keys)+" >= "+strconv.Itoa(f.capacity())))
+}
+
+// keep turns placed rows into the store's: one for each copy that shows, and one for all other copies.
+func (f *firstRows) keep(p *rel.Printer, placed rel.Select) rel.Select {
+	holes := sqltext.Holes{"offset": strconv.Itoa(f.offset), "end": strconv.Itoa(f.offset + f.limit)}
+	shown, place := `CASE WHEN mqtd_before < {end} THEN mqtd_copies ELSE 0 END`, "mqtd_before + 1"
+	if f.Ranking == rel.RowNumber {
+		shown, place = `greatest(least(mqtd_through, {end}) - greatest(mqtd_before, {offset}), 0)`, "mqtd_before + mqtd_copy"
+	}
+	rows := p.Extend(p.Where(placed, "mqtd_before < "+strconv.Itoa(f.capacity())), item("mqtd_shown", sqltext.Fill(shown, holes)))
+	hidden := "mqtd_copies - mqtd_shown"
+	if f.capacity() == 1 && f.KeepsOne() {
+		rows, hidden = p.Extend(rows, item("mqtd_copy", "1")), "0"
+	} else {
+		rows = p.Extend(rows, item("mqtd_copy", "generate_series((mqtd_copies = mqtd_shown)::integer, mqtd_shown)"))
+	}
+	computed := []rel.Item{item(f.hidden.Name, "CASE WHEN mqtd_copy = 0 THEN "+hidden+" ELSE 0::bigint END"), item(f.more.Name, "")}
+	if f.Place != nil {
+		computed = slices.Insert(computed, 0, item(f.Place.Name, "CASE WHEN mqtd_copy > 0 THEN "+place+" END"))
+	}
+	return selecting(p, rows, f.Carried(), computed...).Only(rel.NamesOf(f.columns())...)
 }

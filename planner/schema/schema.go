@@ -65,6 +65,14 @@ type Relation struct {
 	Indexed []string
 	// Rows is the server's estimate.
 	Rows float64
+	// Spreads holds the server's statistics, by column. A column may have none.
+	Spreads map[string]Spread
+}
+
+// Spread estimates how a column's rows are spread over its values.
+type Spread struct {
+	// Values counts the distinct ones, and Commonest the rows that have the commonest.
+	Values, Commonest float64
 }
 
 // Index is the first key of an index and the condition on its rows, both as SQL.

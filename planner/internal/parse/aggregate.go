@@ -13,16 +13,28 @@ func (t *translator) aggregate(node *pg.Node, s *scope) *rel.Expr {
 	return t.collect(node, s, func(node *pg.Node, operand func(*pg.Node) *rel.Expr) (hint string, a rel.Aggregate) {
 		call := node.GetFuncCall()
 		schemaName, name := qualified(call.Funcname)
-		if schemaName != "" || !orderBlind[name] {
+		a.Distinct = call.AggDistinct
+		switch {
+		case schemaName == "" && orderBlind[name]:
+			call.AggOrder = nil
+			if len(call.Args) > 0 {
+				a.Argument = operand(call.Args[0])
+				call.Args[0] = t.bind(a.Argument)
+			}
+		case schemaName == "" && slices.Contains([]string{"percentile_cont", "percentile_disc", "mode"}, name):
+			if len(call.Args) > 0 {
+				a.Fraction = operand(call.Args[0])
+				call.Args[0] = t.bind(a.Fraction)
+			}
+			by := call.AggOrder[0].GetSortBy()
+			within := sortBy(by, nil)
+			a.Within, a.Argument = &within, operand(by.Node)
+			by.Node = t.bind(a.Argument)
+		default:
 			t.settleOrder(call, s.grouping.rows.from.order)
 			return name, a
 		}
-		a = rel.Aggregate{Function: name, Distinct: call.AggDistinct}
-		call.AggOrder = nil
-		if len(call.Args) > 0 {
-			a.Argument = operand(call.Args[0])
-			call.Args[0] = t.bind(a.Argument)
-		}
+		a.Function = name
 		if call.AggFilter != nil {
 			a.Filter = operand(call.AggFilter)
 			call.AggFilter = t.bind(a.Filter)
@@ -43,8 +55,7 @@ func (t *translator) settleOrder(call *pg.FuncCall, inherited []rel.Sort) {
 	_, open := rel.Split(call.Args, sorted)
 	t.query.Unordered = t.query.Unordered || len(open) > 0
 	for _, sort := range inherited {
-		term := rel.Joined("", "", sort.Direction, []*rel.Expr{rel.Ref(sort.Column)})
-		by := &pg.SortBy{Node: t.bind(term), SortbyDir: pg.SortByDir_SORTBY_DEFAULT, SortbyNulls: pg.SortByNulls_SORTBY_NULLS_DEFAULT}
+		by := &pg.SortBy{Node: t.bind(sort.Term()), SortbyDir: pg.SortByDir_SORTBY_DEFAULT, SortbyNulls: pg.SortByNulls_SORTBY_NULLS_DEFAULT}
 		call.AggOrder = append(call.AggOrder, &pg.Node{Node: &pg.Node_SortBy{SortBy: by}})
 	}
 	if t.ties != leftAlone && len(call.AggOrder) > 0 {
@@ -117,7 +128,8 @@ func (t *translator) collect(node *pg.Node, s *scope,
 		return lowered[0]
 	}
 	hint, aggregate := prepare(call, operand)
-	aggregate.Def = t.define(hint, spell(call, operand))
+	spelled := spell(call, operand)
+	aggregate.Def, aggregate.Operands = t.define(hint, spelled), spelled.Args
 	if len(used) > 0 && len(rel.Common(used, g.input.Columns())) == 0 {
 		unsupported(outerAggregate)
 	}

@@ -79,7 +79,10 @@ func (t *translator) copyOf(query table) table {
 	return table{
 		node:   rel.With(&rel.Map{Input: query.node, Defs: defs}, rel.Defined(defs)),
 		fields: rel.Each(query.fields, func(f field) field { return field{f.name, copies[f.column]} }),
-		order:  rel.Each(query.order, func(s rel.Sort) rel.Sort { return rel.Sort{Column: copies[s.Column], Direction: s.Direction} }),
+		order: rel.Each(query.order, func(s rel.Sort) rel.Sort {
+			s.Column = copies[s.Column]
+			return s
+		}),
 	}
 }
 

@@ -141,34 +141,33 @@ func (t *translator) block(statement *pg.SelectStmt, outer *scope) table {
 		if len(sortAt) == 0 {
 			result.order = slices.Concat(rel.Ascending(keys), order)
 		}
-		result.node = rel.With(&rel.Top{Input: result.node, Keys: keys, Order: result.order}, result.node.Columns())
+		result.node = rel.NewFirst(result.node, keys, result.order)
 	}
 	return result
 }
 
 func (t *translator) limit(query table, statement *pg.SelectStmt, s *scope) table {
-	top := &rel.Top{Input: query.node, Order: query.order, WithTies: statement.LimitOption == pg.LimitOption_LIMIT_OPTION_WITH_TIES}
-	var clauses []*rel.Expr
+	top := &rel.Top{Input: query.node, Order: query.order, Ranking: rel.RowNumber}
+	if statement.LimitOption == pg.LimitOption_LIMIT_OPTION_WITH_TIES {
+		top.Ranking = rel.Rank
+	}
+	var bounds rel.Node = rel.One()
+	bound := func(node *pg.Node) *rel.Expr {
+		var lowered []*rel.Expr
+		bounds, lowered = t.lower(bounds, []*rel.Expr{t.expr(node, s)})
+		return lowered[0]
+	}
 	if offset := statement.LimitOffset; offset != nil && !isZero(offset) {
-		clauses, top.Skips = append(clauses, rel.Format("OFFSET ?", t.expr(offset, s))), true
+		top.Offset = bound(offset)
 	}
 	if count := statement.LimitCount; count != nil && !count.GetAConst().GetIsnull() {
-		pattern := "LIMIT ?"
-		if top.WithTies {
-			pattern = "FETCH FIRST (?) ROWS WITH TIES"
-		}
-		clauses = append(clauses, rel.Format(pattern, t.expr(count, s)))
+		top.Limit = bound(count)
 	}
-	if len(clauses) == 0 {
+	if top.Offset == nil && top.Limit == nil {
 		return query
 	}
 	t.query.Arbitrary = t.query.Arbitrary || len(query.order) == 0
-	top.Range = rel.Joined("", " ", "", clauses)
-	if query.node = rel.With(top, query.node.Columns()); top.Range.Moves() {
-		bounds, lowered := t.lower(rel.One(), rel.Each(clauses, func(clause *rel.Expr) *rel.Expr { return clause.Args[0] }))
-		for i, clause := range clauses {
-			clause.Args[0] = lowered[i]
-		}
+	if query.node = rel.With(top, query.node.Columns()); !rel.IsOne(bounds) {
 		query.node = rel.NewApply(bounds, top)
 	}
 	return query
@@ -180,9 +179,13 @@ func isZero(node *pg.Node) bool {
 }
 
 func sortBy(by *pg.SortBy, column *rel.Column) rel.Sort {
-	bare := &pg.SortBy{Node: placeholder(1), SortbyDir: by.SortbyDir, SortbyNulls: by.SortbyNulls, UseOp: by.UseOp}
-	_, direction, _ := strings.Cut(deparse(&pg.SelectStmt{SortClause: []*pg.Node{{Node: &pg.Node_SortBy{SortBy: bare}}}}), "$1")
-	return rel.Sort{Column: column, Direction: direction}
+	sort := rel.Sort{Column: column, Descending: by.SortbyDir == pg.SortByDir_SORTBY_DESC}
+	sort.NullsFirst = by.SortbyNulls == pg.SortByNulls_SORTBY_NULLS_FIRST || sort.Descending && by.SortbyNulls != pg.SortByNulls_SORTBY_NULLS_LAST
+	if by.SortbyDir == pg.SortByDir_SORTBY_USING {
+		bare := &pg.SortBy{Node: placeholder(1), SortbyDir: by.SortbyDir, SortbyNulls: pg.SortByNulls_SORTBY_NULLS_DEFAULT, UseOp: by.UseOp}
+		_, sort.Using, _ = strings.Cut(deparse(&pg.SelectStmt{SortClause: []*pg.Node{{Node: &pg.Node_SortBy{SortBy: bare}}}}), "$1 USING ")
+	}
+	return sort
 }
 
 // orderClause is " ORDER BY ..." for use inside a call, or nothing.
@@ -190,7 +193,5 @@ func orderClause(order []rel.Sort) *rel.Expr {
 	if len(order) == 0 {
 		return rel.Verbatim("")
 	}
-	return rel.Joined(" ORDER BY ", ", ", "", rel.Each(order, func(sort rel.Sort) *rel.Expr {
-		return rel.Joined("", "", sort.Direction, []*rel.Expr{rel.Ref(sort.Column)})
-	}))
+	return rel.Joined(" ORDER BY ", ", ", "", rel.Each(order, rel.Sort.Term))
 }

@@ -71,7 +71,7 @@ func (t *translator) setOperation(statement *pg.SelectStmt, s *scope) table {
 // distinct drops duplicates. With no columns there is nothing to group by, and one row may stay.
 func (t *translator) distinct(node rel.Node, columns []*rel.Column) rel.Node {
 	if len(columns) == 0 {
-		return rel.With(&rel.Top{Input: node, Range: rel.Verbatim("LIMIT 1")})
+		return rel.With(rel.NewFirst(node, nil, nil))
 	}
 	return rel.NewGroup(node, columns, nil)
 }

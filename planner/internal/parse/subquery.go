@@ -43,18 +43,16 @@ func (t *translator) exists(rows rel.Node) *rel.Expr {
 		e.Operator, e.Whole = "EXISTS", true
 		return e
 	}
-	count := t.count(nil)
+	count := t.count()
 	found := t.define("any_found", rel.Format("(? > 0)", rel.Ref(count.Column)))
 	return rel.Subquery(rel.NewMap(rel.NewGroup(rows, nil, []rel.Aggregate{count}), found), found.Column)
 }
 
-// count is count(*), of the rows that meet a condition if there is one.
-func (t *translator) count(filter *rel.Expr) rel.Aggregate {
-	call := rel.Verbatim("count(*)")
-	if filter != nil {
-		call = rel.Format("count(*) FILTER (WHERE ?)", filter)
-	}
-	return rel.Aggregate{Def: t.define("count", call), Function: "count", Filter: filter}
+// count is count(*), of the rows that meet the filters.
+func (t *translator) count(filters ...*rel.Expr) rel.Aggregate {
+	count := rel.NewAggregate(nil, "count", false, nil, filters...)
+	count.Def = t.define("count", count.Expr)
+	return count
 }
 
 // quantifier is "x op ANY (query)" in terms of EXISTS. For ALL it is the negation:

@@ -1,12 +1,14 @@
 package parse
 
 import (
+	"cmp"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/mqtd/mqtd/planner/internal/rel"
+	"github.com/mqtd/mqtd/planner/schema"
 )
 
 // windows collects the window functions of one SELECT.
@@ -26,7 +28,8 @@ type windowTerm struct {
 
 type windowCall struct {
 	rel.WindowCall
-	keys []*rel.Column
+	keys      []*rel.Column
+	arguments int
 }
 
 // resolve spells out a window that refers to a named one.
@@ -67,26 +70,82 @@ func (t *translator) windowTerm(node *pg.Node, s *scope) *rel.Column {
 
 func (t *translator) windowCall(node *pg.Node, s *scope) *rel.Expr {
 	node = proto.CloneOf(node)
-	over := s.windows.resolve(node.GetFuncCall().Over)
-	node.GetFuncCall().Over = over
+	function := node.GetFuncCall()
+	over := s.windows.resolve(function.Over)
+	function.Over = nil
+
 	var call windowCall
-	for i, term := range over.PartitionClause {
-		key := t.windowTerm(term, s)
-		call.keys, over.PartitionClause[i] = rel.Merge(call.keys, []*rel.Column{key}), t.bind(rel.Ref(key))
+	for _, term := range over.PartitionClause {
+		call.keys = rel.Merge(call.keys, []*rel.Column{t.windowTerm(term, s)})
 	}
 	for _, term := range over.OrderClause {
-		by := term.GetSortBy()
-		column := t.windowTerm(by.Node, s)
-		call.Order, by.Node = append(call.Order, sortBy(by, column)), t.bind(rel.Ref(column))
+		call.Order = append(call.Order, sortBy(term.GetSortBy(), t.windowTerm(term.GetSortBy().Node, s)))
 	}
-	call.Order = slices.Concat(call.Order, s.windows.order)
-	_, name := qualified(node.GetFuncCall().Funcname)
-	if len(call.Order)+len(call.keys) == 0 && !orderBlind[name] {
+	call.Arrival, call.Frame, call.IsAggregate = s.windows.order, t.frame(over, s), t.functionKind(function) == schema.Aggregate
+	schemaName, name := qualified(function.Funcname)
+	if len(call.Sequence())+len(call.keys) == 0 && !orderBlind[name] {
 		t.query.Arbitrary = true
 	}
-	call.Def = t.define(name, t.spell(node, s))
+	if schemaName == "" && !slices.ContainsFunc(function.Args, func(arg *pg.Node) bool { return arg.GetNamedArgExpr() != nil }) {
+		// Bound, even a constant is an operand of the call, so its operands are its arguments and then its filter.
+		call.Function, call.arguments = name, len(function.Args)
+		function.Args = rel.Each(function.Args, func(arg *pg.Node) *pg.Node { return t.bind(t.expr(arg, s)) })
+		if function.AggFilter != nil {
+			function.AggFilter = t.bind(t.expr(function.AggFilter, s))
+		}
+	}
+	call.Expr = t.spell(node, s)
+	whole := call.Over(call.keys)
+	def := t.define(name, whole)
+	if call.Column = def.Column; def.Expr != whole {
+		call.CastTo = &def.Column.Type
+	}
 	s.windows.calls = append(s.windows.calls, call)
-	return t.standIn(call.Def)
+	return t.standIn(def)
+}
+
+// The bits of a window's FrameOptions, as the server's parsenodes.h has them.
+const (
+	frameRows = 1 << (iota + 2)
+	frameGroups
+	_ // BETWEEN
+	startUnboundedPreceding
+	_ // An end cannot be unbounded preceding.
+	_ // A start cannot be unbounded following.
+	endUnboundedFollowing
+	_ // The start is the current row.
+	_ // The end is.
+	startPreceding
+	endPreceding
+	startFollowing
+	endFollowing
+	excludeCurrentRow
+	excludeGroup
+	excludeTies
+)
+
+func (t *translator) frame(over *pg.WindowDef, s *scope) rel.Frame {
+	options := over.FrameOptions
+	edge := func(offset *pg.Node, preceding, following int32) rel.Edge {
+		edge := rel.Edge{Side: rel.CurrentRow}
+		if options&preceding != 0 {
+			edge.Side = rel.Preceding
+		} else if options&following != 0 {
+			edge.Side = rel.Following
+		}
+		if offset != nil {
+			if edge.Offset = t.expr(offset, s); edge.Offset.Moves() {
+				unsupported("a window's frame depends on a subquery or the clock")
+			}
+		}
+		return edge
+	}
+	return rel.Frame{
+		Unit:    cmp.Or(map[int32]rel.FrameUnit{frameRows: rel.Rows, frameGroups: rel.Groups}[options&(frameRows|frameGroups)], rel.Range),
+		Start:   edge(over.StartOffset, startUnboundedPreceding|startPreceding, startFollowing),
+		End:     edge(over.EndOffset, endPreceding, endFollowing|endUnboundedFollowing),
+		Exclude: map[int32]string{excludeCurrentRow: "CURRENT ROW", excludeGroup: "GROUP", excludeTies: "TIES"}[options&(excludeCurrentRow|excludeGroup|excludeTies)],
+	}
 }
 
 // buildWindows stacks one operator for each PARTITION BY.
@@ -97,17 +156,19 @@ func (t *translator) buildWindows(node rel.Node, w *windows) rel.Node {
 		}
 	}
 	for calls := w.calls; len(calls) > 0; {
-		window := &rel.Window{Keys: calls[0].keys}
+		keys := calls[0].keys
 		var same []windowCall
-		same, calls = rel.Split(calls, func(call windowCall) bool {
-			return rel.Within(call.keys, window.Keys) && rel.Within(window.Keys, call.keys)
-		})
-		for _, call := range same {
+		same, calls = rel.Split(calls, func(call windowCall) bool { return rel.Within(call.keys, keys) && rel.Within(keys, call.keys) })
+		lowered := rel.Each(same, func(call windowCall) rel.WindowCall {
 			node, call.Expr.Args = t.lower(node, call.Expr.Args)
-			window.Calls = append(window.Calls, call.WindowCall)
-		}
-		window.Input = node
-		node = rel.With(window, node.Columns(), rel.Defined(window.Defs()))
+			if call.Function != "" {
+				if call.Arguments = call.Expr.Args[:call.arguments]; len(call.Expr.Args) > call.arguments {
+					call.Filter = call.Expr.Args[call.arguments]
+				}
+			}
+			return call.WindowCall
+		})
+		node = rel.NewWindow(node, keys, lowered)
 	}
 	return node
 }

@@ -25,12 +25,8 @@ func (done arranger) push(n Node, conditions []*Expr) Node {
 		return done.pushIntoJoin(n, conditions)
 	case *Map, *Expand, *Apply:
 		sinking, conditions = about(conditions, (*Operands(n)[0]).Columns())
-	case *Group:
-		sinking, conditions = aboutKeys(conditions, n.Keys)
-	case *Window:
-		sinking, conditions = aboutKeys(conditions, n.Keys)
-	case *Top:
-		sinking, conditions = aboutKeys(conditions, n.Keys)
+	case *Group, *Window, *Top:
+		sinking, conditions = aboutKeys(conditions, KeysOf(n))
 	}
 	for _, input := range Inputs(n) {
 		*input, sinking = done.push(*input, sinking), nil

@@ -99,6 +99,13 @@ func IsNull(e *Expr, of schema.Type) *Expr {
 	return Format("(? IS NULL)", e)
 }
 
+// NotNull holds where a column has a value, even a composite of NULLs.
+func NotNull(column *Column) *Expr {
+	test := Format("(? IS DISTINCT FROM NULL)", Ref(column))
+	test.Harmless = true
+	return test
+}
+
 // Subquery selects columns of a node.
 func Subquery(query Node, columns ...*Column) *Expr { return &Expr{Query: query, Args: Refs(columns)} }
 
@@ -175,6 +182,11 @@ func (e *Expr) Rewrite(replace func(*Expr) *Expr) *Expr {
 	copied.Harmless = false // It may get other arguments.
 	copied.Args = Each(e.Args, func(arg *Expr) *Expr { return arg.Rewrite(replace) })
 	return &copied
+}
+
+// Same tells whether two expressions are spelled alike, over the same columns and subqueries.
+func Same(a, b *Expr) bool {
+	return a.Column == b.Column && a.Query == b.Query && slices.Equal(a.Text, b.Text) && slices.EqualFunc(a.Args, b.Args, Same)
 }
 
 // Uses returns the columns that expressions take from outside themselves.

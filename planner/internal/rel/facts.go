@@ -19,6 +19,20 @@ func Walk(root Node, visit func(Node)) {
 	walk(root)
 }
 
+// Replace puts what a function returns in the place of each node, inputs first. It asks once about a node that several read.
+// The order decides how the columns of stores are numbered, so it must not change.
+func Replace(root *Node, replace func(Node) Node) {
+	var places []*Node
+	Walk(*root, func(n Node) { places = append(places, Inputs(n)...) })
+	replaced := map[Node]Node{}
+	for _, place := range append(places, root) {
+		if replaced[*place] == nil {
+			replaced[*place] = replace(*place)
+		}
+		*place = replaced[*place]
+	}
+}
+
 // Free returns the columns that a node takes from an enclosing query.
 func Free(root Node) []*Column {
 	var used []*Column
@@ -75,6 +89,19 @@ func SingleRow(n Node) bool {
 	return false
 }
 
+// KeysOf returns the columns by which an operator takes its input apart.
+func KeysOf(n Node) []*Column {
+	switch n := n.(type) {
+	case *Group:
+		return n.Keys
+	case *Window:
+		return n.Keys
+	case *Top:
+		return n.Keys
+	}
+	return nil
+}
+
 // Key returns columns that probably tell a node's rows apart. Only speed may depend on it,
 // since it trusts primary keys.
 func Key(n Node) (key []*Column, known bool) {
@@ -92,7 +119,7 @@ func Key(n Node) (key []*Column, known bool) {
 		}
 		return n.Keys, true
 	case *Top:
-		if len(n.Keys) > 0 {
+		if len(n.Keys) > 0 && n.KeepsOne() {
 			return n.Keys, true
 		}
 	case *Apply:
@@ -154,22 +181,29 @@ func Origins(n Node, columns []*Column) []Origin {
 	if columns = Common(columns, n.Columns()); len(columns) == 0 {
 		return nil
 	}
-	copied := func(exprs []*Expr) []*Column {
-		refs, _ := Split(exprs, func(e *Expr) bool { return e != nil && e.Column != nil })
-		return Uses(refs...)
-	}
 	switch n := n.(type) {
 	case *Apply:
 		if !Constant(n.Body) {
 			return []Origin{{n, columns}}
 		}
-	case *Scan, *Group, *Window, *Top:
+	case *Scan, *Group, *Window, *Top, *Percentile:
 		return []Origin{{n, columns}}
 	case *Map:
-		wanted, _ := Split(n.Defs, func(def Def) bool { return slices.Contains(columns, def.Column) })
-		return Origins(n.Input, Merge(columns, copied(valuesOf(wanted))))
+		return Origins(n.Input, Merge(columns, n.sourcesOf(columns)))
 	case *Union:
 		return slices.Concat(Each(n.Arms, func(arm Arm) []Origin { return Origins(arm.Input, copied(arm.Row(columns))) })...)
 	}
 	return slices.Concat(Each(Inputs(n), func(input *Node) []Origin { return Origins(*input, columns) })...)
+}
+
+// copied returns the columns that some of the expressions only refer to.
+func copied(exprs []*Expr) []*Column {
+	refs, _ := Split(exprs, func(e *Expr) bool { return e != nil && e.Column != nil })
+	return Uses(refs...)
+}
+
+// sourcesOf returns the input's columns of which some of the given ones are copies.
+func (m *Map) sourcesOf(columns []*Column) []*Column {
+	wanted, _ := Split(m.Defs, func(def Def) bool { return slices.Contains(columns, def.Column) })
+	return copied(valuesOf(wanted))
 }

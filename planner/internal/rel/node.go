@@ -116,44 +116,16 @@ type Group struct {
 // Aggregate is a call of an aggregate function.
 type Aggregate struct {
 	Def
-	// Function is the name of a built-in aggregate that takes at most one argument, else empty.
+	// Function is the name of a built-in aggregate that takes at most one value from each row, else empty.
 	Function string
 	// Argument is nil for count(*), and Filter for a call without FILTER.
 	Argument, Filter *Expr
 	Distinct         bool
-}
-
-// Sort is one term of an ORDER BY.
-type Sort struct {
-	Column *Column
-	// Direction is the rest of the term, with a space before it, or empty.
-	Direction string
-}
-
-// Window adds the window functions that share a PARTITION BY.
-type Window struct {
-	node
-	Input Node
-	Keys  []*Column
-	Calls []WindowCall
-}
-
-// WindowCall is a window function, and the order that it sees its rows in.
-type WindowCall struct {
-	Def
-	Order []Sort
-}
-
-// Top keeps the first rows in an order: one for each key (DISTINCT ON), or a range (LIMIT).
-type Top struct {
-	node
-	Input Node
-	Keys  []*Column
-	Order []Sort
-	// Range is the OFFSET and LIMIT clause, if there are no keys.
-	Range *Expr
-	// Skips is set if it has an OFFSET.
-	Skips, WithTies bool
+	// Within is the direction of WITHIN GROUP, with no Column, and Fraction the argument before it.
+	Within   *Sort
+	Fraction *Expr
+	// Operands are the parts of the call that are evaluated on their own.
+	Operands []*Expr
 }
 
 // Apply pairs each row of Input with the rows that Body yields for it. Body may use its columns.
@@ -223,6 +195,21 @@ func NewGroup(input Node, keys []*Column, aggregates []Aggregate) *Group {
 	return With(group, keys, Defined(group.Defs()))
 }
 
+// NewAggregate calls a built-in aggregate of one argument, or count(*), on the rows that meet all the filters.
+func NewAggregate(column *Column, function string, distinct bool, argument *Expr, filters ...*Expr) Aggregate {
+	a := Aggregate{Def: Def{column, Verbatim("count(*)")}, Function: function, Distinct: distinct, Argument: argument}
+	if argument != nil {
+		if a.Expr, a.Operands = Format(function+"(?)", argument), []*Expr{argument}; distinct {
+			a.Expr = Format(function+"(DISTINCT ?)", argument)
+		}
+	}
+	if len(filters) > 0 {
+		a.Filter = And(filters)
+		a.Expr, a.Operands = Format("? FILTER (WHERE ?)", a.Expr, a.Filter), append(a.Operands, a.Filter)
+	}
+	return a
+}
+
 // NewApply applies a body to each row of an input.
 func NewApply(input, body Node) *Apply {
 	return With(&Apply{Input: input, Body: body}, input.Columns(), body.Columns())
@@ -231,14 +218,8 @@ func NewApply(input, body Node) *Apply {
 // Defs returns the aggregates as definitions.
 func (g *Group) Defs() []Def { return Each(g.Aggregates, func(a Aggregate) Def { return a.Def }) }
 
-// Defs returns the calls as definitions.
-func (w *Window) Defs() []Def { return Each(w.Calls, func(c WindowCall) Def { return c.Def }) }
-
 // Defined returns the columns that definitions give.
 func Defined(defs []Def) []*Column { return Each(defs, func(d Def) *Column { return d.Column }) }
-
-// Sorted returns the columns of an order.
-func Sorted(order []Sort) []*Column { return Each(order, func(s Sort) *Column { return s.Column }) }
 
 func valuesOf(defs []Def) []*Expr { return Each(defs, func(d Def) *Expr { return d.Expr }) }
 
@@ -274,6 +255,8 @@ func Operands(n Node) []*Node {
 		inputs = []*Node{&n.Input}
 	case *Top:
 		inputs = []*Node{&n.Input}
+	case *Percentile:
+		inputs = []*Node{&n.Input}
 	case *Shared:
 		inputs = []*Node{&n.Input}
 	case *Join:
@@ -304,17 +287,16 @@ func Exprs(n Node) []*Expr {
 	case *Group:
 		return slices.Concat(Refs(n.Keys), valuesOf(n.Defs()))
 	case *Window:
-		exprs := slices.Concat(Refs(n.Keys), valuesOf(n.Defs()))
+		exprs := Refs(n.Keys)
 		for _, call := range n.Calls {
-			exprs = append(exprs, Refs(Sorted(call.Order))...)
+			exprs = slices.Concat(exprs, []*Expr{call.Over(nil)}, Refs(Sorted(call.Arrival)))
 		}
 		return exprs
 	case *Top:
-		exprs := Refs(Merge(n.Keys, Sorted(n.Order)))
-		if n.Range != nil {
-			exprs = append(exprs, n.Range)
-		}
-		return exprs
+		bounds, _ := Split([]*Expr{n.Offset, n.Limit}, func(e *Expr) bool { return e != nil })
+		return slices.Concat(Refs(Merge(n.Keys, Sorted(n.Order))), bounds)
+	case *Percentile:
+		return Refs(Merge(n.Keys, []*Column{n.Value.Column, n.Count}))
 	case *Union:
 		return slices.Concat(Each(n.Arms, func(arm Arm) []*Expr { return arm.Row(n.out) })...)
 	case *Recursive:

@@ -39,7 +39,7 @@ func joinInOrder(inputs []Node, conditions []*Expr) Node {
 	if len(tables) == 0 {
 		tables, bounds = bounds, nil
 	}
-	largest := takeBest(&tables, largestTable)
+	largest := takeBest(&tables, LargestTable)
 	found := dimensions(largest)
 	return joinAll(largest, slices.Concat(found, tables, bounds))
 }
@@ -53,7 +53,8 @@ func takeBest(nodes *[]Node, score func(Node) float64) Node {
 	return best
 }
 
-func largestTable(n Node) (rows float64) {
+// LargestTable estimates the rows of the largest table beneath a node.
+func LargestTable(n Node) (rows float64) {
 	if SingleRow(n) {
 		return -1
 	}

@@ -159,7 +159,7 @@ func (p *Printer) recursive(n *Recursive) Select {
 	}), NamesOf(n.out)...)
 }
 
-// Keyed prints a Group, Window or Top over the given rows.
+// Keyed prints a Group, Window, Top or Percentile over the given rows.
 func (p *Printer) Keyed(n Node, rows Select) Select {
 	rows = p.Open(rows)
 	switch n := n.(type) {
@@ -167,36 +167,15 @@ func (p *Printer) Keyed(n Node, rows Select) Select {
 		rows.Items = slices.Concat(Pass(NamesOf(n.Keys)...), p.Items(n.Defs()))
 		rows.Tail = GroupBy(NamesOf(n.Keys))
 	case *Window:
-		rows = p.window(n, rows)
+		for _, layer := range n.Layers() {
+			rows = p.Windowed(rows, n.Keys, layer, n.Input.Columns())
+		}
 	case *Top:
-		order := slices.Concat(n.Order, Ascending(Without(n.Keys, Sorted(n.Order))))
-		ties := n.out
-		if n.WithTies || len(order) == 0 {
-			ties = nil
-		}
-		rows.Tail = orderBy(order, ties)
-		if len(n.Keys) > 0 {
-			rows.Head = "DISTINCT ON (" + strings.Join(NamesOf(n.Keys), ", ") + ") "
-		} else {
-			rows.Tail = strings.TrimSpace(rows.Tail + "\n" + p.Expr(n.Range))
-		}
+		rows = p.top(n, rows)
+	case *Percentile:
+		rows = p.percentile(n, rows)
 	}
 	return rows.Only(NamesOf(n.Columns())...)
-}
-
-// window sorts the rows itself for each order in use, so that peers always come in the same order.
-func (p *Printer) window(n *Window, rows Select) Select {
-	for calls := n.Calls; len(calls) > 0; {
-		var layer []WindowCall
-		order := calls[0].Order
-		layer, calls = Split(calls, func(call WindowCall) bool { return slices.Equal(call.Order, order) })
-		rows = p.Open(rows)
-		if len(n.Keys)+len(order) > 0 {
-			rows.Tail = orderBy(slices.Concat(Ascending(Without(n.Keys, Sorted(order))), order), n.Input.Columns())
-		}
-		rows = p.Extend(rows, p.Items(Each(layer, func(call WindowCall) Def { return call.Def }))...)
-	}
-	return rows
 }
 
 // GroupBy prints the clause. With nothing to group by, it makes one group even of no rows.
@@ -205,26 +184,4 @@ func GroupBy(terms []string) string {
 		return "GROUP BY ()"
 	}
 	return "GROUP BY " + sqltext.List(terms)
-}
-
-// Ascending sorts by each column.
-func Ascending(columns []*Column) []Sort {
-	return Each(columns, func(column *Column) Sort { return Sort{Column: column} })
-}
-
-// orderBy prints the clause, and breaks ties by the given columns. The same rows then always
-// give the same result, which spares needless writes and lets two runs be compared.
-func orderBy(order []Sort, ties []*Column) string {
-	terms := Each(order, func(sort Sort) string { return sort.Column.Name + sort.Direction })
-	for _, column := range Without(ties, Sorted(order)) {
-		if column.Type.Sortable {
-			terms = append(terms, column.Name)
-		} else {
-			terms = append(terms, column.Name+"::text")
-		}
-	}
-	if len(terms) == 0 {
-		return ""
-	}
-	return "ORDER BY " + sqltext.List(terms)
 }

@@ -1,0 +1,214 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// Some aggregates need more than a total: each distinct value, the best few, the one in the middle. Each gets
+// a branch, an operator of its own over the same input, whose rows join the group's through a UNION ALL:
+//
+//	count(*), max(x) by k   =   count(each), only(best) by k   over   (k, 1, NULL) for each row
+//	                                                           UNION ALL (k, NULL, x) for each k's first row by x DESC
+
+// branch is such an operator, with the columns that it adds to the union.
+type branch struct {
+	build  func(input rel.Node) rel.Node
+	values []rel.Def
+}
+
+// maxBranches bounds the stores of one GROUP BY, each of which costs steps in every merge and a pass in every load.
+const maxBranches = 8
+
+// needsMoreThanTotals tells whether an aggregate must have its group read again, unless it has a branch.
+func needsMoreThanTotals(aggregate rel.Aggregate) bool {
+	return aggregate.Function == "min" || aggregate.Function == "max" || aggregate.Within != nil || aggregate.Function == "" && aggregate.Distinct
+}
+
+func (a *accumulation) hasBranch(aggregate rel.Aggregate) bool {
+	if needsMoreThanTotals(aggregate) {
+		return !a.mayReread
+	}
+	return aggregate.Distinct
+}
+
+// withBranches returns the accumulators' input. In each arm of the union, the other arms' columns are NULL.
+func (a *accumulation) withBranches(group *rel.Group) rel.Node {
+	computed, _ := rel.Split(a.arguments, func(def rel.Def) bool { return def.Column != def.Expr.Column })
+	input := group.Input
+	for _, def := range a.beforehand {
+		// The server would copy an expression to each mention. A function in FROM it calls once.
+		results := []*rel.Column{def.Column}
+		input = rel.With(&rel.Expand{Input: input, Call: rel.Format("coalesce(?)", def.Expr), Results: results}, input.Columns(), results)
+	}
+	input = rel.NewMap(input, computed...)
+	if len(a.branches) == 0 {
+		return input
+	}
+	plain := branch{build: func(input rel.Node) rel.Node { return input }, values: rel.Each(a.arguments, func(def rel.Def) rel.Def {
+		return rel.Def{Column: def.Column, Expr: rel.Ref(def.Column)}
+	})}
+	all := slices.Concat([]branch{plain}, a.branches)
+	columns := rel.Merge(group.Keys, slices.Concat(rel.Each(all, func(each branch) []*rel.Column { return rel.Defined(each.values) })...))
+	return rel.With(&rel.Union{Arms: rel.Each(all, func(each branch) rel.Arm {
+		values := map[*rel.Column]*rel.Expr{}
+		for _, column := range columns {
+			if values[column] = rel.Null(column.Type); slices.Contains(group.Keys, column) {
+				values[column] = rel.Ref(column)
+			}
+		}
+		for _, def := range each.values {
+			values[def.Column] = def.Expr
+		}
+		return rel.Arm{Input: each.build(input), Values: values}
+	})}, columns)
+}
+
+// addBranch returns the union's column for a value of a branch's rows.
+func (a *accumulation) addBranch(hint string, value *rel.Expr, build func(input rel.Node) rel.Node) *rel.Column {
+	def := rel.Def{Column: a.names.Column(hint, a.typeOf(value)), Expr: value}
+	a.branches, a.definitions[def.Column] = append(a.branches, branch{build, []rel.Def{def}}), value
+	return def.Column
+}
+
+// once returns the column that holds each distinct value of an argument once for each group.
+func (a *accumulation) once(argument *rel.Column) *rel.Column {
+	if a.distinct[argument] == nil {
+		a.distinct[argument] = a.addBranch("distinct_"+argument.Name, rel.Ref(argument), func(input rel.Node) rel.Node {
+			return a.chooseForGroup(rel.NewGroup(input, rel.Merge(a.keys, []*rel.Column{argument}), nil))
+		})
+	}
+	return a.distinct[argument]
+}
+
+// only is the accumulator of a column that has a value in at most one row of a group.
+func (a *accumulation) only(column *rel.Column) *rel.Expr {
+	// Any type can be in an array but an array, and max never compares a value that it finds alone.
+	pick := func(also string) string {
+		return "(max(ARRAY[{x}]) FILTER (WHERE " + also + "{x} IS DISTINCT FROM NULL))[1]"
+	}
+	if strings.HasSuffix(column.Type.Name, "[]") {
+		pick = func(also string) string { return "max({x}) FILTER (WHERE " + also + "{x} IS NOT NULL)" }
+	}
+	return rel.Ref(a.add(formula{
+		hint: "only", fresh: pick(""), came: pick("mqtd_weight > 0 AND "), went: "bool_or(mqtd_weight < 0 AND {x} IS DISTINCT FROM NULL)",
+		merged: "coalesce({came}, CASE WHEN {went} THEN NULL ELSE {old} END)", linear: true,
+	}, column, nil))
+}
+
+// valuesOf keeps the keys and an argument, of the rows in which that is not NULL.
+func (a *accumulation) valuesOf(input rel.Node, argument *rel.Column) rel.Node {
+	return rel.With(&rel.Filter{Input: input, Conditions: []*rel.Expr{rel.NotNull(argument)}}, a.keys, []*rel.Column{argument})
+}
+
+// first is min or max, as the first row in an order.
+func (a *accumulation) first(argument *rel.Column, function string) *rel.Expr {
+	order := rel.Sort{Column: argument}
+	if function == "max" {
+		order = order.Reversed()
+	}
+	return a.only(a.addBranch(argument.Name+"_"+function, rel.Ref(argument), func(input rel.Node) rel.Node {
+		return a.chooseForTop(rel.NewFirst(a.valuesOf(input, argument), a.keys, []rel.Sort{order}))
+	}))
+}
+
+// tally counts each value of an argument in each group.
+type tally struct {
+	count *rel.Column
+	node  rel.Node
+}
+
+// tally returns the count's column, and what builds the counts once for all branches that read them.
+func (a *accumulation) tally(argument *rel.Column) (*rel.Column, func(input rel.Node) rel.Node) {
+	if a.tallies[argument] == nil {
+		a.tallies[argument] = &tally{count: a.names.Column("occurrences", bigint)}
+	}
+	t := a.tallies[argument]
+	return t.count, func(input rel.Node) rel.Node {
+		if t.node == nil {
+			count := rel.NewAggregate(t.count, "count", false, nil)
+			t.node = a.chooseForGroup(rel.NewGroup(a.valuesOf(input, argument), rel.Merge(a.keys, []*rel.Column{argument}), []rel.Aggregate{count}))
+		}
+		return t.node
+	}
+}
+
+// mode is the first of the counted values, with the commonest first.
+func (a *accumulation) mode(order rel.Sort) *rel.Expr {
+	count, counts := a.tally(order.Column)
+	return a.only(a.addBranch(order.Column.Name+"_mode", rel.Ref(order.Column), func(input rel.Node) rel.Node {
+		return a.chooseForTop(rel.NewFirst(counts(input), a.keys, []rel.Sort{rel.Sort{Column: count}.Reversed(), order}))
+	}))
+}
+
+// percentile is nil unless its fraction is a literal, and an index can hold its values in order.
+func (a *accumulation) percentile(aggregate rel.Aggregate, order rel.Sort) *rel.Expr {
+	x := order.Column
+	if fraction, known := rel.Number(aggregate.Fraction); !known || fraction < 0 || fraction > 1 || !x.Type.Short || x.Type.Equals != "=" || order.Using != "" {
+		return nil
+	}
+	count, counts := a.tally(x)
+	n := &rel.Percentile{
+		Keys: a.keys, Value: order, Count: count,
+		Total: a.names.Column("total", bigint), Before: a.names.Column("preceded_by", bigint), Next: a.names.Column("next_"+x.Name, x.Type),
+	}
+	value := rel.Ref(x)
+	n.Place = rel.Format("greatest(ceil(?::float8 * ?), 1)", aggregate.Fraction, rel.Ref(n.Total))
+	if aggregate.Function == "percentile_cont" {
+		// The server interpolates between the two neighbours itself, and so rounds as it does for the plain query.
+		exact := rel.Format("(?::float8 * (? - 1))", aggregate.Fraction, rel.Ref(n.Total))
+		n.Place = rel.Format("(floor(?) + 1)", exact)
+		value = rel.Format("(SELECT percentile_cont(? - floor(?)) WITHIN GROUP (ORDER BY mqtd_value"+order.Direction()+") FROM (VALUES (?), (?)) AS mqtd_pair (mqtd_value))",
+			exact, exact, value, rel.Ref(n.Next))
+	}
+	return a.only(a.addBranch(x.Name+"_percentile", value, func(input rel.Node) rel.Node {
+		n.Input, a.operators[n] = counts(input), cursor{n}
+		return rel.With(n, a.keys, []*rel.Column{x, n.Total, n.Before, n.Next})
+	}))
+}
+
+// overDistinct is for an aggregate such as array_agg(DISTINCT x). It returns what builds the aggregate over
+// a store of its distinct operands, so that it is computed again only when those change, and from them alone.
+func (a *accumulation) overDistinct(aggregate rel.Aggregate) func(input rel.Node) rel.Node {
+	var operands []*rel.Column
+	aggregate.Expr = aggregate.Expr.Rewrite(func(part *rel.Expr) *rel.Expr {
+		if !slices.Contains(aggregate.Operands, part) || len(rel.Uses(part)) == 0 {
+			return nil
+		}
+		operands = append(operands, a.argument(part))
+		return rel.Ref(operands[len(operands)-1])
+	})
+	if !sortable(operands) || slices.ContainsFunc(aggregate.Operands, func(e *rel.Expr) bool { return a.typeOf(e).NeedsCast() }) {
+		return nil
+	}
+	return func(input rel.Node) rel.Node {
+		return rel.NewGroup(a.chooseForGroup(rel.NewGroup(input, rel.Merge(a.keys, operands), nil)), a.keys, []rel.Aggregate{aggregate})
+	}
+}
+
+// branched returns an aggregate that hasBranch, and does not just count its values once. It is nil if it cannot.
+func (a *accumulation) branched(aggregate rel.Aggregate) *rel.Expr {
+	if aggregate.Function == "" {
+		aggregate.Column = a.names.Column(aggregate.Column.Name, aggregate.Column.Type)
+		if build := a.overDistinct(aggregate); build != nil {
+			return a.only(a.addBranch(aggregate.Column.Name, rel.Ref(aggregate.Column), build))
+		}
+		return nil
+	}
+	x := a.argument(filteredArgument(aggregate))
+	switch {
+	case aggregate.Within == nil && x.Type.Sortable:
+		return a.first(x, aggregate.Function)
+	case aggregate.Within == nil:
+		return a.extreme(x, aggregate.Function)
+	case !x.Type.Sortable:
+		return nil
+	}
+	order := *aggregate.Within
+	if order.Column = x; aggregate.Function == "mode" {
+		return a.mode(order)
+	}
+	return a.percentile(aggregate, order)
+}

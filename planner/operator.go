@@ -1,0 +1,165 @@
+package planner
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/mqtd/mqtd/planner/internal/parse"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+	"github.com/mqtd/mqtd/planner/schema"
+)
+
+// operator is the rule of a node that keeps rows in a store.
+type operator interface {
+	// maintain creates the store, and adds the steps that find its changes.
+	maintain(b *builder)
+	// compute selects all that the store should hold for some rows of the node's input.
+	compute(p *rel.Printer, input rel.Select) rel.Select
+	// sumsUp tells whether maintain takes the input's delta through consume, and so need not hold it.
+	sumsUp() bool
+}
+
+func keepsRows(n rel.Node) bool {
+	switch n := n.(type) {
+	case *rel.Apply:
+		return !rel.Constant(n.Body)
+	case *rel.Group, *rel.Window, *rel.Top, *rel.Percentile:
+		return true
+	}
+	return false
+}
+
+// operator returns the rule of a node that keepsRows, other than an Apply, which has two inputs.
+func (b *builder) operator(n rel.Node) operator {
+	if chosen := b.operators[n]; chosen != nil {
+		return chosen
+	}
+	return recomputed{n}
+}
+
+// chooser finds the operators that have a better rule than recomputing by key.
+type chooser struct {
+	*builder
+	// typeOf asks the server. After an error it gives an empty type, and chooseOperators finds the error.
+	typeOf func(*rel.Expr) schema.Type
+	// definitions tells how the query computes its columns.
+	definitions map[*rel.Column]*rel.Expr
+}
+
+// chooseOperators gives nodes their rules, and rewrites them into the forms that those rules take.
+// The stores of an inserts-only table cannot be rebuilt, so for it the choices never change.
+func (b *builder) chooseOperators(ctx context.Context, catalog schema.Catalog, root *rel.Node) (err error) {
+	c := chooser{builder: b, definitions: map[*rel.Column]*rel.Expr{}}
+	c.typeOf = func(e *rel.Expr) schema.Type {
+		if e.Column != nil {
+			return e.Column.Type
+		}
+		types, failure := parse.Types(ctx, catalog, e)
+		if failure != nil {
+			err = failure
+			return schema.Type{}
+		}
+		return types[0]
+	}
+	rel.Walk(*root, func(n rel.Node) {
+		if mapped, ok := n.(*rel.Map); ok {
+			for _, def := range mapped.Defs {
+				c.definitions[def.Column] = def.Expr
+			}
+		}
+	})
+	if !b.request.InsertsOnly {
+		rel.CutRankings(root)
+	}
+	rel.Replace(root, func(n rel.Node) rel.Node {
+		if err != nil || !keepsRows(n) || len(rel.Free(n)) > 0 || rel.Constant(n) {
+			return n
+		}
+		rewritten := c.choose(n)
+		if refusal := (*schema.Refusal)(nil); errors.As(err, &refusal) {
+			rewritten, err = n, nil // An argument is an anonymous row.
+		}
+		return rewritten
+	})
+	return err
+}
+
+func (c chooser) choose(n rel.Node) rel.Node {
+	if group, ok := n.(*rel.Group); ok && c.request.InsertsOnly {
+		return c.chooseForGroup(group)
+	} else if c.request.InsertsOnly {
+		return n
+	}
+	switch n := n.(type) {
+	case *rel.Group:
+		if presummed := c.presum(n); presummed != nil {
+			return presummed
+		}
+		return c.chooseForGroup(n)
+	case *rel.Top:
+		return c.chooseForTop(n)
+	case *rel.Window:
+		return c.chooseForWindow(n)
+	}
+	return n
+}
+
+// narrowed computes some columns over a node, and shows only the given ones.
+func narrowed(n rel.Node, defs []rel.Def, columns []*rel.Column) rel.Node {
+	return rel.With(&rel.Map{Input: n, Defs: defs}, columns)
+}
+
+// named is a query of a WITH list, which the server computes once and spills to disk if it must.
+type named struct {
+	name  string
+	query rel.Select
+}
+
+func (n named) read(p *rel.Printer) rel.Select {
+	return rel.FromItem(n.name+" AS "+p.Alias(), n.query.Names()...)
+}
+
+// with puts named queries before another.
+func with(p *rel.Printer, query rel.Select, list ...named) rel.Select {
+	text := "WITH "
+	for i, each := range list {
+		if i > 0 {
+			text += ", "
+		}
+		text += each.name + " AS MATERIALIZED " + parens(each.query)
+	}
+	return p.Nest(text+"\n"+query.String(), query.Names()...)
+}
+
+// selecting replaces the select list of some rows.
+func selecting(p *rel.Printer, rows rel.Select, columns []*rel.Column, more ...rel.Item) rel.Select {
+	rows = p.Open(rows)
+	rows.Items = slices.Concat(rel.Pass(rel.NamesOf(columns)...), more)
+	return rows
+}
+
+// grouped selects some aggregates for each key. With no keys, it selects nothing from no rows.
+func grouped(p *rel.Printer, rows rel.Select, keys []*rel.Column, aggregates ...rel.Item) rel.Select {
+	rows = selecting(p, rows, keys, aggregates...)
+	if rows.Tail = rel.GroupBy(rel.NamesOf(keys)); len(keys) == 0 {
+		rows.Tail = "HAVING count(*) > 0"
+	}
+	return rows
+}
+
+// asWanted selects keys under their keyNames, so that a subquery that has the same columns can see them.
+func asWanted(keys []*rel.Column) []rel.Item {
+	items := rel.Pass(keyNames(keys)...)
+	for i, key := range keys {
+		items[i].SQL = key.Name
+	}
+	return items
+}
+
+// copied repeats each row as often as its weight says.
+func copied(p *rel.Printer, rows rel.Select) rel.Select {
+	return p.Extend(rows, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, mqtd_weight)"})
+}
+
+func item(name, sql string) rel.Item { return rel.Item{Name: name, SQL: sql} }
