@@ -25,56 +25,63 @@ linters:
         # Deferred after a commit, it has nothing to report.
         - (github.com/jackc/pgx/v5.Tx).Rollback
 
-    # A package imports only those on rows below its own. From the top: cmd/mqtd, daemon, summary,
-    # deferred and immediate, staging, catalog, planner, parse, rel, and then the leaves.
-    # Tests may reach upwards.
+    # A package imports only those on rows below its own. From the top: cmd/mqtd, daemon, apply, lifecycle and report,
+    # feed, install, immediate, deferred, staging, catalog, planner, parse, rel, and then the leaves.
+    # Each rule names the next row up; the compiler refuses the others as cycles. Tests may reach upwards.
     depguard:
       rules:
-        summary:
+        apply:
           list-mode: lax
-          files: ["${config-path}/internal/summary/**", "!$test"]
+          files: ["${config-path}/internal/apply/**", "!$test"]
           deny:
             - {pkg: github.com/mqtd/mqtd/internal/daemon, desc: it is on a higher row}
-        deferred:
+        lifecycle:
           list-mode: lax
-          files: ["${config-path}/deferred/**", "!$test"]
+          files: ["${config-path}/internal/lifecycle/**", "!$test"]
           deny:
-            - {pkg: github.com/mqtd/mqtd/internal/daemon, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/internal/summary, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/immediate, desc: it is on the same row}
+            - {pkg: github.com/mqtd/mqtd/internal/apply, desc: it is on a higher row}
+            - {pkg: github.com/mqtd/mqtd/internal/report, desc: it is on the same row}
+        report:
+          list-mode: lax
+          files: ["${config-path}/internal/report/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/internal/apply, desc: it is on a higher row}
+            - {pkg: github.com/mqtd/mqtd/internal/lifecycle, desc: it is on the same row}
+        feed:
+          list-mode: lax
+          files: ["${config-path}/internal/feed/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/internal/lifecycle, desc: it is on a higher row}
+            - {pkg: github.com/mqtd/mqtd/internal/report, desc: it is on a higher row}
+        install:
+          list-mode: lax
+          files: ["${config-path}/internal/install/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/internal/feed, desc: it is on a higher row}
         immediate:
           list-mode: lax
           files: ["${config-path}/immediate/**", "!$test"]
           deny:
-            - {pkg: github.com/mqtd/mqtd/internal/daemon, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/internal/summary, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/deferred, desc: it is on the same row}
+            - {pkg: github.com/mqtd/mqtd/internal/install, desc: it is on a higher row}
+        deferred:
+          list-mode: lax
+          files: ["${config-path}/deferred/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/immediate, desc: it is on a higher row}
         staging:
           list-mode: lax
           files: ["${config-path}/staging/**", "!$test"]
           deny:
-            - {pkg: github.com/mqtd/mqtd/internal/daemon, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/internal/summary, desc: it is on a higher row}
             - {pkg: github.com/mqtd/mqtd/deferred, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/immediate, desc: it is on a higher row}
         catalog:
           list-mode: lax
           files: ["${config-path}/internal/catalog/**", "!$test"]
           deny:
-            - {pkg: github.com/mqtd/mqtd/internal/daemon, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/internal/summary, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/deferred, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/immediate, desc: it is on a higher row}
             - {pkg: github.com/mqtd/mqtd/staging, desc: it is on a higher row}
         planner:
           list-mode: lax
           files: ["${config-path}/planner/**", "!$test"]
           deny:
-            - {pkg: github.com/mqtd/mqtd/internal/daemon, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/internal/summary, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/deferred, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/immediate, desc: it is on a higher row}
-            - {pkg: github.com/mqtd/mqtd/staging, desc: it is on a higher row}
             - {pkg: github.com/mqtd/mqtd/internal/catalog, desc: it is on a higher row}
             - {pkg: github.com/jackc/pgx, desc: the planner holds no connection}
         parse:
@@ -90,7 +97,7 @@ linters:
             - {pkg: github.com/mqtd/mqtd/planner/internal/parse, desc: it is on a higher row}
         leaves:
           list-mode: lax
-          files: ["${config-path}/migrations/**", "${config-path}/internal/schedule/**", "${config-path}/internal/sqltext/**", "${config-path}/internal/pgtemp/**", "${config-path}/planner/schema/**", "${config-path}/internal/casefile/**", "!$test"]
+          files: ["${config-path}/internal/schedule/**", "${config-path}/internal/sqltext/**", "${config-path}/internal/pgtemp/**", "${config-path}/planner/schema/**", "${config-path}/internal/casefile/**", "!$test"]
           deny:
             - {pkg: github.com/mqtd/mqtd/, desc: a leaf imports nothing of this module}
         config:

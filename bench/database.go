@@ -16,10 +16,11 @@ import (
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/install"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/report"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 const workloads = "testdata/workloads"
@@ -140,7 +141,7 @@ func (db *database) create(name, query string, mode casefile.Mode, schedule stri
 		table.Capture = config.CaptureLogical
 	}
 	db.withMqtd(func(mqtd *pg.DB) error {
-		_, err := summary.Create(db.ctx, mqtd, table)
+		_, err := lifecycle.Create(db.ctx, mqtd, table)
 		return err
 	})
 }
@@ -148,7 +149,7 @@ func (db *database) create(name, query string, mode casefile.Mode, schedule stri
 // verify fails the benchmark if a table differs from its query: a wrong result has no speed.
 func (db *database) verify() {
 	db.withMqtd(func(mqtd *pg.DB) error {
-		if installed, err := catalog.Installed(db.ctx, mqtd); !installed {
+		if installed, err := install.Open(db.ctx, mqtd); !installed {
 			return err
 		}
 		all, err := catalog.Load(db.ctx, mqtd)

@@ -1,7 +1,10 @@
 // Package deferred refreshes an MQT from its staged changes, and reads a real-time one through them.
+//
+// refresh.sql has the refresh from start to end. It calls the functions that this file generates for each MQT.
 package deferred
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -11,53 +14,87 @@ import (
 	"github.com/mqtd/mqtd/staging"
 )
 
-// Functions creates what mqtd_internal.refresh calls for one MQT. Each function takes the staged
-// rows, looks at the catalogs and reads the sources in a single statement, and so under one snapshot.
-func Functions(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
-	batch, settings := staging.Draining(sources), settings.With("work_mem", catalog.WorkMemory)
+// Routine refreshes an MQT, given its id and the parameters wanted, quiet and force.
+const Routine = "mqtd_internal.refresh_from_staged"
+
+// RefreshFunction creates the function through which an MQT is refreshed by a routine such as Routine.
+func RefreshFunction(m *catalog.MQT, sources []staging.Source, routine string) string {
+	refusal := ""
+	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == catalog.FromWAL }) {
+		refusal = sqltext.Fill(`
+			IF NOT wal_staged THEN
+			  PERFORM mqtd_internal.refuse_without_wal({id});
+			END IF;`, sqltext.Holes{"id": m.ID.String()})
+	}
+	return sqltext.Fill(`
+		CREATE FUNCTION {name}(wanted text, quiet boolean, force boolean, wal_staged boolean) RETURNS mqtd_internal.runs
+		LANGUAGE plpgsql AS {body}`, sqltext.Holes{"name": m.ID.RefreshFunction(), "body": sqltext.Dollar(sqltext.Fill(`
+			BEGIN
+			  {refusal}
+			  RETURN {routine}({id}, wanted, quiet, force);
+			END`, sqltext.Holes{"refusal": refusal, "routine": routine, "id": m.ID.String()}))})
+}
+
+// Jobs creates the functions among which a refresh picks. Each takes the staged rows, looks at the
+// catalogs and reads the sources in a single statement, and so under one snapshot.
+func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
+	everything, settings := staging.Selection{Takes: true}.Of(sources), settings.With("work_mem", catalog.WorkMemory)
 	fromQuery := plan.Output.Replace()
 	if m.Method == config.MethodAppend {
 		fromQuery = plan.Output.Append()
 	}
-	statements := []string{job(m, "replace", settings, "", recompute(m, batch, fromQuery))}
-	if m.FullRefreshReason != "" {
-		return statements
+	replace := job(m.ID.ReplaceFunction(), settings, "", recompute(m, everything, fromQuery))
+	if !m.HasPlan() {
+		return []string{replace}
 	}
-
 	var emptying []string
 	for _, store := range plan.Stores {
-		emptying = append(emptying, "DELETE FROM "+store.Table+";")
+		emptying = append(emptying, "DELETE FROM "+store.Table+" WHERE true;")
 	}
-	return append(statements,
-		job(m, "rebuild", settings, "", sqltext.Fill(`
-			IF EXISTS (SELECT FROM {table}) THEN
-			  {rebuild}
-			ELSE
-			  {emptying}
-			  {load}
-			END IF;`, sqltext.Holes{
-			"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,
-			"rebuild": recompute(m, batch, plan.Rebuild), "load": recompute(m, batch, plan.Load),
-		})),
-		job(m, "merge", settings.ForMerging(), "mqtd_result record;\nmqtd_counts record;", sqltext.Fill(`
-			{changes};
-			mqtd_counts := {apply}(mqtd_result.changeset);
-			mqtd_outcome := ROW(mqtd_result.facts, mqtd_result.gap, mqtd_result.truncated, (mqtd_result.changeset).mixed, mqtd_result.changes,
-			  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0));`, sqltext.Holes{"changes": changes(m, plan, batch, "gap IS NULL"), "apply": plan.Apply})),
-	)
+	rebuild := job(m.ID.RebuildFunction(), settings, "", sqltext.Fill(`
+		IF EXISTS (SELECT FROM {table}) THEN
+		  {rebuild}
+		ELSE
+		  {emptying}
+		  {load}
+		END IF;`, sqltext.Holes{
+		"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,
+		"rebuild": recompute(m, everything, plan.Rebuild), "load": recompute(m, everything, plan.Load),
+	}))
+	return []string{merge(m, plan, sources, settings), rebuild, replace}
 }
 
-func job(m *catalog.MQT, name string, settings catalog.Settings, declarations, body string) string {
+func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
+	selection := staging.Selection{Takes: true, Slice: "mqtd_slice", Budget: planner.DefaultBudget()}
+	if m.InsertsOnly {
+		// A slice of one row cannot be cut further.
+		unlessSingle := func(limit string) string { return "CASE WHEN NOT mqtd_single THEN " + limit + " END" }
+		selection.Budget.Rows, selection.Budget.Bytes = unlessSingle(selection.Budget.Rows), unlessSingle(selection.Budget.Bytes)
+	}
+	selection.Budget.Deadline = "mqtd_deadline"
+	declarations := "mqtd_read record;\nmqtd_counts record;"
+	if m.InsertsOnly {
+		declarations += "\nmqtd_single boolean := coalesce(upper(mqtd_slice) - lower(mqtd_slice) = 1, false);"
+	}
+	return job(m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
+		{changes};
+		mqtd_counts := {apply}(mqtd_read.changeset);
+		mqtd_result := ROW(mqtd_read.observed, mqtd_read.gap, mqtd_read.truncated, (mqtd_read.changeset).mixed, mqtd_read.changes,
+		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0));`,
+		sqltext.Holes{"changes": changes(m, plan, sources, selection, "gap IS NULL"), "apply": plan.Apply}))
+}
+
+func job(name string, settings catalog.Settings, declarations, body string) string {
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}() RETURNS mqtd_internal.outcome LANGUAGE plpgsql
+		CREATE FUNCTION {name}(mqtd_deadline timestamptz, mqtd_slice int8range) RETURNS mqtd_internal.job_result LANGUAGE plpgsql
 		{settings}
-		AS {body}`, sqltext.Holes{"name": m.ID.Object(name), "settings": settings.Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
+		AS {body}`, sqltext.Holes{"name": name, "settings": settings.Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
-			  mqtd_outcome mqtd_internal.outcome;
+			  mqtd_result mqtd_internal.job_result;
 			  {declarations}
 			BEGIN
 			  {body}
-			  RETURN mqtd_outcome;
+			  RETURN mqtd_result;
 			END`, sqltext.Holes{"declarations": declarations, "body": body}))})
 }
 
@@ -65,26 +102,28 @@ func recompute(m *catalog.MQT, batch staging.Batch, statement planner.Statement)
 	return sqltext.Fill(`
 		WITH {batch},
 		{writes}
-		SELECT (mqtd_internal.inspect({id})).facts, NULL, false, false, changes,
+		SELECT (mqtd_internal.find_gap({id})).observed, NULL, false, false, changes,
 		  {counts}
-		INTO mqtd_outcome
+		INTO mqtd_result
 		FROM mqtd_batch;`, sqltext.Holes{"batch": batch.With, "writes": statement.With, "id": m.ID.String(), "counts": statement.Counts})
 }
 
-// changes computes a changeset into mqtd_result, or NULL where the batch does not tell the whole story.
+// changes computes a changeset into mqtd_read, or NULL where the staged changes do not tell the whole story.
 // An inserts-only MQT has nothing better to go by.
-func changes(m *catalog.MQT, plan *planner.Plan, batch staging.Batch, trusted string) string {
-	if trusted += " AND NOT mqtd_found.truncated"; m.InsertsOnly {
+func changes(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selection staging.Selection, trusted string) string {
+	batch := selection.Of(sources)
+	trusted += " AND NOT mqtd_found.truncated"
+	if m.InsertsOnly {
 		trusted = "true"
 	}
 	return sqltext.Fill(`
 		WITH {batch}
-		SELECT facts, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
+		SELECT observed, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
 		  CASE WHEN {trusted} AND NOT mqtd_batch.truncated THEN
 		    {changes}
 		  END AS changeset
-		INTO mqtd_result
-		FROM mqtd_batch, mqtd_internal.inspect({id}) AS mqtd_found`, sqltext.Holes{
-		"batch": batch.With, "trusted": trusted, "changes": plan.Call(plan.Program.Input(batch.Arguments), m.Budget()), "id": m.ID.String(),
+		INTO mqtd_read
+		FROM mqtd_batch, mqtd_internal.find_gap({id}) AS mqtd_found`, sqltext.Holes{
+		"batch": batch.With, "trusted": trusted, "changes": plan.Call(plan.Program.Input(batch.Arguments), selection.Budget), "id": m.ID.String(),
 	})
 }

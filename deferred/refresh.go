@@ -1,6 +1,7 @@
 package deferred
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,11 +30,11 @@ const (
 type Job struct {
 	MQT    *catalog.MQT
 	Method Method
-	// CatchingUp leaves the writers of an immediate or commit MQT alone.
-	CatchingUp bool
+	// Routine, if set, is called in place of mqtd_internal.refresh_table. It must not stop any writer.
+	Routine string
 	// Force lets an inserts-only MQT lose something: with Complete its history, else the rows that its query fails on.
 	Force bool
-	// Quiet keeps a refresh that changes nothing out of the history.
+	// Quiet keeps a refresh that changes nothing off the record.
 	Quiet bool
 	// Claim, if set, ties the refresh to a time at which it is due.
 	Claim Claim
@@ -45,26 +46,12 @@ type Claim interface {
 	// Take comes before the work, in every attempt. ErrPostponed calls the refresh off.
 	Take(ctx context.Context, tx pgx.Tx) error
 	// Settle comes after it.
-	Settle(ctx context.Context, tx pgx.Tx, run Run) error
+	Settle(ctx context.Context, tx pgx.Tx, run catalog.Run) error
 }
 
 // ErrPostponed ends a refresh that is left for later or for someone else, which is no failure.
 // It may come from a Claim, or be the cause of a context's end.
 var ErrPostponed = errors.New("the refresh was postponed")
-
-// Run is a refresh that was done.
-type Run struct {
-	Name       string    `json:"name"`
-	StartedAt  time.Time `json:"started_at"`
-	FinishedAt time.Time `json:"finished_at"`
-	Method     string    `json:"method"`
-	Reason     *string   `json:"reason"`
-	Changes    *int64    `json:"changes"`
-	Updated    *int64    `json:"updated"`
-	Deleted    *int64    `json:"deleted"`
-	Inserted   *int64    `json:"inserted"`
-	Error      *string   `json:"error"`
-}
 
 // Failure is a refresh that failed. It has changed nothing, and lost no staged row.
 type Failure struct {
@@ -76,13 +63,13 @@ func (f *Failure) Error() string { return fmt.Sprintf("refresh %s: %v", f.MQT.Na
 func (f *Failure) Unwrap() error { return f.Err }
 
 // Refresh runs jobs in order, in one transaction and under one snapshot. An error is
-// ErrPostponed, or a *Failure that is recorded in the MQT's history and status.
-func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]Run, error) {
+// ErrPostponed, or a *Failure that is recorded in the MQT's record and status.
+func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]catalog.Run, error) {
 	started, current := time.Now(), jobs[0]
 	transaction := pg.Transaction{LockTimeout: pg.Patiently, Concerns: current.MQT.ID}
 	if len(jobs) > 1 || readsWAL(jobs) {
 		transaction.Isolation = pgx.RepeatableRead
-	} else if current.MQT.Inline() && !current.CatchingUp {
+	} else if current.MQT.Inline() && current.Routine == "" {
 		transaction.LockTimeout = pg.Briefly
 	}
 	// Waiting for locks counts too, so the limit spans all attempts.
@@ -92,10 +79,11 @@ func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]Run, error) {
 	const patience = 2
 	_, limited := ctx.Deadline()
 	makesWay := !limited && slices.ContainsFunc(jobs, func(job Job) bool { return job.Claim != nil })
-	var runs []Run
+	var runs []catalog.Run
 	attempts := 0
 	attempt := func(tx pgx.Tx) error {
-		if runs, attempts = nil, attempts+1; makesWay && attempts > patience {
+		runs, attempts = nil, attempts+1
+		if makesWay && attempts > patience {
 			return ErrPostponed
 		}
 		if err := lockFirst(ctx, tx, jobs); err != nil {
@@ -109,7 +97,7 @@ func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]Run, error) {
 		}
 		for _, current = range jobs {
 			db.Step("refreshing " + current.MQT.Name)
-			run, err := current.run(ctx, tx)
+			run, err := current.Run(ctx, tx, readsWAL(jobs))
 			if err == nil && current.Claim != nil {
 				err = current.Claim.Settle(ctx, tx, run)
 			}
@@ -168,10 +156,11 @@ func lockFirst(ctx context.Context, tx pgx.Tx, jobs []Job) error {
 	} else if len(jobs) == 1 {
 		return takeClaims(ctx, tx, jobs)
 	}
-	var ids []int
+	var ids []catalog.ID
 	for _, job := range jobs {
-		if ids = append(ids, int(job.MQT.ID)); !job.MQT.Broken {
-			if _, err := tx.Exec(ctx, "LOCK "+job.MQT.ID.Object("anchor")+" IN ACCESS SHARE MODE"); err != nil {
+		ids = append(ids, job.MQT.ID)
+		if !job.MQT.Broken {
+			if _, err := tx.Exec(ctx, "LOCK "+job.MQT.ID.Anchor()+" IN ACCESS SHARE MODE"); err != nil {
 				return err
 			}
 		}
@@ -179,8 +168,7 @@ func lockFirst(ctx context.Context, tx pgx.Tx, jobs []Job) error {
 	if err := takeClaims(ctx, tx, jobs); err != nil {
 		return err
 	}
-	_, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.states WHERE mqt = ANY ($1) ORDER BY mqt FOR NO KEY UPDATE", ids)
-	return err
+	return catalog.LockStates(ctx, tx, ids...)
 }
 
 func takeClaims(ctx context.Context, tx pgx.Tx, jobs []Job) error {
@@ -195,21 +183,18 @@ func takeClaims(ctx context.Context, tx pgx.Tx, jobs []Job) error {
 	return nil
 }
 
-func (job Job) run(ctx context.Context, tx pgx.Tx) (Run, error) {
+// Run does the job within a transaction of the caller's, which says whether it has staged what the WAL holds.
+func (job Job) Run(ctx context.Context, tx pgx.Tx, walStaged bool) (catalog.Run, error) {
 	ctx, cancel := withTimeout(ctx, job)
 	defer cancel()
-	if job.MQT.InsertsOnly {
-		if _, err := tx.Exec(ctx, "SELECT set_config('mqtd.force', CASE WHEN $1 THEN 'on' ELSE 'off' END, true)", job.Force && job.Method == Complete); err != nil {
-			return Run{}, err
-		}
-	}
-	runs, err := pg.Rows[Run](ctx, tx, `
-		SELECT $5::text, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
-		FROM mqtd_internal.refresh($1, $2, $3, $4)`, int(job.MQT.ID), string(job.Method), job.CatchingUp, job.Quiet, job.MQT.Name)
+	runs, err := pg.Rows[catalog.Run](ctx, tx, `
+		SELECT $6::text, started_at, finished_at, method, reason || coalesce(': ' || cause, ''), changes, updated, deleted, inserted, error
+		FROM `+cmp.Or(job.Routine, "mqtd_internal.refresh_table")+"($1, $2, $3, $4, $5)",
+		int(job.MQT.ID), string(job.Method), job.Quiet, job.Force && job.Method == Complete, walStaged, job.MQT.Name)
 	if err != nil && ctx.Err() != nil {
-		return Run{}, context.Cause(ctx)
+		return catalog.Run{}, context.Cause(ctx)
 	} else if err != nil {
-		return Run{}, err
+		return catalog.Run{}, err
 	}
 	return runs[0], nil
 }
@@ -220,20 +205,15 @@ func recordFailure(ctx context.Context, db *pg.DB, job Job, started time.Time, f
 	method := "incremental"
 	if job.MQT.Method == config.MethodAppend {
 		method = "append"
-	} else if job.Method == Complete || job.MQT.FullRefreshReason != "" {
+	} else if job.Method == Complete || !job.MQT.HasPlan() {
 		method = "complete"
 	}
-	// A refresh that holds the state is about to say how things stand.
+	message := pg.Message(failure)
 	err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `
-			WITH noted AS (
-			  UPDATE mqtd_internal.states SET last_error = $3
-			  WHERE mqt = (SELECT mqt FROM mqtd_internal.states WHERE mqt = $1 FOR NO KEY UPDATE SKIP LOCKED)
-			)
-			SELECT mqtd_internal.record(ROW(NULL, id, now() - $4 * interval '1 microsecond', now(), $2::text, NULL, NULL, NULL, NULL, NULL, $3::text))
-			FROM mqtd_internal.mqts WHERE id = $1`,
-			int(job.MQT.ID), method, pg.Message(failure), time.Since(started).Microseconds())
-		return err
+		if err := catalog.SetLastError(ctx, tx, job.MQT.ID, message); err != nil {
+			return err
+		}
+		return catalog.RecordRun(ctx, tx, job.MQT.ID, catalog.Run{StartedAt: started, FinishedAt: time.Now(), Method: method, Error: &message})
 	})
 	if pg.Code(err) == "" {
 		return nil // The server is out of reach, which the failure itself says.

@@ -112,14 +112,15 @@ func TestAlterKeepsWhatHangsOnTheTable(t *testing.T) {
 		INSERT INTO ledger (account, amount) VALUES (9, 50)`)
 	before, firstRun := db.Value(t, ledgerTraits), db.Value(t, "SELECT min(started_at) FROM mqtd.refreshes WHERE name = 'totals'")
 
-	db.Mqtd(t, "alter", "table", "totals", "--as", ledgerCounted)
+	(&shopDB{DB: db}).refused(t, []string{"alter", "table", "totals", "--as", ledgerCounted}, "publication outward", "--force")
+	db.Mqtd(t, "alter", "table", "totals", "--as", ledgerCounted, "--force")
 	db.AssertEqual(t, "totals", ledgerCounted)
 	wantValue(t, db, ledgerTraits, before)
 	wantValue(t, db, "SELECT grand(), sum(total) FROM rich", "5100|5100")
 	wantValue(t, db, "SELECT min(started_at) FROM mqtd.refreshes WHERE name = 'totals'", firstRun)
 	wantValue(t, db, "SELECT name, schedule, paused FROM mqtd.tables ORDER BY name", "totals|every 1h|t\nwaiter||f")
 	wantRefusal(t, db, "public.totals -> public.waiter -> public.totals", "alter", "table", "totals", "--depends-on", "waiter")
-	wantRefusal(t, db, "some_rows", "alter", "table", "totals", "--realtime")
+	wantRefusal(t, db, "some_rows", "alter", "table", "totals", "--realtime", "--force")
 
 	db.Mqtd(t, "alter", "table", "waiter", "--depends-on", "none", "--timeout", "5s")
 	db.Mqtd(t, "alter", "table", "totals", "--depends-on", "waiter", "--schedule", "")

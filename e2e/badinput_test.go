@@ -28,7 +28,7 @@ func TestBadInputLeavesNothing(t *testing.T) {
 		{"m", "DELETE FROM sales RETURNING *", "writes nothing"},
 		{"m", "WITH gone AS (DELETE FROM sales RETURNING *) TABLE gone", "writes nothing"},
 		{"m", "TABLE secret", "permission denied for table secret"},
-		{"m", "TABLE lent", "owner of public.lent"},
+		{"m", "TABLE lent", "public.lent belongs to postgres"},
 		{"closed.m", shopTotals, "permission denied for schema closed"},
 		{"m", "SELECT 1 / (amount - 3) FROM sales", "division by zero"},
 	} {

@@ -46,7 +46,7 @@ func TestConcurrentWritersOfAnAlteredStack(t *testing.T) {
 	s.create(t, "totals", shopTotals, casefile.Deferred)
 	s.create(t, "regions", "SELECT region, sum(total) FROM totals JOIN stores ON id = store GROUP BY region", casefile.Commit)
 	s.Mqtd(t, "alter", "table", "totals", "--refresh", "commit")
-	s.Exec(t, "DELETE FROM mqtd_internal.history")
+	s.Exec(t, "DELETE FROM mqtd_internal.runs")
 	load := shopStartLoad(t, s.DB, shopReadCommitted(8)...)
 	load.await(t, 60)
 	load.stop(t)

@@ -27,7 +27,7 @@ func TestLogicalCaptureOfTablesThatExtensionsDivert(t *testing.T) {
 		INSERT INTO _timescaledb_catalog.hypertable VALUES ('public', 'Chunked'), ('elsewhere', 'files')`)
 
 	for _, c := range []struct{ source, capture, reason string }{
-		{"sharded", "logical", "Citus"}, {"sharded", "trigger", "Citus"}, {`"Chunked"`, "logical", "hypertable"},
+		{"sharded", "logical", "Citus"}, {"sharded", "trigger", "Citus"},
 	} {
 		refused := db.Run(t, "create", "table", "refused", "--capture", c.capture, "--as", "SELECT sum(n) FROM "+c.source)
 		if refused.ExitCode == 0 {
@@ -36,7 +36,7 @@ func TestLogicalCaptureOfTablesThatExtensionsDivert(t *testing.T) {
 		shopMentions(t, refused.Stderr, c.source, c.reason)
 	}
 	db.Mqtd(t, "create", "table", "recomputed", "--method", "complete", "--as", "SELECT sum(n) FROM sharded")
-	db.Mqtd(t, "create", "table", "triggered", "--as", `SELECT sum(n) FROM "Chunked"`)
+	shopMentions(t, db.Mqtd(t, "create", "table", "triggered", "--capture", "logical", "--as", `SELECT sum(n) FROM "Chunked"`), "keeps its triggers", "hypertable")
 	refreshFolders(t, db, "--incremental")
 
 	// Once a source is distributed, an empty stretch of the WAL proves nothing.

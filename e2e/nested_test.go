@@ -61,7 +61,7 @@ func TestNestedDiamond(t *testing.T) {
 			"by_store --cascade --only": "by_store balance",
 			"--all":                     "by_store by_till balance",
 		} {
-			s.Exec(t, shopWrites+"DELETE FROM mqtd_internal.history")
+			s.Exec(t, shopWrites+"DELETE FROM mqtd_internal.runs")
 			s.Mqtd(t, append([]string{"refresh", "table"}, strings.Fields(args)...)...)
 			s.expect(t, "SELECT string_agg(name, ' ' ORDER BY started_at) FROM mqtd.refreshes -- "+args, want)
 		}

@@ -103,7 +103,7 @@ func TestCaptureNeedsNoPrivilegeOnItsSource(t *testing.T) {
 	admin := s.AsRole(pgtemp.Superuser)
 	admin.Exec(t, "ALTER TABLE sales OWNER TO "+name)
 	owner.Exec(t, "INSERT INTO sales VALUES (0, 1, 1)")
-	owner.Exec(t, "ALTER TABLE sales RENAME amount TO price; INSERT INTO sales VALUES (0, 1, 2); ALTER TABLE sales RENAME price TO amount")
+	owner.Exec(t, "ALTER TABLE sales RENAME amount TO price; INSERT INTO sales VALUES (0, 1, 2)")
 	owner.Exec(t, "GRANT ALL ON sales TO app; ALTER TABLE sales ENABLE ROW LEVEL SECURITY")
 	owner.Exec(t, "SET row_security = off; INSERT INTO sales VALUES (0, 1, 3)")
 	admin.Exec(t, "ALTER TABLE sales OWNER TO app")

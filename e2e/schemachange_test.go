@@ -113,7 +113,7 @@ func TestChangedDefinitions(t *testing.T) {
 		s.Exec(t, shopWrites)
 		s.compareFresh(t)
 		s.Mqtd(t, "refresh", "table", "--all")
-		s.Exec(t, "DELETE FROM mqtd_internal.history")
+		s.Exec(t, "DELETE FROM mqtd_internal.runs")
 		s.checkRecovers(t)
 	})
 }

@@ -126,7 +126,7 @@ func (s *shopDB) repair(t *testing.T) {
 	s.expect(t, "SELECT name, state, detail FROM mqtd.tables WHERE state <> 'fresh'", "")
 	// A plan that spells out a renamed label cannot but fail.
 	s.expect(t, "SELECT name, reason FROM mqtd.refreshes WHERE reason ~ 'raised an error' AND reason !~ 'label .* was renamed'", "")
-	s.Exec(t, "DELETE FROM mqtd_internal.history")
+	s.Exec(t, "DELETE FROM mqtd_internal.runs")
 }
 
 func (s *shopDB) expect(t *testing.T, query, want string) {
@@ -174,7 +174,7 @@ func (s *shopDB) checkNoLeftovers(t *testing.T) {
 		  SELECT relname FROM pg_class UNION ALL SELECT proname FROM pg_proc
 		  UNION ALL SELECT typname FROM pg_type UNION ALL SELECT tgname FROM pg_trigger
 		) AS objects (name)
-		WHERE substring(name FROM '^(?:mqtd_m|mqtd_|m)(\d+)_')::int NOT IN (SELECT id FROM mqtd.tables UNION ALL SELECT 0)
+		WHERE substring(name FROM '^(?:mqtd_m|mqtd_|m)(\d+)_')::int NOT IN (SELECT id FROM mqtd.tables UNION ALL SELECT id FROM mqtd.feeds)
 		UNION ALL
 		SELECT name FROM mqtd.tables WHERE state = 'creating'`, "")
 }

@@ -1,9 +1,9 @@
 // Package immediate maintains an MQT inside its writers' transactions: at the end of each
 // statement, or once as the transaction commits.
 //
-// A writer first locks, in the MQT's guard table, the slots that its changes fall in. Under READ
+// A writer first locks, in the MQT's table of locks, the keys that its changes fall under. With READ
 // COMMITTED it then merges under a snapshot that shows every earlier holder's work. At a higher
-// level, taking a slot that was used since the snapshot raises 40001.
+// level, locking a key that was used since the snapshot raises 40001.
 package immediate
 
 import (
@@ -14,16 +14,27 @@ import (
 	"github.com/mqtd/mqtd/staging"
 )
 
-// Setup creates the guard table and the functions that the triggers call.
-func Setup(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
-	return []string{
-		"CREATE TABLE " + m.ID.Object("guard") + " (slot integer PRIMARY KEY, xid xid8 NOT NULL) WITH (fillfactor = 50)",
-		// Writers only stage until the first refresh has loaded the table.
-		"INSERT INTO mqtd_internal.modes VALUES (" + m.ID.String() + ", 'stage')",
+// What an inline MQT has in place of deferred.Routine and deferred.GuardFunction.
+const (
+	Routine       = "mqtd_internal.refresh_unless_kept_up"
+	GuardFunction = "mqtd_internal.guard_inline"
+)
+
+// Code creates the table of locks, and the functions that run in writers' transactions.
+func Code(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
+	statements := []string{
+		"CREATE TABLE " + m.ID.LocksTable() + " (lock_key integer PRIMARY KEY, xid xid8 NOT NULL) WITH (fillfactor = 50)",
 		mergeFunction(m, plan, sources, settings),
 		settleFunction(m, plan, sources, settings),
 	}
+	for _, source := range sources {
+		statements = append(statements, captureFunction(plan, source))
+	}
+	return statements
 }
+
+// takesTurns tells whether all writers lock the same key.
+func takesTurns(plan *planner.Plan) bool { return plan.LockKeys == "" }
 
 func parameters(plan *planner.Plan, format func(planner.Source) string) []string {
 	var list []string
@@ -39,19 +50,20 @@ func inline(settings catalog.Settings) string {
 	return settings.ForMerging().With("jit", "off").With("plan_cache_mode", "force_generic_plan").Clauses()
 }
 
-// hierarchyChanged is the condition that a table has joined or left a source since the last refresh.
-func hierarchyChanged(m *catalog.MQT, sources []staging.Source) string {
-	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == staging.Rows }) {
-		return "mqtd_internal.hierarchy_changed(" + m.ID.String() + ")"
+// membersChanged is the condition that a table has joined or left a source since the last refresh.
+// An inserts-only source's members do not matter.
+func membersChanged(m *catalog.MQT, sources []staging.Source) string {
+	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == catalog.ByRow && !s.InsertsOnly() }) {
+		return "mqtd_internal.members_changed(" + m.ID.String() + ")"
 	}
 	return "false"
 }
 
-// lockSources comes before any lock on the guard, since to wait for a source with that in hand
+// lockSources comes before any lock on a key, since to wait for a source with that in hand
 // would deadlock with the source's TRUNCATE. The writer of an only source has it locked already.
 func lockSources(m *catalog.MQT, plan *planner.Plan) string {
-	if plan.LockKeys != "" {
+	if !takesTurns(plan) {
 		return ""
 	}
-	return "LOCK " + m.ID.Object("anchor") + " IN ACCESS SHARE MODE;"
+	return "LOCK " + m.ID.Anchor() + " IN ACCESS SHARE MODE;"
 }

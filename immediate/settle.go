@@ -12,62 +12,73 @@ import (
 
 // settleFunction merges what the transaction has staged.
 //
-// Where that takes a refresh, two writers that held a part of the guard and then both wanted all of
-// it would deadlock. So a writer of slots looks first, and a writer in turn needs only its turn.
+// That may take a refresh, which locks every key. Two writers that each held some keys and then wanted all would
+// deadlock, so a writer finds out before it locks any. Where writers take turns there is only one key, and it looks afterwards.
+//
+// The staged rows are deleted only once they have been read within the budget. Catching an error from a write would cost a subtransaction.
 func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
-	batch, inTurn := staging.DrainingOwn(sources), plan.LockKeys == ""
-	staged, strays := []string{"false"}, []string(nil)
+	batch := staging.Selection{Own: true, Budget: planner.DefaultBudget()}.Of(sources)
+	staged := []string{"false"}
+	var strays, deletes []string
 	for _, s := range sources {
-		staged = append(staged, "EXISTS (SELECT FROM "+s.Staged()+" WHERE mqtd_xid = pg_current_xact_id())")
-		if s.Capture == staging.Rows {
+		own := s.ID.StagingTable() + " WHERE " + staging.OwnRows
+		staged, deletes = append(staged, "EXISTS (SELECT FROM "+own+")"), append(deletes, "DELETE FROM "+own+";")
+		if s.Capture == catalog.ByRow && !s.InsertsOnly() {
 			strays = append(strays, dropStrays(s))
 		}
 	}
 	holes := sqltext.Holes{
-		"variables": planner.Input + " " + plan.Program.InputType + ";",
-		"staged":    strings.Join(staged, " OR "), "lock": lockSources(m, plan), "in_turn": strconv.FormatBool(inTurn),
-		"hierarchy": hierarchyChanged(m, sources), "id": m.ID.String(), "guard": m.ID.Object("guard"), "batch": batch.With,
-		"arguments": sqltext.List(append([]string{"truncated"}, batch.Arguments...)),
-		"targets":   sqltext.List(append([]string{"mqtd_truncated"}, parameters(plan, named)...)),
-		"merge":     m.ID.Object("merge_now"), "parameters": planner.Input, "strays": strings.Join(strays, "\n"),
+		"input": planner.Input, "input_type": plan.Program.InputType, "over_budget": planner.OverBudget,
+		"staged": strings.Join(staged, " OR "), "lock": lockSources(m, plan), "takes_turns": strconv.FormatBool(takesTurns(plan)),
+		"members_changed": membersChanged(m, sources), "id": m.ID.String(), "locks": m.ID.LocksTable(), "batch": batch.With,
+		"arguments": sqltext.List(append([]string{"CASE WHEN truncated THEN 'a source was truncated' END"}, batch.Arguments...)),
+		"targets":   sqltext.List(append([]string{"mqtd_obstacle.reason"}, parameters(plan, named)...)),
+		"merge":     m.ID.MergeNowFunction(), "strays": strings.Join(strays, "\n"), "deletes": strings.Join(deletes, "\n"), "before": "", "after": "",
 	}
 	// It goes on afterwards: if another writer got there first, this refresh has done nothing.
-	refresh := sqltext.Fill(`
-		IF (SELECT mode = 'recompute' OR mode = 'merge' AND {hierarchy} FROM mqtd_internal.modes WHERE mqt = {id}) THEN
-		  PERFORM mqtd_internal.refresh_inline({id}, NULL, {in_turn});
-		END IF;`, holes)
-	if holes["before"], holes["after"] = refresh, ""; inTurn {
-		holes["before"], holes["after"] = "", refresh
+	place := "before"
+	if takesTurns(plan) {
+		place = "after"
 	}
+	holes[place] = sqltext.Fill(`
+		IF (SELECT duty = 'recompute' OR duty = 'merge' AND {members_changed} FROM mqtd_internal.duties WHERE mqt = {id}) THEN
+		  PERFORM mqtd_internal.refresh_as_writer({id}, NULL, {takes_turns});
+		END IF;`, holes)
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}() RETURNS void LANGUAGE plpgsql
 		{settings}
 		AS {body}`, sqltext.Holes{
-		"name": m.ID.Object("settle"), "settings": inline(settings),
+		"name": m.ID.SettleFunction(), "settings": inline(settings),
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
-			  {variables}
-			  mqtd_truncated boolean;
-			  mqtd_obstacle text;
+			  {input} {input_type};
+			  mqtd_obstacle mqtd_internal.why;
 			BEGIN
 			  IF NOT ({staged}) THEN
 			    RETURN;
 			  END IF;
 			  {lock}
 			  {before}
-			  LOCK {guard} IN ROW EXCLUSIVE MODE;
-			  IF mqtd_internal.mode({id}) = 'stage' THEN
+			  LOCK {locks} IN ROW EXCLUSIVE MODE;
+			  IF mqtd_internal.duty({id}) = 'stage' THEN
 			    RETURN;
 			  END IF;
 			  {after}
 			  {strays}
-			  WITH {batch}
-			  SELECT {arguments}
-			  INTO {targets}
-			  FROM mqtd_batch;
-			  mqtd_obstacle := CASE WHEN mqtd_truncated THEN 'a source was truncated' ELSE {merge}({parameters}) END;
-			  IF mqtd_obstacle IS NOT NULL THEN
-			    PERFORM mqtd_internal.refresh_inline({id}, mqtd_obstacle, {in_turn});
+			  BEGIN
+			    WITH {batch}
+			    SELECT {arguments}
+			    INTO {targets}
+			    FROM mqtd_batch;
+			  EXCEPTION WHEN SQLSTATE '{over_budget}' THEN
+			    mqtd_obstacle := mqtd_internal.merge_failed(SQLSTATE, SQLERRM);
+			  END;
+			  IF mqtd_obstacle.reason IS NULL THEN
+			    {deletes}
+			    mqtd_obstacle := {merge}({input});
+			  END IF;
+			  IF mqtd_obstacle.reason IS NOT NULL THEN
+			    PERFORM mqtd_internal.refresh_as_writer({id}, mqtd_obstacle, {takes_turns});
 			  END IF;
 			END`, holes)),
 	})
@@ -77,7 +88,7 @@ func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source
 // left but still has its trigger, or that came and went within the transaction.
 func dropStrays(s staging.Source) string {
 	return sqltext.Fill(`
-		DELETE FROM {staged} WHERE mqtd_xid = pg_current_xact_id()
-		  AND mqtd_member NOT IN (SELECT unnest(mqtd_internal.members_in(state.facts, {number})) FROM mqtd_internal.states AS state WHERE state.mqt = {id});`,
-		sqltext.Holes{"staged": s.Staged(), "number": strconv.Itoa(s.Number), "id": s.MQT.ID.String()})
+		DELETE FROM {staged} WHERE {own} AND mqtd_member NOT IN (
+		  SELECT unnest(mqtd_internal.known_members((state.observed).facts, {number})) FROM mqtd_internal.states AS state WHERE state.mqt = {id});`,
+		sqltext.Holes{"staged": s.ID.StagingTable(), "own": staging.OwnRows, "number": strconv.Itoa(s.ID.Number), "id": s.MQT.ID.String()})
 }

@@ -1,6 +1,3 @@
--- +goose Up
-SET LOCAL search_path = pg_catalog, pg_temp;
-
 -- One row for each MQT. The hidden objects of MQT 12 are named m12_….
 CREATE TABLE mqtd_internal.mqts (
   id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -50,7 +47,7 @@ CREATE TABLE mqtd_internal.sources (
 -- What each refresh changes. Its row lock makes the refreshes of one MQT take turns.
 CREATE TABLE mqtd_internal.states (
   mqt integer PRIMARY KEY REFERENCES mqtd_internal.mqts ON DELETE CASCADE,
-  -- The catalogs as the last refresh saw them; see facts().
+  -- The catalogs as the last refresh saw them.
   facts text[] NOT NULL DEFAULT '{}',
   views oid[] NOT NULL DEFAULT '{}',
   functions oid[] NOT NULL DEFAULT '{}',

@@ -12,9 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
-	"github.com/mqtd/mqtd/migrations"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -36,7 +36,7 @@ func TestGolden(t *testing.T) {
 	db.Exec(t, tables)
 	tx, err := db.Connect(t).Begin(t.Context())
 	if err == nil {
-		err = migrations.Borrow(t.Context(), tx)
+		err = install.Borrow(t.Context(), tx)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -40,6 +40,6 @@ func (b *builder) partition(query *parse.Query) func() string {
 			return rows.String()
 		}
 		// A writer that only inserts still shows that it has written, under a key that no one else uses.
-		return rows.String() + "\nUNION ALL\nSELECT -pg_backend_pid()"
+		return rows.String() + "\nUNION ALL\nSELECT mqtd_internal.own_key()"
 	}
 }

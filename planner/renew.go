@@ -31,7 +31,7 @@ func (b *builder) defineUnwatched() (condition, indexes string) {
 		SELECT
 		  EXISTS (
 		    SELECT FROM pg_trigger
-		    WHERE tgrelid = {table}::regclass AND (tgtype & 1 = 1 OR tgoldtable IS NOT NULL OR tgnewtable IS NOT NULL)
+		    WHERE tgrelid = {table}::regclass AND tgname <> 'mqtd_replicated_writes' AND (tgtype & 1 = 1 OR tgoldtable IS NOT NULL OR tgnewtable IS NOT NULL)
 		  ) AS watched,
 		  {indexes} AS indexes`, sqltext.Holes{"view": view, "table": sqltext.Literal(b.request.Table), "indexes": countIndexes(b.request.Table)}))
 	return "NOT (SELECT watched FROM " + view + ") AND " + noLogicalSlot, "(SELECT indexes FROM " + view + ")"

@@ -19,3 +19,9 @@ func Tables(query string) ([]Table, error) { return parse.Tables(query) }
 func OverBatch(query string, table Table, batch string) (string, error) {
 	return parse.Substitute(query, table, "("+batch+")")
 }
+
+// Mentions lists every name that a query, as a user typed it, has in the place of a relation. Its Schema may be empty.
+func Mentions(query string) ([]Table, error) { return parse.Mentions(query) }
+
+// InsertedColumns lists the columns that the first INSERT in a statement names.
+func InsertedColumns(statement string) ([]string, error) { return parse.InsertedColumns(statement) }

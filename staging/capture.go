@@ -8,15 +8,6 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
-// Hooks are PL/pgSQL that a mode runs around the staging of changes.
-type Hooks struct {
-	Declare string
-	// Before may return, and then nothing is staged. It can read mqtd_unrenamed, which is NULL after a rename.
-	Before string
-	// After can read FOUND, which tells whether there was anything to stage.
-	After string
-}
-
 // ChangedRows selects the weights and columns of the rows that an INSERT, UPDATE or DELETE changed, from its transition tables.
 func ChangedRows(operation, selectList string) string {
 	return changed(operation, selectList, "mqtd_old", "mqtd_new")
@@ -46,18 +37,6 @@ func ByOperation(statement func(operation string) string) string {
 		END IF;`, sqltext.Holes{"insert": statement("INSERT"), "update": statement("UPDATE"), "delete": statement("DELETE")})
 }
 
-// ignored is the condition under which a trigger has nothing to stage, if there is one.
-func (s Source) ignored() string {
-	var reasons []string
-	if s.Capture == Rows {
-		reasons = append(reasons, "TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE'")
-	}
-	if s.InsertsOnly() {
-		reasons = append(reasons, "TG_OP <> 'INSERT'")
-	}
-	return strings.Join(reasons, " OR ")
-}
-
 // relevant leaves out of some changed rows those that cannot bear on the result, and names their
 // columns. An inline MQT takes all, as it may have to recompute a query that its plan no longer fits.
 func (s Source) relevant(rows string) string {
@@ -68,64 +47,83 @@ func (s Source) relevant(rows string) string {
 	return named + "\nWHERE " + s.Relevant
 }
 
-func (s Source) function() string { return object(s.MQT.ID, s.Number, "capture") }
+// Unrenamed is the condition, in a trigger, that it has fired on this source, and that the columns in use have the
+// names in SelectList. The names are compared only when its plan is made, and since the plan then holds
+// the table as a constant, the server makes it again when the table is altered.
+func (s Source) Unrenamed() string {
+	return s.firedOn("(CASE WHEN mqtd_internal.select_list(" + sqltext.Literal(s.ID.ColumnsFunction()) + ") = " + sqltext.Literal(s.SelectList) +
+		" THEN " + s.ID.TableFunction() + "() END)")
+}
 
-// CaptureFunction creates the function of all the triggers on a source. Of the query it
-// evaluates only tests that cannot fail, so no value can make it fail a write.
-//
-// Its statements name the columns as they were called when it was made. After a rename it falls
-// back on dynamic SQL. The check for that is folded into a constant, and since that constant names
-// the table, the server folds it again when the table is altered.
-func (s Source) CaptureFunction(hooks Hooks) string {
-	into, member := "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+")", ""
-	holes := sqltext.Holes{
-		"columns": sqltext.Literal(s.columnsFunction()), "compiled": sqltext.Literal(s.SelectList), "table": s.tableFunction(),
-		"declare": hooks.Declare, "before": hooks.Before, "after": hooks.After, "staged": s.Staged(), "member": "", "ignoring": "IF",
+// firedOn is false where someone has copied the trigger to another table, whose values the staging table's types may not hold.
+func (s Source) firedOn(table string) string {
+	if s.Capture == catalog.ByRow {
+		return "mqtd_internal.is_member(TG_RELID, " + table + ", TG_NAME)"
 	}
-	if s.Capture == Rows {
-		into, member, holes["member"] = "INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+", mqtd_member)", ", TG_RELID", " || ', $3'"
+	return "TG_RELID = " + table
+}
+
+// Stage is a PL/pgSQL statement that stages the changes for which a trigger has fired, and sets FOUND if there were any.
+// Of the query it evaluates only tests that cannot fail, so no value can make it fail a write. After a rename it falls back on dynamic SQL.
+func (s Source) Stage() string {
+	into, member, memberArgument := "INSERT INTO "+s.ID.StagingTable()+" (mqtd_weight"+s.Fields()+")", "", ""
+	var ignored, branches []string
+	if s.Capture == catalog.ByRow {
+		into, member, memberArgument = "INSERT INTO "+s.ID.StagingTable()+" (mqtd_weight"+s.Fields()+", mqtd_member)", ", TG_RELID", " || ', $3'"
+		ignored = append(ignored, "TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE'")
 	}
-	if ignored := s.ignored(); ignored != "" {
-		holes["ignoring"] = "IF " + ignored + " THEN\n  FOUND := false;\nELSIF"
+	if s.InsertsOnly() {
+		ignored = append(ignored, "TG_OP <> 'INSERT'")
 	}
-	holes["into"] = sqltext.Literal(into + " ")
+	when := func(condition, statement string) {
+		branches = append(branches, sqltext.Fill("WHEN {condition} THEN\n  {statement}", sqltext.Holes{"condition": condition, "statement": statement}))
+	}
 	staging := func(oldRows, newRows, limit string) string {
 		return ByOperation(func(operation string) string {
 			return into + "\n" + s.relevant(changed(operation, s.SelectList+member, oldRows, newRows)) + limit + ";"
 		})
 	}
-	holes["statements"], holes["rows"] = staging("mqtd_old", "mqtd_new", ""), staging("(SELECT OLD.*)", "(SELECT NEW.*)", "")
-	if s.packs() {
-		holes["statements"] = staging("mqtd_old", "mqtd_new", "\nLIMIT "+strconv.Itoa(LooseRows)) + "\n" + s.packRest()
-		holes["declare"] = "mqtd_count integer;\nmqtd_fits boolean;\nmqtd_rest text;"
+	if len(ignored) > 0 {
+		when(strings.Join(ignored, " OR "), "FOUND := false;")
 	}
+	if forStatement := "TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE' AND " + s.Unrenamed(); s.packs() {
+		when(forStatement, staging("mqtd_old", "mqtd_new", "\nLIMIT "+strconv.Itoa(LooseRows))+"\n"+s.packRest())
+	} else if s.Capture == catalog.ByStatement {
+		when(forStatement, staging("mqtd_old", "mqtd_new", ""))
+	}
+	when("TG_LEVEL = 'ROW' AND "+s.Unrenamed(), staging("(SELECT OLD.*)", "(SELECT NEW.*)", ""))
+	when("NOT "+s.firedOn(s.ID.TableFunction()+"()"), "FOUND := false;")
+	when("TG_OP = 'TRUNCATE'", "INSERT INTO "+s.ID.StagingTable()+" (mqtd_weight) VALUES (0);")
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}() RETURNS trigger
-		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} AS {body}`, sqltext.Holes{
-		"name": s.function(), "path": catalog.SafePath,
-		"body": sqltext.Dollar(sqltext.Fill(`
-			DECLARE
-			  mqtd_unrenamed regclass := CASE WHEN mqtd_internal.select_list({columns}) = {compiled} THEN {table}() END;
-			  {declare}
-			BEGIN
-			  {before}
-			  {ignoring} mqtd_unrenamed IS NOT NULL AND TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE' THEN
-			    {statements}
-			  ELSIF TG_OP = 'TRUNCATE' THEN
-			    INSERT INTO {staged} (mqtd_weight) VALUES (0);
-			  ELSIF mqtd_unrenamed IS NOT NULL THEN
-			    {rows}
-			  ELSE
-			    EXECUTE {into} || concat_ws(' UNION ALL ',
-			      CASE WHEN TG_OP <> 'INSERT' THEN format('SELECT -1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
-			        CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'mqtd_old' END) END,
-			      CASE WHEN TG_OP <> 'DELETE' THEN format('SELECT 1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
-			        CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'mqtd_new' END) END)
-			    USING OLD, NEW, TG_RELID;
-			    FOUND := true;
-			  END IF;
-			  {after}
-			  RETURN NULL;
-			END`, holes)),
+		CASE
+		{branches}
+		ELSE
+		  EXECUTE {into} || concat_ws(' UNION ALL ',
+		    CASE WHEN TG_OP <> 'INSERT' THEN format('SELECT -1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
+		      CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'mqtd_old' END) END,
+		    CASE WHEN TG_OP <> 'DELETE' THEN format('SELECT 1%s FROM %s AS r', mqtd_internal.select_list({columns}){member},
+		      CASE TG_LEVEL WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'mqtd_new' END) END)
+		  USING OLD, NEW, TG_RELID;
+		  FOUND := true;
+		END CASE;`, sqltext.Holes{
+		"branches": strings.Join(branches, "\n"), "into": sqltext.Literal(into + " "), "columns": sqltext.Literal(s.ID.ColumnsFunction()), "member": memberArgument,
 	})
+}
+
+// CaptureFunction creates the function of a source's triggers for an MQT whose writers only stage.
+func (s Source) CaptureFunction() string {
+	return s.TriggerFunction(sqltext.Fill(`
+		BEGIN
+		  {stage}
+		  RETURN NULL;
+		END`, sqltext.Holes{"stage": s.Stage()}))
+}
+
+// TriggerFunction creates the function of a source's triggers with the given body. It replaces one in place, as
+// dropping the triggers would have to wait for every reader of the source.
+func (s Source) TriggerFunction(body string) string {
+	return sqltext.Fill(`
+		CREATE OR REPLACE FUNCTION {name}() RETURNS trigger
+		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} AS {body}`,
+		sqltext.Holes{"name": s.ID.CaptureFunction(), "path": catalog.SafePath, "body": sqltext.Dollar(body)})
 }

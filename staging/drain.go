@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 )
@@ -12,66 +13,71 @@ import (
 // Batch is the staged changes as one statement sees them.
 type Batch struct {
 	// With is a WITH list. Its last query, mqtd_batch, has one row: changes counts them, and
-	// truncated tells whether a source was emptied.
+	// truncated tells whether there is a marker.
 	With string
-	// Arguments are the arrays for the plan's Changes function. For sources in a hierarchy they
-	// read before and facts, as mqtd_internal.inspect gives them, from a FROM item mqtd_found.
+	// Arguments are the arrays for the plan's Input. For sources in a hierarchy they read before
+	// and observed, as mqtd_internal.find_gap gives them, from a FROM item mqtd_found.
 	Arguments []string
 }
 
-// Reading leaves the changes where they are.
-func Reading(sources []Source) Batch {
-	return batch(sources, false, true, func(s Source) string { return "SELECT * FROM " + s.Staged() + s.visible() })
+// Selection says which staged changes make a Batch.
+type Selection struct {
+	// Takes deletes them.
+	Takes bool
+	// Own picks those of the transaction itself, once it has checked that no table has joined a hierarchy.
+	Own bool
+	// Slice, if set, is an int8range of the places that count in the staging table of an inserts-only source. NULL stands for all.
+	Slice string
+	// Budget limits each of the Arguments.
+	Budget planner.Budget
 }
 
-// Draining takes them.
-func Draining(sources []Source) Batch {
-	return batch(sources, true, true, func(s Source) string { return "DELETE FROM " + s.Staged() + s.visible() + " RETURNING *" })
-}
+// OwnRows is the condition that the transaction itself has staged a row.
+const OwnRows = "mqtd_xid = pg_current_xact_id()"
 
-// DrainingOwn takes those of the transaction itself, once it has checked that no table has joined a hierarchy.
-func DrainingOwn(sources []Source) Batch {
-	return batch(sources, true, false, func(s Source) string {
-		return "DELETE FROM " + s.Staged() + " WHERE mqtd_xid = pg_current_xact_id() RETURNING *"
-	})
-}
-
-// visible leaves for later the rows that the WAL gave ahead of the snapshot.
-func (s Source) visible() string {
-	if s.Capture != WAL {
-		return ""
+func (c Selection) rows(s Source) string {
+	from := s.ID.StagingTable()
+	switch {
+	case c.Own:
+		from += " WHERE " + OwnRows
+	case s.Capture == catalog.FromWAL:
+		// This leaves for later the rows that the WAL gave ahead of the snapshot.
+		from += " WHERE pg_visible_in_snapshot(mqtd_xid, (SELECT pg_current_snapshot()))"
+	case c.Slice == "" || !s.InsertsOnly():
+		from += " WHERE true" // pg-safeupdate refuses a bare DELETE.
+	default:
+		from += " WHERE ctid >= mqtd_internal.row_at(coalesce(lower(" + c.Slice + "), 0)) AND ctid < mqtd_internal.row_at(upper(" + c.Slice + "))"
 	}
-	return " WHERE pg_visible_in_snapshot(mqtd_xid, (SELECT pg_current_snapshot()))"
+	if c.Takes {
+		return "DELETE FROM " + from + " RETURNING *"
+	}
+	return "SELECT * FROM " + from
 }
 
-func batch(sources []Source, takes, findsMembers bool, staged func(Source) string) Batch {
+// Of makes the batch for some sources.
+func (c Selection) Of(sources []Source) Batch {
 	var b Batch
 	var queries []string
 	weights := []string{"SELECT 1 AS mqtd_weight WHERE false"}
 	for _, s := range sources {
-		name := "mqtd_staged_" + strconv.Itoa(s.Number)
-		selected := "SELECT mqtd_weight" + s.Fields() + " FROM "
-		queries, weights = append(queries, name+" AS ("+staged(s)+")"), append(weights, "SELECT mqtd_weight FROM "+name)
+		number := strconv.Itoa(s.ID.Number)
+		name, selected := "mqtd_staged_"+number, "SELECT mqtd_weight"+s.Fields()+" FROM "
+		queries, weights = append(queries, name+" AS ("+c.rows(s)+")"), append(weights, "SELECT mqtd_weight FROM "+name)
 		rows := s.unpacked(name)
-		if s.Capture == Rows && findsMembers && !s.InsertsOnly() {
+		if s.Capture == catalog.ByRow && !c.Own && !s.InsertsOnly() {
 			// All that a new partition holds is its change, whatever was staged for it.
 			rows = sqltext.Fill(`
-				{rows} WHERE mqtd_member IN (SELECT unnest(mqtd_internal.members_in(mqtd_found.before, {number})))
+				{rows} WHERE mqtd_member IN (SELECT unnest(mqtd_internal.known_members((mqtd_found.before).facts, {number})))
 				UNION ALL
 				{selected}mqtd_internal.member_rows(NULL::{type}, {columns},
-				  mqtd_internal.members_in(mqtd_found.facts, {number}), mqtd_internal.members_in(mqtd_found.before, {number}))`,
-				sqltext.Holes{"rows": rows, "selected": selected, "type": s.ChangeType, "columns": sqltext.Literal(s.columnsFunction()), "number": strconv.Itoa(s.Number)})
+				  mqtd_internal.known_members((mqtd_found.observed).facts, {number}), mqtd_internal.known_members((mqtd_found.before).facts, {number}))`,
+				sqltext.Holes{"rows": rows, "selected": selected, "type": s.ChangeType, "columns": sqltext.Literal(s.ID.ColumnsFunction()), "number": number})
 		}
 		if s.Lower != nil {
-			ahead := "mqtd_ahead_" + strconv.Itoa(s.Number)
-			queries, rows = append(queries, s.ahead(ahead, takes)...), rows+"\nUNION ALL\n"+selected+ahead
+			ahead := "mqtd_ahead_" + number
+			queries, rows = append(queries, s.ahead(ahead, c.Takes)...), rows+"\nUNION ALL\n"+selected+ahead
 		}
-		// A writer nets its own changes where nothing would catch the error and recompute.
-		var budget planner.Budget
-		if findsMembers {
-			budget = s.MQT.Budget()
-		}
-		b.Arguments = append(b.Arguments, s.Net(rows, budget))
+		b.Arguments = append(b.Arguments, s.Net(rows, c.Budget))
 	}
 	b.With = strings.Join(append(queries, sqltext.Fill(`
 		mqtd_batch AS (
@@ -92,10 +98,10 @@ func (s Source) ahead(name string, takes bool) []string {
 		aliases[s.position(column)] = column.As
 	}
 	aliases = slices.Concat([]string{"mqtd_weight", "mqtd_tid", "mqtd_paired"}, aliases)
-	queries := []string{name + " AS MATERIALIZED (SELECT mqtd_weight" + s.Fields() + " FROM " + s.Lower.ID.Object("pending") +
+	queries := []string{name + " AS MATERIALIZED (SELECT mqtd_weight" + s.Fields() + " FROM " + s.Lower.ID.PendingFunction() +
 		"() AS mqtd_lower (" + strings.Join(aliases, ", ") + "))"}
 	if takes {
-		queries = append(queries, name+"_owed AS (INSERT INTO "+s.Staged()+" (mqtd_weight"+s.Fields()+") SELECT -mqtd_weight"+s.Fields()+" FROM "+name+")")
+		queries = append(queries, name+"_owed AS (INSERT INTO "+s.ID.StagingTable()+" (mqtd_weight"+s.Fields()+") SELECT -mqtd_weight"+s.Fields()+" FROM "+name+")")
 	}
 	return queries
 }

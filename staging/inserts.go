@@ -7,9 +7,7 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
-// Movement tells an insert from an UPDATE that moves a row to another partition, which fires the
-// same row triggers. The WHEN clause of a trigger is evaluated the moment that a row changes, so
-// three of them see a move as what it is: an update, a delete of that very row, and an insert.
+// Movement tells an insert from an UPDATE that moves a row to another partition. moves.sql tells how.
 type Movement struct {
 	// Updating is the condition of a BEFORE UPDATE row trigger, and Leaving that of an AFTER DELETE
 	// one. They only take notes, and never hold.
@@ -20,11 +18,10 @@ type Movement struct {
 
 // MovementFor returns the conditions for one MQT or feed.
 func MovementFor(id catalog.ID) Movement {
-	holes := sqltext.Holes{"note": "'mqtd.moving_" + strconv.Itoa(int(id)) + "'", "row": "concat(OLD.tableoid, OLD.ctid, statement_timestamp())"}
 	return Movement{
-		Updating: sqltext.Fill("set_config({note}, {row}, true) IS NULL", holes),
-		Leaving:  sqltext.Fill("set_config({note}, CASE WHEN current_setting({note}, true) = {row} THEN 'moved' ELSE '' END, true) IS NULL", holes),
-		Inserted: sqltext.Fill("CASE WHEN current_setting({note}, true) = 'moved' THEN set_config({note}, '', true) IS NULL ELSE true END", holes),
+		Updating: "mqtd_internal.note_update(" + id.String() + ", OLD.tableoid, OLD.ctid)",
+		Leaving:  "mqtd_internal.note_delete(" + id.String() + ", OLD.tableoid, OLD.ctid)",
+		Inserted: "mqtd_internal.is_new_row(" + id.String() + ", NEW.tableoid, NEW.ctid)",
 	}
 }
 

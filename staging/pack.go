@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
@@ -22,7 +23,7 @@ const (
 // packs tells whether a source's bulk statements are staged as packs. The other ways to stage need
 // more than the weight and the columns, or look at single rows.
 func (s Source) packs() bool {
-	return s.Capture == Statements && !s.MQT.Inline() && !s.MQT.InsertsOnly
+	return s.Capture == catalog.ByStatement && !s.MQT.Inline() && !s.MQT.InsertsOnly
 }
 
 // packRest follows a statement that staged up to LooseRows changes, and stages the others.
@@ -34,29 +35,35 @@ func (s Source) packRest() string {
 	}
 	holes := sqltext.Holes{
 		"loose": strconv.Itoa(LooseRows), "rows": strconv.Itoa(packRows), "bytes": strconv.Itoa(packedRowBytes), "most": strconv.Itoa(mostPacks * packRows),
-		"staged": s.Staged(), "fields": s.Fields(), "type": s.ChangeType,
+		"staged": s.ID.StagingTable(), "fields": s.Fields(), "type": s.ChangeType,
 		"rest": ByOperation(func(operation string) string {
 			return "mqtd_rest := " + sqltext.Literal(s.relevant(ChangedRows(operation, s.SelectList))+" OFFSET "+strconv.Itoa(LooseRows)) + ";"
 		}),
 	}
 	holes["size"] = sqltext.Fill(strings.Join(sizes[min(1, len(s.Columns)):], "\n+ "), holes)
 	return sqltext.Fill(`
-		GET DIAGNOSTICS mqtd_count = ROW_COUNT;
-		IF mqtd_count = {loose} THEN
-		  {rest}
-		  EXECUTE format('SELECT count(*), count(*) <= {most} AND max(
-		    {size}
-		  ) <= {bytes} FROM (%s LIMIT {most} + 1) AS r', mqtd_rest) INTO mqtd_count, mqtd_fits;
-		  IF mqtd_fits THEN
-		    FOR mqtd_done IN 0 .. mqtd_count - 1 BY {rows} LOOP
-		      EXECUTE format('INSERT INTO {staged} (mqtd_weight, mqtd_pack)
-		        VALUES ($1, ARRAY(SELECT ROW(mqtd_weight{fields})::{type} FROM (%s + $2 LIMIT $1) AS r))', mqtd_rest)
-		      USING least(mqtd_count - mqtd_done, {rows}), mqtd_done;
-		    END LOOP;
-		  ELSE
-		    EXECUTE 'INSERT INTO {staged} (mqtd_weight{fields}) ' || mqtd_rest;
+		DECLARE
+		  mqtd_count integer;
+		  mqtd_fits boolean;
+		  mqtd_rest text;
+		BEGIN
+		  GET DIAGNOSTICS mqtd_count = ROW_COUNT;
+		  IF mqtd_count = {loose} THEN
+		    {rest}
+		    EXECUTE format('SELECT count(*), count(*) <= {most} AND max(
+		      {size}
+		    ) <= {bytes} FROM (%s LIMIT {most} + 1) AS r', mqtd_rest) INTO mqtd_count, mqtd_fits;
+		    IF mqtd_fits THEN
+		      FOR mqtd_done IN 0 .. mqtd_count - 1 BY {rows} LOOP
+		        EXECUTE format('INSERT INTO {staged} (mqtd_weight, mqtd_pack)
+		          VALUES ($1, ARRAY(SELECT ROW(mqtd_weight{fields})::{type} FROM (%s + $2 LIMIT $1) AS r))', mqtd_rest)
+		        USING least(mqtd_count - mqtd_done, {rows}), mqtd_done;
+		      END LOOP;
+		    ELSE
+		      EXECUTE 'INSERT INTO {staged} (mqtd_weight{fields}) ' || mqtd_rest;
+		    END IF;
 		  END IF;
-		END IF;`, holes)
+		END;`, holes)
 }
 
 // unpacked selects the changes in some staged rows, one by one.

@@ -1,15 +1,13 @@
 // Package staging captures the changes to an MQT's sources in staging tables, and hands them to a merge.
 //
 // Each MQT has one staging table for each source. A row in it is a weight, 1 or -1, and the columns
-// in use, or a pack of such rows; a weight of 0 marks a TRUNCATE. Deleting the rows under a refresh's
+// in use, or a pack of such rows; a weight of 0 is a marker. Deleting the rows under a refresh's
 // snapshot takes exactly the changes that the snapshot sees, however late another transaction commits.
 package staging
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -22,31 +20,17 @@ import (
 	"github.com/mqtd/mqtd/planner/schema"
 )
 
-// Capture is how a source's changes reach its staging table.
-type Capture string
-
-const (
-	// Statements is statement triggers, which take a bulk write in one go.
-	Statements Capture = "statements"
-	// Rows is row triggers, for a table in a hierarchy: writes to its other members fire no
-	// statement trigger of its own.
-	Rows Capture = "rows"
-	// WAL is no triggers: package wal fills the staging table.
-	WAL Capture = "wal"
-)
-
 // Source is a source of one MQT, with its capture.
 type Source struct {
 	planner.Source
+	ID      catalog.SourceID
 	MQT     *catalog.MQT
-	Number  int
-	Capture Capture
-	// Table is what the triggers go on, quoted. For a real-time MQT it is the stored table,
-	// and Lower is that MQT.
+	Capture catalog.Capture
+	// Table is what the triggers go on, quoted. For an MQT that is a view it is the stored table, and Lower is that MQT.
 	Table string
 	Lower *catalog.MQT
 	// obstacle says why it has triggers although the WAL was asked for.
-	obstacle *string
+	obstacle string
 	// lowerWidth counts Lower's columns.
 	lowerWidth int
 	// names are Table's names for the Columns, and SelectList is how the server prints them.
@@ -55,23 +39,7 @@ type Source struct {
 }
 
 // InsertsOnly tells whether only the inserts into this source count.
-func (s Source) InsertsOnly() bool { return s.MQT.InsertsOnly && s.Number == 1 }
-
-// Staged is the staging table.
-func (s Source) Staged() string { return Table(s.MQT.ID, s.Number) }
-
-// Table is the staging table of an MQT for the source of that number, counted from 1.
-func Table(id catalog.ID, number int) string { return object(id, number, "staged") }
-
-func object(id catalog.ID, number int, name string) string {
-	return id.Object("s" + strconv.Itoa(number) + "_" + name)
-}
-
-// columnsFunction follows the renames of the columns in use.
-func (s Source) columnsFunction() string { return object(s.MQT.ID, s.Number, "columns") }
-
-// tableFunction returns the table, whatever its name.
-func (s Source) tableFunction() string { return object(s.MQT.ID, s.Number, "table") }
+func (s Source) InsertsOnly() bool { return s.MQT.InsertsOnly && s.ID.Number == 1 }
 
 // Fields lists the staged columns, each after a comma.
 func (s Source) Fields() string {
@@ -82,105 +50,136 @@ func (s Source) Fields() string {
 	return list.String()
 }
 
-// Install records a plan's sources and creates their staging tables. Triggers come later, through EnsureTriggers.
-func Install(ctx context.Context, tx pgx.Tx, m *catalog.MQT, plan *planner.Plan, all catalog.MQTs) ([]Source, error) {
-	return each(m, plan, func(s *Source) error {
-		if err := s.examine(ctx, tx, all); err != nil {
-			return err
-		}
-		if err := pg.Run(ctx, tx, s.setup()...); err != nil {
-			return err
-		}
-		return tx.QueryRow(ctx, `
-			INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture, obstacle) VALUES ($1, $2, $3, $4, $5, $6)
-			RETURNING mqtd_internal.select_list($7)`,
-			int(m.ID), s.Number, s.Table, s.Only, string(s.Capture), s.obstacle, s.columnsFunction()).Scan(&s.SelectList)
-	})
+// Record is what the catalog keeps of it.
+func (s Source) Record() catalog.Source {
+	return catalog.Source{SourceID: s.ID, Table: s.Table, Only: s.Only, Capture: s.Capture, Obstacle: s.obstacle}
 }
 
-// Sources returns those that Install made for a plan of the same shape.
-func Sources(ctx context.Context, tx pgx.Tx, m *catalog.MQT, plan *planner.Plan, all catalog.MQTs) ([]Source, error) {
-	return each(m, plan, func(s *Source) error {
-		if err := s.examine(ctx, tx, all); err != nil {
-			return err
-		}
-		return tx.QueryRow(ctx, "SELECT capture, mqtd_internal.select_list($3) FROM mqtd_internal.sources WHERE (mqt, number) = ($1, $2)",
-			int(m.ID), s.Number, s.columnsFunction()).Scan(&s.Capture, &s.SelectList)
-	})
-}
-
-func each(m *catalog.MQT, plan *planner.Plan, complete func(*Source) error) ([]Source, error) {
+// Examine picks the capture of each of a plan's sources. It changes nothing.
+func Examine(ctx context.Context, tx pgx.Tx, m *catalog.MQT, plan *planner.Plan, all catalog.MQTs) ([]Source, error) {
+	recorded, err := catalog.Sources(ctx, tx, m.ID)
+	if err != nil {
+		return nil, err
+	}
 	sources := make([]Source, len(plan.Sources))
 	for i, planned := range plan.Sources {
-		sources[i] = Source{Source: planned, MQT: m, Number: i + 1}
-		if err := complete(&sources[i]); err != nil {
+		sources[i] = Source{Source: planned, MQT: m, ID: catalog.SourceID{MQT: m.ID, Number: i + 1}}
+		if err := sources[i].examine(ctx, tx, all); err != nil {
 			return nil, err
+		}
+		// Another capture would need other state, which history rules out. Its triggers are ready for a source that becomes a partition.
+		if m.InsertsOnly && i < len(recorded) && recorded[i].Table == sources[i].Table {
+			sources[i].Capture = recorded[i].Capture
 		}
 	}
 	return sources, nil
 }
 
-// examine picks a source's capture.
 func (s *Source) examine(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error {
-	var lower catalog.ID
-	var owned bool
+	oid := s.Relation.OID
+	if s.Relation.IsRealtime {
+		name := pg.Name{Schema: s.Relation.Schema, Relation: s.Relation.Name}
+		var lower catalog.ID
+		var err error
+		if lower, oid, err = catalog.StoredBehind(ctx, tx, name); err != nil {
+			return err
+		}
+		s.Lower = all.ByID(lower)
+	}
 	var names []string
 	logical := s.MQT.Capture == config.CaptureLogical
 	err := tx.QueryRow(ctx, `
-		SELECT c.oid::regclass::text, coalesce(mqts.id, 0), NOT EXISTS (SELECT FROM pg_class AS part WHERE NOT pg_has_role(part.relowner, 'USAGE')
-		         AND part.oid IN (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))),
-		       CASE WHEN relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)) THEN 'rows' ELSE 'statements' END,
-		       CASE WHEN $2 THEN mqtd_internal.wal_obstacle(c.oid) END,
-		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
-		FROM (SELECT) AS _
-		LEFT JOIN mqtd_internal.mqts ON mqts.relation = $1::oid AND realtime
-		JOIN pg_class AS c ON c.oid = coalesce(stored, $1::oid)`, s.Relation.OID, logical).Scan(&s.Table, &lower, &owned, &s.Capture, &s.obstacle, &names)
+		SELECT oid::regclass::text,
+		       CASE WHEN relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent)) THEN 'rows' ELSE 'statements' END,
+		       coalesce(CASE WHEN $2 THEN mqtd_internal.wal_obstacle(oid) END, ''),
+		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
+		FROM pg_class WHERE oid = $1`, oid, logical).Scan(&s.Table, &s.Capture, &s.obstacle, &names)
 	if err != nil {
 		return err
 	}
-	if !owned {
-		return fmt.Errorf("only the owner of %s, and of all its partitions, may capture its changes; connect as that role, or use --method complete", s.Table)
+	if logical && s.obstacle == "" {
+		s.Capture = catalog.FromWAL
 	}
-	if logical && s.obstacle == nil {
-		s.Capture = WAL
-	}
-	s.Lower, s.lowerWidth = all.ByID(lower), len(names)
+	s.lowerWidth = len(names)
 	for _, column := range s.Columns {
 		s.names = append(s.names, names[s.position(column)])
 	}
-	return nil
+	return s.printSelectList(ctx, tx)
+}
+
+// printSelectList asks the server, through a function that is gone at once.
+func (s *Source) printSelectList(ctx context.Context, tx pgx.Tx) error {
+	scratch := s.MQT.ID.Scratch()
+	if err := pg.Run(ctx, tx, ColumnsFunction(scratch, s.Table, s.names)); err != nil {
+		return err
+	}
+	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.select_list($1)", scratch).Scan(&s.SelectList); err != nil {
+		return err
+	}
+	return pg.Run(ctx, tx, "DROP FUNCTION "+scratch)
 }
 
 func (s Source) position(column planner.SourceColumn) int {
 	return slices.IndexFunc(s.Relation.Columns, func(c schema.Column) bool { return c.Name == column.Name })
 }
 
-func (s Source) setup() []string {
-	columns := []string{planner.Weight + " integer"}
+// StagedColumns are those of its staging table.
+func (s Source) StagedColumns() []schema.Column {
+	columns := []schema.Column{{Name: planner.Weight, Type: schema.Type{Name: "integer"}}}
+	add := func(name, typeName string) {
+		columns = append(columns, schema.Column{Name: name, Type: schema.Type{Name: typeName}})
+	}
 	for _, column := range s.Columns {
-		columns = append(columns, column.As+" "+column.Type.Declaration())
+		columns = append(columns, schema.Column{Name: column.As, Type: column.Type})
 	}
-	if s.Capture == Rows {
-		columns = append(columns, "mqtd_member oid")
+	if s.Capture == catalog.ByRow {
+		add("mqtd_member", "oid")
 	} else if s.packs() {
-		columns = append(columns, "mqtd_pack "+s.ChangeType+"[]")
+		add("mqtd_pack", s.ChangeType+"[]")
 	}
-	if s.Capture == WAL {
-		columns = append(columns, "mqtd_xid xid8")
-	} else if s.MQT.Inline() {
-		columns = append(columns, "mqtd_xid xid8 DEFAULT pg_current_xact_id()")
+	if s.Capture == catalog.FromWAL || s.MQT.Inline() {
+		add("mqtd_xid", "xid8")
 	}
-	statements := []string{
-		// Its statistics would be stale at once, and nothing is planned by them.
-		"CREATE TABLE " + s.Staged() + " " + sqltext.Parens(strings.Join(columns, ",\n")) +
-			" WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000)",
-		ColumnsFunction(s.columnsFunction(), s.Table, s.names),
-		"CREATE FUNCTION " + s.tableFunction() + "() RETURNS regclass LANGUAGE sql IMMUTABLE RETURN " + sqltext.Literal(s.Table) + "::regclass",
-	}
+	return columns
+}
+
+// CreateStagingTable needs the source's ChangeType.
+func (s Source) CreateStagingTable() []string {
+	table := s.ID.StagingTable()
+	// Its statistics would be stale at once, and nothing is planned by them.
+	statements := []string{CreateTable(table, s.StagedColumns(),
+		"autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000")}
 	if s.MQT.Inline() {
-		statements = append(statements, "CREATE INDEX ON "+s.Staged()+" (mqtd_xid)")
+		return append(statements, "ALTER TABLE "+table+" ALTER mqtd_xid SET DEFAULT pg_current_xact_id()", "CREATE INDEX ON "+table+" (mqtd_xid)")
 	} else if s.packs() {
-		statements = append(statements, "ALTER TABLE "+s.Staged()+" ALTER mqtd_pack SET STORAGE EXTERNAL") // Compressing would slow the writer.
+		return append(statements, "ALTER TABLE "+table+" ALTER mqtd_pack SET STORAGE EXTERNAL") // Compressing would slow the writer.
 	}
 	return statements
+}
+
+// CreateTable creates a hidden table with some storage options.
+func CreateTable(name string, columns []schema.Column, options string) string {
+	var list []string
+	for _, column := range columns {
+		list = append(list, column.Name+" "+column.Type.Declaration())
+	}
+	return "CREATE TABLE " + name + " " + sqltext.Parens(strings.Join(list, ",\n")) + " WITH (" + options + ")"
+}
+
+// NameFunctions create the functions through which a trigger follows the renames of the table and its columns.
+func (s Source) NameFunctions() []string {
+	return []string{
+		ColumnsFunction(s.ID.ColumnsFunction(), s.Table, s.names),
+		"CREATE FUNCTION " + s.ID.TableFunction() + "() RETURNS regclass LANGUAGE sql IMMUTABLE RETURN " + sqltext.Literal(s.Table) + "::regclass",
+	}
+}
+
+// MarkForEverySnapshot stages a marker in a staging table that the transaction has created. It is frozen, so
+// a real-time read under an older snapshot sees it too, and does not take the empty table to mean that nothing is pending.
+func (s Source) MarkForEverySnapshot(ctx context.Context, tx pgx.Tx) error {
+	columns, row := planner.Weight, "0\n"
+	if s.Capture == catalog.FromWAL {
+		columns, row = columns+", mqtd_xid", "0\t1\n" // Every snapshot sees transaction 1.
+	}
+	return pg.Copy(ctx, tx, strings.NewReader(row), "COPY "+s.ID.StagingTable()+" ("+columns+") FROM STDIN (FREEZE)")
 }

@@ -10,13 +10,13 @@ import (
 
 // Vacuum frees the room that drained rows took in an MQT's staging tables, which every refresh reads whole.
 func Vacuum(ctx context.Context, db *pg.DB, id catalog.ID) error {
-	numbers, err := pg.Column[int](ctx, db, "SELECT number FROM mqtd_internal.sources WHERE mqt = $1", int(id))
-	if err != nil || len(numbers) == 0 {
+	sources, err := catalog.Sources(ctx, db, id)
+	if err != nil || len(sources) == 0 {
 		return err
 	}
 	var tables []string
-	for _, number := range numbers {
-		tables = append(tables, Table(id, number))
+	for _, source := range sources {
+		tables = append(tables, source.StagingTable())
 	}
 	return pg.Run(ctx, db, "VACUUM (SKIP_LOCKED) "+strings.Join(tables, ", "))
 }

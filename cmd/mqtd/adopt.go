@@ -9,7 +9,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 )
 
 func (a *app) adopt() *cobra.Command {
@@ -19,11 +19,11 @@ func (a *app) adopt() *cobra.Command {
 		Use: "adopt MATVIEW...", Short: "Turn materialized views into tables of the same names",
 		Example: "  mqtd adopt --all --dry-run\n  mqtd adopt by_store --schedule 'every 5s'",
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) error {
-			adoptions, err := summary.Adopt(ctx, a.db, all, names, options, dryRun)
+			adoptions, err := lifecycle.Adopt(ctx, a.db, all, names, options, dryRun)
 			if adoptions == nil {
 				return err
 			}
-			return errors.Join(err, show(a, adoptions, func(adoptions []summary.Adoption) string { return adoptionsText(adoptions, dryRun) }))
+			return errors.Join(err, show(a, adoptions, func(adoptions []lifecycle.Adoption) string { return adoptionsText(adoptions, dryRun) }))
 		}),
 	}
 	namesOrAll(command, "adopt every materialized view")
@@ -34,7 +34,7 @@ func (a *app) adopt() *cobra.Command {
 	return a.withJSON(command)
 }
 
-func adoptionsText(adoptions []summary.Adoption, dryRun bool) string {
+func adoptionsText(adoptions []lifecycle.Adoption, dryRun bool) string {
 	if len(adoptions) == 0 {
 		return "There is no materialized view to adopt.\n"
 	}

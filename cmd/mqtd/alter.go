@@ -9,13 +9,13 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/planner"
 )
 
-// changeCommands are alter, adopt, apply and uninstall.
+// changeCommands are alter, adopt, apply, install and uninstall.
 func (a *app) changeCommands() []*cobra.Command {
-	return []*cobra.Command{group("alter", "Change a table or a feed", a.alterTable(), a.alterFeed()), a.adopt(), a.apply(), a.uninstall()}
+	return []*cobra.Command{group("alter", "Change a table or a feed", a.alterTable(), a.alterFeed()), a.adopt(), a.apply(), a.install(), a.uninstall()}
 }
 
 func (a *app) alterTable() *cobra.Command {
@@ -34,7 +34,7 @@ func (a *app) alterTable() *cobra.Command {
 		return nil
 	})
 	command.RunE = a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) (err error) {
-		table, _ := overlay(summary.Definition(all, m), given, changed)
+		table, _ := overlay(lifecycle.Definition(all, m), given, changed)
 		if changed("as") || changed("file") {
 			if table.Query, err = query.read(); err != nil {
 				return err
@@ -44,7 +44,7 @@ func (a *app) alterTable() *cobra.Command {
 				return err
 			}
 		}
-		altered, err := summary.Alter(ctx, a.db, all, m, table, force)
+		altered, err := lifecycle.Alter(ctx, a.db, all, m, table, force)
 		switch {
 		case err != nil:
 			return err
@@ -58,7 +58,7 @@ func (a *app) alterTable() *cobra.Command {
 	query.add(command)
 	tableFlags(command, &given)
 	command.Flags().Lookup("no-data").Hidden = true
-	command.Flags().BoolVar(&force, "force", false, "rebuild an append or inserts-only table, and lose its history")
+	command.Flags().BoolVar(&force, "force", false, "rebuild an append or inserts-only table, and lose its history, or one that is published")
 	return command
 }
 

@@ -14,14 +14,14 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 const (
 	defaultConfig = "config.yaml"
-	// commandConnections is what one command uses at most: one to work, one to read the WAL, and two that hold locks.
-	commandConnections = 4
+	// commandConnections is what one command uses at most: one to work, one to read the WAL, and three that hold locks.
+	commandConnections = 5
 )
 
 // app is what the commands share.
@@ -87,18 +87,12 @@ func (a *app) connect(ctx context.Context) error {
 	return err
 }
 
-// tables connects, clears away what an interrupted command left, and reads the catalog.
+// tables connects, readies the database, and reads the catalog.
 func (a *app) tables(ctx context.Context) (catalog.MQTs, error) {
 	if err := a.connect(ctx); err != nil {
 		return nil, err
 	}
-	if installed, err := catalog.Installed(ctx, a.db); err != nil || !installed {
-		return nil, err
-	}
-	if err := summary.Tidy(ctx, a.db); err != nil {
-		return nil, err
-	}
-	return catalog.Load(ctx, a.db)
+	return lifecycle.Open(ctx, a.db)
 }
 
 // pick returns the named MQTs, or with no names all that are finished.

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mqtd/mqtd/internal/apply"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 func (a *app) apply() *cobra.Command {
-	var options summary.ApplyOptions
+	var options apply.Options
 	command := &cobra.Command{
 		Use: "apply", Short: "Make the database match the config file", Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
@@ -34,8 +34,8 @@ func (a *app) apply() *cobra.Command {
 				return err
 			}
 			var printing error
-			options.Planned = func(plan []summary.Change) { printing = show(a, append([]summary.Change{}, plan...), planText) }
-			changes, err := summary.Apply(ctx, a.db, wanted, options)
+			options.Planned = func(plan []apply.Change) { printing = show(a, append([]apply.Change{}, plan...), planText) }
+			changes, err := apply.Apply(ctx, a.db, wanted, options)
 			if err != nil || printing != nil || len(changes) == 0 || a.asJSON {
 				return errors.Join(err, printing)
 			} else if options.DryRun {
@@ -51,7 +51,7 @@ func (a *app) apply() *cobra.Command {
 	return a.withJSON(command)
 }
 
-func planText(plan []summary.Change) string {
+func planText(plan []apply.Change) string {
 	if len(plan) == 0 {
 		return "Nothing to change.\n"
 	}

@@ -9,7 +9,8 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/internal/lifecycle"
+	"github.com/mqtd/mqtd/internal/report"
 )
 
 func (a *app) createTable() *cobra.Command {
@@ -23,7 +24,7 @@ func (a *app) createTable() *cobra.Command {
 			if table.Query, err = query.read(); err != nil {
 				return err
 			}
-			created, err := summary.Create(ctx, a.db, table)
+			created, err := lifecycle.Create(ctx, a.db, table)
 			if err != nil {
 				return err
 			}
@@ -36,12 +37,12 @@ func (a *app) createTable() *cobra.Command {
 	return command
 }
 
-func createdText(verb string, created summary.Created) string {
+func createdText(verb string, created lifecycle.Created) string {
 	m := created.MQT
 	text := fmt.Sprintf("%s %s, empty until its first refresh.\n", verb, m.Name)
 	if load := created.Load; load != nil {
 		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
-		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.FullRefreshReason == "" {
+		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.HasPlan() {
 			text += "For now each refresh runs the whole query, since " + failure + ".\n"
 		}
 	}
@@ -50,7 +51,7 @@ func createdText(verb string, created summary.Created) string {
 			text += fmt.Sprintf("%s keeps its triggers: %s.\n", source.Table, source.Obstacle)
 		}
 	}
-	return text + explanationText(summary.Explanation{Reason: m.FullRefreshReason, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
+	return text + explanationText(report.Explanation{Reason: m.FullRefreshReason, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
 }
 
 func (a *app) dropTable() *cobra.Command {
@@ -58,7 +59,7 @@ func (a *app) dropTable() *cobra.Command {
 	command := &cobra.Command{
 		Use: "table NAME", Short: "Drop a table and all that was installed for it", Args: cobra.ExactArgs(1),
 		RunE: a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) error {
-			dropped, err := summary.Drop(ctx, a.db, all, m, cascade, force)
+			dropped, err := lifecycle.Drop(ctx, a.db, all, m, cascade, force)
 			for i := 0; i < len(dropped) && err == nil; i++ {
 				err = a.printf("Dropped %s.\n", dropped[i].Name)
 			}
@@ -66,6 +67,6 @@ func (a *app) dropTable() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&cascade, "cascade", false, "also drop the tables and views that read it")
-	command.Flags().BoolVar(&force, "force", false, "let --cascade drop append and inserts-only tables, and lose their history")
+	command.Flags().BoolVar(&force, "force", false, "drop append and inserts-only tables, and lose their history")
 	return command
 }

@@ -10,10 +10,10 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/report"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 const demoData = `
@@ -82,7 +82,7 @@ func (a *app) runDemo(ctx context.Context, rows uint32) error {
 		if err := a.printf("$ mqtd create table %s --as '%s'\n", table.Name, table.Query); err != nil {
 			return err
 		}
-		if _, err := summary.Create(ctx, a.db, table); err != nil {
+		if _, err := lifecycle.Create(ctx, a.db, table); err != nil {
 			return err
 		}
 		if err := pg.Run(ctx, a.db, "CREATE MATERIALIZED VIEW native_"+table.Name+" AS "+table.Query); err != nil {

@@ -9,16 +9,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mqtd/mqtd/internal/catalog"
-	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/planner"
 )
 
 func (a *app) explainTable() *cobra.Command {
-	var options summary.ExplainOptions
+	var options report.ExplainOptions
 	command := &cobra.Command{
 		Use: "table NAME", Short: "Tell how a table is maintained, and show PostgreSQL's plan for its refresh", Args: cobra.ExactArgs(1),
 		RunE: a.withTable(func(ctx context.Context, _ catalog.MQTs, m *catalog.MQT) error {
-			explanation, err := summary.Explain(ctx, a.db, m, options)
+			explanation, err := report.Explain(ctx, a.db, m, options)
 			if err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ func (a *app) explainQuery() *cobra.Command {
 			if err := a.connect(ctx); err != nil {
 				return err
 			}
-			explanation, err := summary.ExplainQuery(ctx, a.db, text)
+			explanation, err := report.ExplainQuery(ctx, a.db, text)
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ func (a *app) explainQuery() *cobra.Command {
 	return a.withJSON(command)
 }
 
-func explanationText(e summary.Explanation) string {
+func explanationText(e report.Explanation) string {
 	var text strings.Builder
 	switch {
 	case e.Reason != "":
@@ -92,11 +92,11 @@ func (a *app) explainWrites() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "writes TABLE", Short: "List what a write to a table sets off, in order", Args: cobra.ExactArgs(1),
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, args []string) error {
-			effects, err := summary.ExplainWrites(ctx, a.db, all, args[0])
+			effects, err := report.ExplainWrites(ctx, a.db, all, args[0])
 			if err != nil {
 				return err
 			}
-			return show(a, append([]summary.Effect{}, effects...), func(effects []summary.Effect) string {
+			return show(a, append([]report.Effect{}, effects...), func(effects []report.Effect) string {
 				if len(effects) == 0 {
 					return "A write to " + args[0] + " sets off nothing of mqtd's.\n"
 				}
@@ -106,7 +106,7 @@ func (a *app) explainWrites() *cobra.Command {
 	})
 }
 
-func effectsText(effects []summary.Effect, indent string) string {
+func effectsText(effects []report.Effect, indent string) string {
 	var text strings.Builder
 	for i, effect := range effects {
 		when := "in the statement"

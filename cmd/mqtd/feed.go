@@ -11,7 +11,7 @@ import (
 	"github.com/mqtd/mqtd/planner"
 )
 
-func (a *app) withFeed(run func(ctx context.Context, f *feed.Feed) error) func(*cobra.Command, []string) error {
+func (a *app) withFeed(run func(ctx context.Context, f *catalog.Feed) error) func(*cobra.Command, []string) error {
 	return a.withTables(func(ctx context.Context, _ catalog.MQTs, args []string) error {
 		f, err := feed.Find(ctx, a.db, args[0])
 		if err != nil {
@@ -21,7 +21,7 @@ func (a *app) withFeed(run func(ctx context.Context, f *feed.Feed) error) func(*
 	})
 }
 
-func (a *app) withInlet(run func(ctx context.Context, inlet *feed.Inlet) error) func(*cobra.Command, []string) error {
+func (a *app) withInlet(run func(ctx context.Context, inlet *catalog.Inlet) error) func(*cobra.Command, []string) error {
 	return a.withTables(func(ctx context.Context, _ catalog.MQTs, args []string) error {
 		inlet, err := feed.FindInlet(ctx, a.db, args[0])
 		if err != nil {
@@ -73,7 +73,7 @@ func (a *app) alterFeed() *cobra.Command {
 	var onError config.OnError
 	command := &cobra.Command{Use: "feed NAME", Short: "Change a feed, with no row lost or delivered twice", Args: cobra.ExactArgs(1)}
 	changed := command.Flags().Changed
-	command.RunE = a.withFeed(func(ctx context.Context, f *feed.Feed) (err error) {
+	command.RunE = a.withFeed(func(ctx context.Context, f *catalog.Feed) (err error) {
 		if f.Query = ""; changed("as") || changed("file") {
 			if f.Query, err = query.read(); err != nil {
 				return err
@@ -105,7 +105,7 @@ func (a *app) alterFeed() *cobra.Command {
 func (a *app) retryFeed() *cobra.Command {
 	return &cobra.Command{
 		Use: "feed NAME", Short: "Deliver the rows that a feed has failed on", Args: cobra.ExactArgs(1),
-		RunE: a.withFeed(func(ctx context.Context, f *feed.Feed) error {
+		RunE: a.withFeed(func(ctx context.Context, f *catalog.Feed) error {
 			delivered, kept, err := feed.Retry(ctx, a.db, f)
 			if err != nil {
 				return err
@@ -119,7 +119,7 @@ func (a *app) dropFeed() *cobra.Command {
 	var force bool
 	command := &cobra.Command{
 		Use: "feed NAME", Short: "Drop a feed; its target keeps its rows", Args: cobra.ExactArgs(1),
-		RunE: a.withFeed(func(ctx context.Context, f *feed.Feed) error {
+		RunE: a.withFeed(func(ctx context.Context, f *catalog.Feed) error {
 			if err := feed.Drop(ctx, a.db, f, force); err != nil {
 				return err
 			}
@@ -133,7 +133,7 @@ func (a *app) dropFeed() *cobra.Command {
 func (a *app) showFeed() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "feed NAME", Short: "Show a feed as a config entry", Args: cobra.ExactArgs(1),
-		RunE: a.withFeed(func(_ context.Context, f *feed.Feed) error {
+		RunE: a.withFeed(func(_ context.Context, f *catalog.Feed) error {
 			entry, err := f.Definition().YAML()
 			if err != nil {
 				return err
@@ -165,7 +165,7 @@ func (a *app) createInlet() *cobra.Command {
 func (a *app) dropInlet() *cobra.Command {
 	return &cobra.Command{
 		Use: "inlet NAME", Short: "Drop an inlet", Args: cobra.ExactArgs(1),
-		RunE: a.withInlet(func(ctx context.Context, inlet *feed.Inlet) error {
+		RunE: a.withInlet(func(ctx context.Context, inlet *catalog.Inlet) error {
 			if err := feed.DropInlet(ctx, a.db, inlet); err != nil {
 				return err
 			}
@@ -177,7 +177,7 @@ func (a *app) dropInlet() *cobra.Command {
 func (a *app) showInlet() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "inlet NAME", Short: "Show an inlet as a config entry", Args: cobra.ExactArgs(1),
-		RunE: a.withInlet(func(_ context.Context, inlet *feed.Inlet) error {
+		RunE: a.withInlet(func(_ context.Context, inlet *catalog.Inlet) error {
 			entry, err := inlet.YAML()
 			if err != nil {
 				return err
@@ -187,7 +187,7 @@ func (a *app) showInlet() *cobra.Command {
 	})
 }
 
-func feedsText(statuses []feed.Status) string {
+func feedsText(statuses []catalog.FeedStatus) string {
 	rows := [][]string{{"NAME", "KIND", "FROM", "TO", "STATE", "KEPT ROWS", "LAST ERROR"}}
 	for _, s := range statuses {
 		rows = append(rows, []string{s.Name, s.Kind, orDash(s.Source), orDash(s.Target), s.State, orDash(&s.KeptRows), orDash(s.LastError)})

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/internal/catalog"
 )
 
 func plural(count int64, noun string) string {
@@ -17,7 +17,7 @@ func plural(count int64, noun string) string {
 	return fmt.Sprintf("%d %s", count, noun)
 }
 
-func elapsed(run deferred.Run) string { return duration(run.FinishedAt.Sub(run.StartedAt)) }
+func elapsed(run catalog.Run) string { return duration(run.FinishedAt.Sub(run.StartedAt)) }
 
 func duration(d time.Duration) string {
 	if d < time.Second {

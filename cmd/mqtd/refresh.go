@@ -10,12 +10,12 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/report"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 func (a *app) refreshTable() *cobra.Command {
-	options := summary.RefreshOptions{Method: deferred.Auto}
+	options := lifecycle.RefreshOptions{Method: deferred.Auto}
 	var incremental, complete bool
 	var where string
 	command := &cobra.Command{
@@ -26,14 +26,14 @@ func (a *app) refreshTable() *cobra.Command {
 				return err
 			}
 			if where != "" {
-				return a.reload(ctx, named, where)
+				return a.reload(ctx, named, where, options.Force)
 			} else if incremental {
 				options.Method = deferred.Incremental
 			} else if complete {
 				options.Method = deferred.Complete
 			}
-			runs, err := summary.Refresh(ctx, a.db, all, named, options)
-			return errors.Join(err, show(a, append([]deferred.Run{}, runs...), runsText))
+			runs, err := lifecycle.Refresh(ctx, a.db, all, named, options)
+			return errors.Join(err, show(a, append([]catalog.Run{}, runs...), runsText))
 		}),
 	}
 	namesOrAll(command, "refresh every table")
@@ -43,25 +43,25 @@ func (a *app) refreshTable() *cobra.Command {
 	flags.BoolVar(&options.Only, "only", false, "leave out the tables that it reads")
 	flags.BoolVar(&options.Cascade, "cascade", false, "also refresh the tables that read it")
 	flags.StringVar(&where, "where", "", "for an inserts-only table: recompute just the groups that meet this `condition`")
-	flags.BoolVar(&options.Force, "force", false, "for an inserts-only table: leave out the rows that its query fails on or, with --complete, lose its history")
+	flags.BoolVar(&options.Force, "force", false, "for an inserts-only table: leave out the rows that its query fails on or, with --complete or --where, lose its history")
 	command.MarkFlagsMutuallyExclusive("incremental", "complete", "where")
 	command.MarkFlagsMutuallyExclusive("where", "all")
 	command.MarkFlagsMutuallyExclusive("where", "cascade")
 	return a.withJSON(command)
 }
 
-func (a *app) reload(ctx context.Context, named catalog.MQTs, condition string) error {
+func (a *app) reload(ctx context.Context, named catalog.MQTs, condition string, force bool) error {
 	if len(named) > 1 {
 		return usagef("--where takes one table")
 	}
-	run, err := summary.Reload(ctx, a.db, named[0], condition)
+	run, err := lifecycle.Reload(ctx, a.db, named[0], condition, force)
 	if err != nil {
 		return err
 	}
-	return show(a, []deferred.Run{run}, runsText)
+	return show(a, []catalog.Run{run}, runsText)
 }
 
-func runsText(runs []deferred.Run) string {
+func runsText(runs []catalog.Run) string {
 	var text strings.Builder
 	for _, run := range runs {
 		why := ""

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/feed"
-	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/internal/lifecycle"
+	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/staging/wal"
 )
 
@@ -32,9 +32,9 @@ func (a *app) status() *cobra.Command {
 			}
 			shown := all
 			if len(names) > 0 {
-				feeds = slices.DeleteFunc(feeds, func(s feed.Status) bool { return !slices.Contains(names, s.Name) })
+				feeds = slices.DeleteFunc(feeds, func(s catalog.FeedStatus) bool { return !slices.Contains(names, s.Name) })
 				names = slices.DeleteFunc(names, func(name string) bool {
-					return slices.ContainsFunc(feeds, func(s feed.Status) bool { return s.Name == name })
+					return slices.ContainsFunc(feeds, func(s catalog.FeedStatus) bool { return s.Name == name })
 				})
 				if shown = nil; len(names) > 0 {
 					if shown, err = a.pick(ctx, all, names); err != nil {
@@ -45,8 +45,10 @@ func (a *app) status() *cobra.Command {
 			if !a.asJSON {
 				shown = all.InOrder(shown)
 			}
-			summary.CountLogged(ctx, a.db, shown)
-			statuses, err := summary.Statuses(ctx, a.db, shown)
+			if err := lifecycle.StageLogged(ctx, a.db, shown); err != nil {
+				return err
+			}
+			statuses, err := catalog.Statuses(ctx, a.db, shown)
 			if err != nil {
 				return err
 			}
@@ -56,7 +58,7 @@ func (a *app) status() *cobra.Command {
 }
 
 // printStatus lists the tables, and then the feeds and inlets.
-func (a *app) printStatus(shown catalog.MQTs, tables []summary.Status, feeds []feed.Status) error {
+func (a *app) printStatus(shown catalog.MQTs, tables []catalog.Status, feeds []catalog.FeedStatus) error {
 	rows := []any{} // The two kinds have different keys.
 	for _, status := range tables {
 		rows = append(rows, status)
@@ -76,7 +78,7 @@ func (a *app) printStatus(shown catalog.MQTs, tables []summary.Status, feeds []f
 }
 
 // statusText draws the dependency tree. A table that reads several stands under the last of them.
-func statusText(shown catalog.MQTs, statuses []summary.Status) string {
+func statusText(shown catalog.MQTs, statuses []catalog.Status) string {
 	if len(statuses) == 0 {
 		return "There are no materialized query tables; mqtd create table makes one.\n"
 	}
@@ -91,7 +93,7 @@ func statusText(shown catalog.MQTs, statuses []summary.Status) string {
 					note = "also reads " + strings.Join(reads[:last].Names(), ", ")
 				}
 			}
-			i := slices.IndexFunc(statuses, func(s summary.Status) bool { return s.ID == m.ID })
+			i := slices.IndexFunc(statuses, func(s catalog.Status) bool { return s.ID == m.ID })
 			if under != parent || i < 0 {
 				continue
 			}
@@ -108,7 +110,7 @@ func statusText(shown catalog.MQTs, statuses []summary.Status) string {
 	}
 	draw(0, "")
 	text := columns(rows)
-	if i := slices.IndexFunc(statuses, func(s summary.Status) bool { return s.WALBytes != nil }); i >= 0 {
+	if i := slices.IndexFunc(statuses, func(s catalog.Status) bool { return s.WALBytes != nil }); i >= 0 {
 		text += fmt.Sprintf("The replication slot holds back %.1f MB of WAL.\n", float64(*statuses[i].WALBytes)/1e6)
 	}
 	return text
@@ -123,7 +125,7 @@ func (a *app) history() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			runs, err := summary.History(ctx, a.db, named, int(limit))
+			runs, err := catalog.Runs(ctx, a.db, named, int(limit))
 			if err != nil {
 				return err
 			}
@@ -134,7 +136,7 @@ func (a *app) history() *cobra.Command {
 	return a.withJSON(command)
 }
 
-func historyText(runs []deferred.Run) string {
+func historyText(runs []catalog.Run) string {
 	rows := [][]string{{"STARTED", "NAME", "METHOD", "CHANGES", "UPDATED", "DELETED", "INSERTED", "TIME", "NOTE"}}
 	for _, run := range runs {
 		note := ""
@@ -152,26 +154,26 @@ func historyText(runs []deferred.Run) string {
 
 // shownTable is what show prints as JSON: the keys of a config entry, and the table's parts.
 type shownTable struct {
-	Name        string           `json:"name"`
-	Query       string           `json:"query"`
-	Refresh     string           `json:"refresh"`
-	Method      string           `json:"method"`
-	Realtime    bool             `json:"realtime"`
-	Capture     string           `json:"capture"`
-	Schedule    string           `json:"schedule,omitempty"`
-	DependsOn   []string         `json:"depends_on,omitempty"`
-	Timeout     string           `json:"timeout,omitempty"`
-	Timezone    string           `json:"timezone"`
-	InsertsOnly bool             `json:"inserts_only"`
-	Stored      string           `json:"stored_table"`
-	Sources     []summary.Source `json:"sources"`
+	Name        string          `json:"name"`
+	Query       string          `json:"query"`
+	Refresh     string          `json:"refresh"`
+	Method      string          `json:"method"`
+	Realtime    bool            `json:"realtime"`
+	Capture     string          `json:"capture"`
+	Schedule    string          `json:"schedule,omitempty"`
+	DependsOn   []string        `json:"depends_on,omitempty"`
+	Timeout     string          `json:"timeout,omitempty"`
+	Timezone    string          `json:"timezone"`
+	InsertsOnly bool            `json:"inserts_only"`
+	Stored      string          `json:"stored_table"`
+	Sources     []report.Source `json:"sources"`
 }
 
 func (a *app) showTable() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "table NAME", Short: "Show a table as a config entry, with its sources and staging tables", Args: cobra.ExactArgs(1),
 		RunE: a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) error {
-			shown, err := summary.Show(ctx, a.db, all, m)
+			shown, err := report.Show(ctx, a.db, all, m)
 			if err != nil {
 				return err
 			}

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
@@ -29,7 +29,7 @@ func open(t testing.TB) (*pgtest.DB, *pg.DB) {
 		t.Fatal(err)
 	}
 	t.Cleanup(db.Close)
-	if err := catalog.Install(t.Context(), db); err != nil {
+	if err := install.Shared(t.Context(), db, install.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	return test, db

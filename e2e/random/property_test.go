@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 const (
@@ -99,7 +99,7 @@ func (t *trial) create(name string) {
 		table.Refresh = config.Refresh(mode)
 	}
 	t.script = append(t.script, fmt.Sprintf("-- %s %s realtime=%t: %s", name, table.Refresh, table.Realtime, table.Query))
-	if _, err := summary.Create(t.ctx, t.db, table); err != nil {
+	if _, err := lifecycle.Create(t.ctx, t.db, table); err != nil {
 		t.fail("%v", err)
 	}
 	t.compare(table)

@@ -185,7 +185,7 @@ func (s *survey) probe(r routine, body planner.Body) (tree, text string, err err
 	}
 	signature := sqltext.Ident(planner.Schema, r.Name) + "(" + sqltext.List(variables) + ")"
 	err = undone(s.ctx, s.tx, func() error {
-		if _, err := s.tx.Exec(s.ctx, "SELECT set_config(key, value, true) FROM jsonb_each_text($1::jsonb)", JSON(s.settingsIn(r))); err != nil {
+		if _, err := s.tx.Exec(s.ctx, "SELECT set_config(key, value, true) FROM jsonb_each_text($1::jsonb)", asJSON(s.settingsIn(r))); err != nil {
 			return err
 		}
 		if err := pg.RunOne(s.ctx, s.tx, "CREATE FUNCTION "+signature+" RETURNS void LANGUAGE sql BEGIN ATOMIC "+

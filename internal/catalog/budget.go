@@ -2,7 +2,7 @@ package catalog
 
 import "github.com/mqtd/mqtd/planner"
 
-// Budget limits the MQT's merges. An inserts-only MQT has no limit, as it cannot be recomputed instead.
+// Budget limits a merge that cannot be cut into slices. An inserts-only MQT has no limit there, as it cannot be recomputed instead.
 func (m *MQT) Budget() planner.Budget {
 	if m.InsertsOnly {
 		return planner.Budget{}

@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
-	"github.com/mqtd/mqtd/migrations"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -48,7 +48,7 @@ func openViews(t *testing.T, schema string) views {
 	db.Exec(t, schema)
 	tx, err := db.Connect(t).Begin(t.Context())
 	if err == nil {
-		err = migrations.Borrow(t.Context(), tx)
+		err = install.Borrow(t.Context(), tx)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -1,4 +1,3 @@
-// Package catalog reads pg_catalog and mqtd's own tables.
 package catalog
 
 import (
@@ -6,24 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/planner"
 )
-
-// ID identifies an MQT. A later one has a greater ID.
-type ID int
-
-// Prefix starts the names of an MQT's hidden objects.
-func (id ID) Prefix() string { return "m" + id.String() }
-
-// Object is the qualified name of one of an MQT's hidden objects.
-func (id ID) Object(name string) string { return planner.Schema + "." + id.Prefix() + "_" + name }
-
-func (id ID) String() string { return strconv.Itoa(int(id)) }
 
 // MQT is a row of mqtd's catalog.
 type MQT struct {
@@ -39,8 +27,10 @@ type MQT struct {
 	// FullRefreshReason says why it has no incremental plan, and NeedsReplan why its plan must be made anew.
 	FullRefreshReason, NeedsReplan string
 	// Broken is set when something that its query reads was dropped.
-	Broken                              bool
-	Published, Indexed, Paused, Applied bool
+	Broken bool
+	// HasOldCode is set until it has been upgraded to the generator that is installed.
+	HasOldCode                                      bool
+	Published, Indexed, Paused, Applied, ReadsClock bool
 	// Filled is set once it has been refreshed.
 	Filled bool
 	// OverInlet is set when it reads an inlet, and so is InsertsOnly whether that was asked for or not.
@@ -50,28 +40,17 @@ type MQT struct {
 // Inline tells whether writers maintain it.
 func (m *MQT) Inline() bool { return m.Refresh != config.RefreshDeferred }
 
-// Description is what is kept of a plan.
-type Description struct {
-	Parts   []planner.Part  `json:"parts"`
-	Advice  []string        `json:"advice"`
-	Indexes []planner.Index `json:"indexes"`
-	Stores  []string        `json:"stores"`
-	Program planner.Program `json:"program"`
-	// Drain is the WITH list that takes the staged changes, and Arguments hand them to Program.
-	Drain     string   `json:"drain"`
-	Arguments []string `json:"arguments"`
-	// Columns and Values are those of planner.Output.
-	Columns   []string       `json:"columns"`
-	Values    []string       `json:"values"`
-	Reload    planner.Reload `json:"reload"`
-	Clock     bool           `json:"clock"`
-	Canonical string         `json:"canonical"`
-	Ties      bool           `json:"ties"`
-	Unordered bool           `json:"unordered"`
-	Arbitrary bool           `json:"arbitrary"`
-}
+// IsView tells whether users know it as a view over its stored table. That is so for a real-time MQT,
+// and for an inline one whose rows can change with no write, as when a partition is dropped.
+func (m *MQT) IsView() bool { return m.Stored == m.ID.StoredTable() }
 
-// MQTs is all of a database's MQTs, oldest first.
+// HasPlan tells whether it can be maintained from its changes.
+func (m *MQT) HasPlan() bool { return m.FullRefreshReason == "" }
+
+// HoldsHistory tells whether it has rows that cannot be recomputed.
+func (m *MQT) HoldsHistory() bool { return m.Method == config.MethodAppend || m.InsertsOnly }
+
+// MQTs is all of a database's MQTs, oldest first, or some of them.
 type MQTs []*MQT
 
 // Load reads the catalog.
@@ -81,37 +60,26 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, relation, 0)).identity, ''),
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, stored, 0)).identity, ''),
 		       query, refresh, method, realtime, capture, schedule, (extract(epoch FROM timeout) * 1e9)::bigint, inserts_only,
-		       settings, depends_on, reads, unplanned, coalesce(outdated, ''),
-		       pg_catalog.to_regclass('mqtd_internal.m' || id || '_anchor') IS NULL,
-		       published, indexed, paused, applied, last_success IS NOT NULL,
+		       settings, depends_on, reads, coalesce(full_refresh_reason, ''), coalesce(needs_replan, ''), mqtd_internal.is_broken(id),
+		       generator <> (TABLE mqtd_internal.generator), published, plans.indexed, paused, applied, reads_clock, last_success IS NOT NULL,
 		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation))
 		FROM mqtd_internal.mqts
 		JOIN mqtd_internal.names USING (id)
 		JOIN mqtd_internal.states ON mqt = id
+		JOIN mqtd_internal.plans USING (mqt)
 		ORDER BY id`)
 	if err != nil {
 		return nil, err
 	}
-	defer rows.Close()
-	var all MQTs
-	for rows.Next() {
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (*MQT, error) {
 		m := &MQT{}
 		var timeout int64
-		if err := rows.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
+		err := row.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
 			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.FullRefreshReason, &m.NeedsReplan, &m.Broken,
-			&m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.Filled, &m.OverInlet); err != nil {
-			return nil, err
-		}
+			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet)
 		m.Timeout, m.Timezone = time.Duration(timeout), m.Settings["TimeZone"]
-		all = append(all, m)
-	}
-	return all, rows.Err()
-}
-
-// Describe reads what is kept of an MQT's plan.
-func Describe(ctx context.Context, q pg.Querier, id ID) (description Description, err error) {
-	err = q.QueryRow(ctx, "SELECT plan FROM mqtd_internal.mqts WHERE id = $1", int(id)).Scan(&description)
-	return description, err
+		return m, err
+	})
 }
 
 // ByID returns an MQT, or nil.
@@ -137,45 +105,14 @@ func (all MQTs) Find(ctx context.Context, db *pg.DB, name string) (*MQT, error) 
 	return nil, fmt.Errorf("%s is not a materialized query table; mqtd status lists those that are", name)
 }
 
-// Readers returns the MQTs whose queries read one.
-func (all MQTs) Readers(id ID) MQTs {
-	return slices.DeleteFunc(slices.Clone(all), func(m *MQT) bool { return !slices.Contains(m.Reads, id) })
+// Where returns the MQTs that pass a test.
+func (all MQTs) Where(test func(*MQT) bool) MQTs {
+	return slices.DeleteFunc(slices.Clone(all), func(m *MQT) bool { return !test(m) })
 }
 
-// WithReaders adds the MQTs that read some, at any depth.
-func (all MQTs) WithReaders(some MQTs) MQTs {
-	found := slices.Clone(some)
-	for i := 0; i < len(found); i++ {
-		for _, reader := range all.Readers(found[i].ID) {
-			if reader.Published && !slices.Contains(found, reader) {
-				found = append(found, reader)
-			}
-		}
-	}
-	return found
-}
-
-// InOrder returns some MQTs and all that they read, each after those that it reads.
-func (all MQTs) InOrder(some MQTs) MQTs {
-	var ordered MQTs
-	seen := map[*MQT]bool{nil: true}
-	var visit func(*MQT)
-	visit = func(m *MQT) {
-		if seen[m] {
-			return
-		}
-		seen[m] = true
-		for _, id := range m.Reads {
-			visit(all.ByID(id))
-		}
-		ordered = append(ordered, m)
-	}
-	for _, m := range all {
-		if slices.Contains(some, m) {
-			visit(m)
-		}
-	}
-	return ordered
+// WithIDs returns the MQTs that have one of some IDs.
+func (all MQTs) WithIDs(ids []ID) MQTs {
+	return all.Where(func(m *MQT) bool { return slices.Contains(ids, m.ID) })
 }
 
 // Names returns the MQTs' names.
@@ -187,6 +124,15 @@ func (all MQTs) Names() []string {
 	return names
 }
 
+// IDs returns the MQTs' IDs.
+func (all MQTs) IDs() []ID {
+	ids := make([]ID, len(all))
+	for i, m := range all {
+		ids[i] = m.ID
+	}
+	return ids
+}
+
 // Numbers converts IDs for use as a query's argument.
 func Numbers(ids []ID) []int {
 	numbers := make([]int, len(ids))
@@ -196,9 +142,9 @@ func Numbers(ids []ID) []int {
 	return numbers
 }
 
-// JSON encodes settings or a description for use as a query's argument.
-func JSON[T Settings | Description](value T) string {
-	encoded, _ := json.Marshal(value) // Both hold only plain values.
+// asJSON encodes a value for use as a query's argument.
+func asJSON[T Settings | Description | []Move](value T) string {
+	encoded, _ := json.Marshal(value) // All hold only plain values.
 	return string(encoded)
 }
 
@@ -212,5 +158,5 @@ func (id ID) Relations(ctx context.Context, q pg.Querier) ([]uint32, error) {
 		UNION SELECT member FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE mqt = $2
 		UNION SELECT pg_catalog.unnest(ARRAY[relation, stored]) FROM mqtd_internal.mqts WHERE id = $2
 		UNION SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND pg_catalog.starts_with(relname, $3)`,
-		id.Object("anchor"), int(id), id.Prefix()+"_")
+		id.Anchor(), int(id), id.Prefix()+"_")
 }

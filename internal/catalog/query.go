@@ -61,3 +61,12 @@ func queryError(err error, query string, opening int) error {
 	return fmt.Errorf("in the query at line %d, position %d: %w\n  %s\n  %s^", strings.Count(before, "\n")+1, column+1, err,
 		string(shown[cut:min(len(shown), column+margin)]), strings.Repeat(" ", column-cut))
 }
+
+// DefinitionVersions changes when a view or a function that a query's view uses is replaced.
+func DefinitionVersions(ctx context.Context, tx pgx.Tx, view string) (versions string, err error) {
+	err = tx.QueryRow(ctx, `
+		SELECT concat(
+		  ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class IN (SELECT relation FROM mqtd_internal.relations_of($1) WHERE inlined AND relation <> $1) ORDER BY oid),
+		  ARRAY(SELECT xmin FROM pg_proc WHERE oid IN (SELECT mqtd_internal.followed_functions($1)) ORDER BY oid))`, view).Scan(&versions)
+	return versions, err
+}

@@ -36,7 +36,7 @@ type Reader struct {
 // NewReader returns a reader for the planning of one MQT.
 func NewReader(tx pgx.Tx, id ID) *Reader {
 	return &Reader{
-		tx: tx, scratch: id.Object("described"), relations: map[pg.Name]*schema.Relation{}, functions: map[string]schema.FunctionKind{},
+		tx: tx, scratch: id.object("described"), relations: map[pg.Name]*schema.Relation{}, functions: map[string]schema.FunctionKind{},
 		described: map[string][]schema.Column{}, types: map[typeKey]schema.Type{},
 	}
 }
@@ -90,7 +90,7 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 	}
 	relation := &schema.Relation{Schema: key.Schema, Name: name}
 	err := r.tx.QueryRow(ctx, `
-		SELECT c.oid, greatest(c.reltuples, 0), mqts.realtime IS TRUE,
+		SELECT c.oid, greatest(c.reltuples, 0), (mqts.relation <> stored) IS TRUE,
 		       CASE WHEN relkind = 'v' AND mqts.id IS NULL THEN pg_get_viewdef(c.oid) ELSE '' END,
 		       CASE WHEN relkind = 'v' THEN ''
 		            WHEN relkind = 'm' THEN 'a native materialized view, which takes no trigger; mqtd adopt turns it into a table that does'

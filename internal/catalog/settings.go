@@ -33,7 +33,7 @@ func CurrentSettings(ctx context.Context, db *pg.DB, timezone string) (Settings,
 		                  FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) AS schema WHERE schema !~ '^pg_'))
 		  || (SELECT pg_catalog.jsonb_object_agg(key, coalesce(nullif(pg_catalog.current_setting(key, true), ''), value))
 		      FROM pg_catalog.jsonb_each_text($3::pg_catalog.jsonb))
-		FROM pg_catalog.unnest($1::text[]) AS name`, planner.PinnedSettings(), timezone, JSON(Settings(planner.Thresholds))).Scan(&settings)
+		FROM pg_catalog.unnest($1::text[]) AS name`, planner.PinnedSettings(), timezone, asJSON(Settings(planner.Thresholds))).Scan(&settings)
 	if pg.Code(err) == pgerrcode.InvalidParameterValue {
 		return nil, fmt.Errorf("the server knows no time zone %q; pg_timezone_names lists those that it does", timezone)
 	} else if err != nil {
@@ -48,11 +48,12 @@ func CurrentSettings(ctx context.Context, db *pg.DB, timezone string) (Settings,
 }
 
 // Completed returns the settings with the connection's value for each that an older release did not store.
-func (s Settings) Completed(ctx context.Context, db *pg.DB) (Settings, error) {
-	completed, err := CurrentSettings(ctx, db, "")
-	if err == nil {
-		maps.Copy(completed, s)
-	}
+func (s Settings) Completed(ctx context.Context, q pg.Querier) (Settings, error) {
+	completed := Settings{}
+	err := q.QueryRow(ctx, "SELECT pg_catalog.jsonb_object_agg(name, pg_catalog.current_setting(name)) FROM pg_catalog.unnest($1::text[]) AS name",
+		planner.PinnedSettings()).Scan(&completed)
+	completed["gin_fuzzy_search_limit"] = "0"
+	maps.Copy(completed, s)
 	return completed, err
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/mqtd/mqtd/internal/summary"
+	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/staging/wal"
 )
 
@@ -25,12 +25,13 @@ type chore struct {
 func (d *daemon) chores() []chore {
 	return []chore{
 		{what: "look for gaps", every: time.Second, pass: newRepairer(d).pass},
-		{what: "put triggers on new partitions", every: 2 * time.Second, pass: d.equip},
+		{what: "put triggers on new partitions", every: 2 * time.Second, pass: d.ensureTriggers},
 		{what: "vacuum staging tables", every: time.Second, pass: d.vacuum},
 		{what: "read the WAL", every: 2 * time.Second, pass: func(ctx context.Context) error { return wal.Pump(ctx, d.db) }},
 		{what: "release sources that are no longer read from the WAL", every: 250 * time.Millisecond, pass: func(ctx context.Context) error { return wal.Release(ctx, d.db) }},
 		{what: "publish the sources that are read from the WAL", every: time.Second, pass: func(ctx context.Context) error { return wal.Prepare(ctx, d.db) }},
-		{what: "clear away leftovers", every: 5 * time.Second, pass: func(ctx context.Context) error { return summary.Tidy(ctx, d.db) }},
+		{what: "upgrade tables that run old code", every: 5 * time.Second, pass: func(ctx context.Context) error { return lifecycle.TryUpgrade(ctx, d.db) }},
+		{what: "clear away leftovers", every: 5 * time.Second, pass: func(ctx context.Context) error { return lifecycle.Tidy(ctx, d.db) }},
 	}
 }
 

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/mqtd/mqtd/internal/apply"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 const defaultParallel = 4
@@ -52,7 +52,7 @@ func (d *daemon) reload(ctx context.Context, options Options) error {
 }
 
 func (d *daemon) apply(ctx context.Context, c config.Config) error {
-	changes, err := summary.Apply(ctx, d.db, c, summary.ApplyOptions{})
+	changes, err := apply.Apply(ctx, d.db, c, apply.Options{})
 	for _, change := range changes {
 		d.log.Info("applied", "change", change.String())
 	}

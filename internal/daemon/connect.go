@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 
-	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 )
 
@@ -24,7 +24,7 @@ func (d *daemon) connect(ctx context.Context, url string) error {
 		if err != nil {
 			return err
 		}
-		if err := catalog.Install(ctx, db); err != nil {
+		if err := install.Shared(ctx, db, install.Options{}); err != nil {
 			db.Close()
 			return err
 		}

@@ -9,10 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/summary"
 )
 
 // metrics count what this daemon did.
@@ -48,7 +46,7 @@ func newMetrics() *metrics {
 	}
 }
 
-func (m *metrics) observe(run deferred.Run) {
+func (m *metrics) observe(run catalog.Run) {
 	m.refreshes.WithLabelValues(run.Name, run.Method).Inc()
 	m.duration.WithLabelValues(run.Name).Observe(run.FinishedAt.Sub(run.StartedAt).Seconds())
 }
@@ -105,7 +103,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	gauge(upDesc, 1)
-	if i := slices.IndexFunc(statuses, func(s summary.Status) bool { return s.WALBytes != nil }); i >= 0 {
+	if i := slices.IndexFunc(statuses, func(s catalog.Status) bool { return s.WALBytes != nil }); i >= 0 {
 		gauge(walDesc, float64(*statuses[i].WALBytes))
 	}
 	for _, s := range statuses {
@@ -119,7 +117,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func (c statusCollector) statuses() ([]summary.Status, error) {
+func (c statusCollector) statuses() ([]catalog.Status, error) {
 	// Less than the ten seconds that Prometheus allows a scrape by default.
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
@@ -127,10 +125,10 @@ func (c statusCollector) statuses() ([]summary.Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	return summary.Statuses(ctx, c.db, slices.DeleteFunc(all, func(m *catalog.MQT) bool { return !m.Published || m.Relation == "" }))
+	return catalog.Statuses(ctx, c.db, slices.DeleteFunc(all, func(m *catalog.MQT) bool { return !m.Published || m.Relation == "" }))
 }
 
-func staleness(s summary.Status) time.Duration {
+func staleness(s catalog.Status) time.Duration {
 	if s.Realtime && s.State != "broken" || s.Refresh != string(config.RefreshDeferred) && s.Detail == nil {
 		return 0
 	}

@@ -18,8 +18,7 @@ func Pause(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	limited, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	err := db.Do(limited, pg.Transaction{LockTimeout: "0"}, func(tx pgx.Tx) error {
-		_, err := tx.Exec(limited, "SELECT FROM mqtd_internal.states WHERE mqt = $1 FOR SHARE", int(m.ID))
-		return err
+		return catalog.AwaitRefresh(limited, tx, m.ID)
 	})
 	if err != nil && limited.Err() != nil {
 		db.Notice("the refresh of " + m.Name + " that is under way goes on")
@@ -35,7 +34,6 @@ func Resume(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 
 func setPaused(ctx context.Context, db *pg.DB, m *catalog.MQT, paused bool) error {
 	return db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET paused = $2 WHERE id = $1 AND paused <> $2", int(m.ID), paused)
-		return err
+		return catalog.SetPaused(ctx, tx, m.ID, paused)
 	})
 }

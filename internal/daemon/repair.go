@@ -13,34 +13,11 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/staging"
 )
 
-// gap is an MQT that has missed changes, and promises current rows or may need triggers in place of the WAL. Other MQTs wait for their next refresh.
-type gap struct {
-	ID    catalog.ID
-	Cause string
-	// Facts digests the catalogs, to tell a new gap from one that no refresh can close, such as a
-	// trigger that is still disabled.
-	Facts string
-}
-
-const findGaps = `
-	SELECT id, coalesce(gap, 'it has changes to catch up with'), md5(facts::text)
-	FROM (
-	  SELECT id FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id
-	  WHERE (refresh <> 'deferred' OR realtime OR capture = 'logical') AND published AND NOT paused AND unplanned = '' AND last_success IS NOT NULL
-	    AND to_regclass('mqtd_internal.m' || id || '_anchor') IS NOT NULL
-	  OFFSET 0
-	) AS watched
-	CROSS JOIN mqtd_internal.inspect(id)
-	WHERE gap IS NOT NULL OR truncated
-	   OR facts <> before AND mqtd_internal.hierarchy_changed(id)
-	   OR id IN (SELECT mqt FROM mqtd_internal.modes WHERE mode <> 'merge')
-	ORDER BY id`
-
-// repairer refreshes the MQTs that have a gap. It has slots of its own, so that slow scheduled
+// repairer refreshes the MQTs that have a gap. It has its own share of max_parallel, so that slow scheduled
 // refreshes cannot keep it waiting.
 type repairer struct {
 	*daemon
@@ -61,9 +38,9 @@ func newRepairer(d *daemon) *repairer {
 }
 
 func (r *repairer) pass(ctx context.Context) error {
-	var gaps []gap
+	var gaps []catalog.Gap
 	err := r.db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
-		gaps, err = pg.Rows[gap](ctx, tx, findGaps)
+		gaps, err = catalog.Gaps(ctx, tx)
 		return err
 	})
 	if err != nil {
@@ -72,7 +49,7 @@ func (r *repairer) pass(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.repairs, func(id catalog.ID, last *repair) bool {
-		return !last.running && !slices.ContainsFunc(gaps, func(g gap) bool { return g.ID == id && g.Facts == last.facts })
+		return !last.running && !slices.ContainsFunc(gaps, func(g catalog.Gap) bool { return g.ID == id && g.Facts == last.facts })
 	})
 	for _, g := range gaps {
 		if r.repairs[g.ID] == nil {
@@ -83,8 +60,8 @@ func (r *repairer) pass(ctx context.Context) error {
 	return nil
 }
 
-// start begins the repairs that are ready, as far as slots are free. It needs the lock.
-func (r *repairer) start(ctx context.Context, gaps []gap) {
+// start begins the repairs that are ready, as far as max_parallel allows. It needs the lock.
+func (r *repairer) start(ctx context.Context, gaps []catalog.Gap) {
 	for i, g := range gaps {
 		if r.active >= r.maxParallel.Load() || ctx.Err() != nil {
 			return
@@ -107,7 +84,7 @@ func (r *repairer) start(ctx context.Context, gaps []gap) {
 	}
 }
 
-func (r *repairer) mend(ctx context.Context, g gap) {
+func (r *repairer) mend(ctx context.Context, g catalog.Gap) {
 	all, err := catalog.Load(ctx, r.db)
 	if m := all.ByID(g.ID); m != nil {
 		r.log.Info("repairing a gap", "table", m.Name, "cause", g.Cause)
@@ -118,19 +95,12 @@ func (r *repairer) mend(ctx context.Context, g gap) {
 	}
 }
 
-// equip gives new partitions the triggers that they do not inherit, without waiting for a refresh.
-func (d *daemon) equip(ctx context.Context) error {
+// ensureTriggers gives new partitions the triggers that they do not inherit, without waiting for a refresh.
+func (d *daemon) ensureTriggers(ctx context.Context) error {
 	const patience = time.Second
 	var ids []catalog.ID
 	err := d.db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
-		ids, err = pg.Column[catalog.ID](ctx, tx, `
-			SELECT DISTINCT mqt
-			FROM mqtd_internal.sources
-			JOIN mqtd_internal.mqts ON id = mqt AND published
-			CROSS JOIN mqtd_internal.members(sources)
-			JOIN pg_class ON oid = member AND relkind <> 'f'
-			WHERE sources.capture = 'rows' AND to_regclass('mqtd_internal.m' || id || '_anchor') IS NOT NULL AND NOT EXISTS (
-			  SELECT FROM pg_trigger WHERE tgrelid = member AND tgname = (mqtd_internal.trigger_prefix(mqt, number) || 'truncate')::name OFFSET 0)`)
+		ids, err = catalog.WithNewMembers(ctx, tx)
 		return err
 	})
 	if err != nil || len(ids) == 0 {
@@ -142,7 +112,7 @@ func (d *daemon) equip(ctx context.Context) error {
 			continue
 		}
 		limited, cancel := context.WithTimeout(ctx, patience)
-		if failure := staging.EnsureTriggers(limited, d.db, m); failure != nil && limited.Err() == nil {
+		if failure := install.EnsureTriggers(limited, d.db, m); failure != nil && limited.Err() == nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", m.Name, failure))
 		}
 		cancel()

@@ -56,17 +56,17 @@ func (s *scheduler) pass(outer context.Context) (rest time.Duration, err error) 
 	ctx, cancel := context.WithTimeout(outer, passTime)
 	defer cancel()
 	started := time.Now()
-	p, err := s.poll(ctx)
+	p, err := catalog.PollSchedules(ctx, s.db)
 	if err != nil {
 		return pollEvery, err
 	}
-	table, err := s.currentTimetable(ctx, p.version)
+	table, err := s.currentTimetable(ctx, p.Version)
 	if err != nil {
 		return pollEvery, err
 	}
 	moves := s.noteTurns(table, p)
 	ready := s.ready(p)
-	skips, err := s.skipIdle(ctx, ready, p.now)
+	skips, err := s.skipIdle(ctx, ready, p.Now)
 	if err != nil {
 		return pollEvery, err
 	}
@@ -75,14 +75,14 @@ func (s *scheduler) pass(outer context.Context) (rest time.Duration, err error) 
 			s.start(outer, t)
 		}
 	}
-	moved, err := makeMoves(ctx, s.db, append(moves, skips...)...)
+	moved, err := catalog.MakeMoves(ctx, s.db, append(moves, skips...)...)
 	switch {
 	case err != nil:
 		return pollEvery, err
 	case moved > 0:
 		return 0, nil // Others may have been waiting for these.
-	case p.next != nil:
-		return min(pollEvery, p.next.Sub(p.now)-time.Since(started)), nil
+	case p.Next != nil:
+		return min(pollEvery, p.Next.Sub(p.Now)-time.Since(started)), nil
 	}
 	return pollEvery, nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/schedule"
 )
 
@@ -28,13 +28,13 @@ type entry struct {
 	group catalog.MQTs
 	// after are the scheduled MQTs that go first.
 	after []catalog.ID
-	// restless is set if it can have work while nothing is staged.
-	restless bool
+	// worksUnprompted is set if it can have work while nothing is staged.
+	worksUnprompted bool
 }
 
 func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable, error) {
 	// This refuses a schema that a newer mqtd has upgraded meanwhile.
-	if _, err := catalog.Installed(ctx, d.db); err != nil {
+	if _, err := install.Open(ctx, d.db); err != nil {
 		return nil, err
 	}
 	all, err := catalog.Load(ctx, d.db)
@@ -42,10 +42,6 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 		return nil, err
 	}
 	t := &timetable{all: all, entries: map[catalog.ID]*entry{}, version: version, loaded: time.Now()}
-	clocks, err := pg.Column[catalog.ID](ctx, d.db, `SELECT id FROM mqtd_internal.mqts WHERE plan @> '{"clock": true}'`)
-	if err != nil {
-		return nil, err
-	}
 	for _, m := range all {
 		if m.Schedule == "" || !m.Published || m.Relation == "" {
 			continue
@@ -56,16 +52,16 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 			t.entries[m.ID] = &entry{MQT: m, schedule: parsed}
 		}
 	}
-	t.arrange(clocks)
+	t.arrange()
 	return t, nil
 }
 
-// arrange works out what each entry covers and waits for. Clocks are the MQTs that read the time.
-func (t *timetable) arrange(clocks []catalog.ID) {
+// arrange works out what each entry covers and waits for.
+func (t *timetable) arrange() {
 	for _, e := range t.entries {
 		t.gather(e, e.MQT, map[catalog.ID]bool{e.ID: true})
-		e.restless = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
-			return m.FullRefreshReason != "" || m.Capture == config.CaptureLogical || slices.Contains(clocks, m.ID) || t.readsRealtime(m)
+		e.worksUnprompted = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
+			return !m.HasPlan() || m.Capture == config.CaptureLogical || m.ReadsClock || m.HasOldCode || t.readsRealtime(m)
 		})
 	}
 	t.breakCycles()
@@ -102,21 +98,15 @@ func (t *timetable) readsRealtime(m *catalog.MQT) bool {
 
 // breakCycles drops each wait that closes a circle, in which every MQT would wait for ever.
 func (t *timetable) breakCycles() {
-	entered, left := map[catalog.ID]bool{}, map[catalog.ID]bool{}
-	var visit func(catalog.ID)
-	visit = func(id catalog.ID) {
-		e := t.entries[id]
-		if e == nil || entered[id] {
-			return
+	ordered, _ := catalog.Walk(t.all.IDs(), func(id catalog.ID) []catalog.ID {
+		if e := t.entries[id]; e != nil {
+			return e.after
 		}
-		entered[id] = true
-		e.after = slices.DeleteFunc(e.after, func(other catalog.ID) bool {
-			visit(other)
-			return !left[other]
-		})
-		left[id] = true
-	}
-	for _, m := range t.all {
-		visit(m.ID)
+		return nil
+	})
+	for i, id := range ordered {
+		if e := t.entries[id]; e != nil {
+			e.after = slices.DeleteFunc(e.after, func(other catalog.ID) bool { return !slices.Contains(ordered[:i], other) })
+		}
 	}
 }

@@ -29,7 +29,7 @@ func timetableOf(t *testing.T, all ...catalog.MQT) *timetable {
 		}
 		table.entries[m.ID] = &entry{MQT: &m, schedule: parsed}
 	}
-	table.arrange(nil)
+	table.arrange()
 	return table
 }
 
@@ -39,7 +39,7 @@ func TestTimetableArrangesTheLastTable(t *testing.T) {
 	top := func(reads ...catalog.ID) catalog.MQT { return catalog.MQT{Table: timed, Reads: reads} }
 	for _, c := range []struct {
 		name, group, after string
-		restless           bool
+		worksUnprompted    bool
 		all                []catalog.MQT
 	}{
 		{"an unscheduled table beneath is refreshed first", "[1 2 3]", "[]", false, []catalog.MQT{{}, {Reads: ids{1}}, top(2)}},
@@ -59,8 +59,8 @@ func TestTimetableArrangesTheLastTable(t *testing.T) {
 		for _, m := range e.group {
 			group = append(group, m.ID)
 		}
-		if fmt.Sprint(group) != c.group || fmt.Sprint(e.after) != c.after || e.restless != c.restless {
-			t.Errorf("%s: it covers %v, waits for %v and is restless: %t; want %s, %s and %t", c.name, group, e.after, e.restless, c.group, c.after, c.restless)
+		if fmt.Sprint(group) != c.group || fmt.Sprint(e.after) != c.after || e.worksUnprompted != c.worksUnprompted {
+			t.Errorf("%s: it covers %v, waits for %v and works unprompted: %t; want %s, %s and %t", c.name, group, e.after, e.worksUnprompted, c.group, c.after, c.worksUnprompted)
 		}
 	}
 }
@@ -75,21 +75,21 @@ func TestDueTimesBecomeTurnsOrMove(t *testing.T) {
 	for _, c := range []struct {
 		name, schedule string
 		paused         bool
-		due            due
+		due            catalog.Due
 		want           string
 	}{
-		{"due", delayed, false, due{At: at(0), Schedule: delayed, Last: *at(-10)}, "a turn"},
-		{"not yet due", delayed, false, due{At: at(40), Schedule: delayed, Last: *at(-10), Failures: 1}, ""},
-		{"paused", delayed, true, due{At: at(0), Schedule: delayed, Last: *at(-10)}, ""},
-		{"new", delayed, false, due{Last: *at(15)}, "12:25"},
-		{"refreshed by hand since", delayed, false, due{At: at(0), Schedule: delayed, Last: *at(25)}, "12:35"},
-		{"a cron time is kept all the same", hourly, false, due{At: at(0), Schedule: hourly, Last: *at(25)}, "a turn"},
-		{"a new cron schedule starts now", hourly, false, due{At: at(0), Schedule: delayed, Last: *at(-200)}, "13:00"},
+		{"due", delayed, false, catalog.Due{At: at(0), Schedule: delayed, Last: *at(-10)}, "a turn"},
+		{"not yet due", delayed, false, catalog.Due{At: at(40), Schedule: delayed, Last: *at(-10), Failures: 1}, ""},
+		{"paused", delayed, true, catalog.Due{At: at(0), Schedule: delayed, Last: *at(-10)}, ""},
+		{"new", delayed, false, catalog.Due{Last: *at(15)}, "12:25"},
+		{"refreshed by hand since", delayed, false, catalog.Due{At: at(0), Schedule: delayed, Last: *at(25)}, "12:35"},
+		{"a cron time is kept all the same", hourly, false, catalog.Due{At: at(0), Schedule: hourly, Last: *at(25)}, "a turn"},
+		{"a new cron schedule starts now", hourly, false, catalog.Due{At: at(0), Schedule: delayed, Last: *at(-200)}, "13:00"},
 	} {
 		table := timetableOf(t, catalog.MQT{Table: config.Table{Schedule: c.schedule}, Paused: c.paused})
 		c.due.ID = 1
 		s, got := &scheduler{}, ""
-		for _, m := range s.noteTurns(table, poll{now: *at(30), open: []due{c.due}}) {
+		for _, m := range s.noteTurns(table, catalog.Poll{Now: *at(30), Open: []catalog.Due{c.due}}) {
 			got += m.To.Format("15:04")
 		}
 		if s.turns[1] != nil {

@@ -11,7 +11,7 @@ import (
 // turn is a due time that has come.
 type turn struct {
 	*entry
-	due due
+	due catalog.Due
 	// seen is when this daemon first found it due.
 	seen time.Time
 	// hasWork is set once it is known not to be idle.
@@ -21,24 +21,24 @@ type turn struct {
 }
 
 // noteTurns brings the turns up to date, and returns the moves for due times that are missing or no longer right.
-func (s *scheduler) noteTurns(table *timetable, p poll) (moves []move) {
+func (s *scheduler) noteTurns(table *timetable, p catalog.Poll) (moves []catalog.Move) {
 	turns := map[catalog.ID]*turn{}
-	for _, d := range p.open {
+	for _, d := range p.Open {
 		e := table.entries[d.ID]
 		switch {
 		case e == nil:
 		case d.Schedule != e.Schedule && d.Schedule != "" && !e.schedule.FromEnd():
-			moves = append(moves, e.move(d.At, e.schedule.Next(p.now)))
+			moves = append(moves, e.move(d.At, e.schedule.Next(p.Now)))
 		case d.Schedule != e.Schedule || d.At == nil:
 			moves = append(moves, e.move(d.At, e.schedule.Next(d.Last)))
-		case d.At.After(p.now) || e.Paused:
-		case e.schedule.FromEnd() && d.Failures == 0 && e.schedule.Next(d.Last).After(p.now):
+		case d.At.After(p.Now) || e.Paused:
+		case e.schedule.FromEnd() && d.Failures == 0 && e.schedule.Next(d.Last).After(p.Now):
 			// It has been refreshed by hand since.
 			moves = append(moves, e.move(d.At, e.schedule.Next(d.Last)))
 		default:
 			t := s.turns[d.ID]
 			if t == nil || !t.due.At.Equal(*d.At) {
-				t = &turn{entry: e, due: d, seen: p.now}
+				t = &turn{entry: e, due: d, seen: p.Now}
 			} else if !s.running[d.ID] {
 				t.entry = e
 			}
@@ -51,9 +51,9 @@ func (s *scheduler) noteTurns(table *timetable, p poll) (moves []move) {
 
 // ready returns the turns that wait for no other, those that have waited longest first. A turn
 // waits only for due times up to when it was seen, so that a busy MQT cannot hold it up for ever.
-func (s *scheduler) ready(p poll) (ready []*turn) {
-	open := map[catalog.ID]due{}
-	for _, d := range p.open {
+func (s *scheduler) ready(p catalog.Poll) (ready []*turn) {
+	open := map[catalog.ID]catalog.Due{}
+	for _, d := range p.Open {
 		open[d.ID] = d
 	}
 	for _, t := range s.turns {
@@ -78,10 +78,10 @@ func (t *turn) waitingSince() time.Time {
 }
 
 // skipIdle returns the moves for the turns that have nothing to do, and marks the others.
-func (s *scheduler) skipIdle(ctx context.Context, ready []*turn, now time.Time) (moves []move, err error) {
+func (s *scheduler) skipIdle(ctx context.Context, ready []*turn, now time.Time) (moves []catalog.Move, err error) {
 	var ids []catalog.ID
 	for _, t := range ready {
-		if t.hasWork = t.hasWork || t.restless; !t.hasWork {
+		if t.hasWork = t.hasWork || t.worksUnprompted; !t.hasWork {
 			for _, m := range t.group {
 				ids = append(ids, m.ID)
 			}

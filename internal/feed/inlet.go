@@ -9,41 +9,26 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/planner"
 )
 
-// Inlet is a table that keeps no rows.
-type Inlet struct {
-	ID catalog.ID
-	// Relation is quoted and qualified.
-	Relation string
-	config.Inlet
-	Applied bool
-}
-
-// Inlets reads all inlets, oldest first.
-func Inlets(ctx context.Context, q pg.Querier) ([]Inlet, error) {
-	return pg.Rows[Inlet](ctx, q, `
-		SELECT id, (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, relation, 0)).identity, relation::text, columns, applied
-		FROM mqtd_internal.inlets JOIN pg_catalog.pg_class ON oid = relation ORDER BY id`)
-}
-
 // FindInlet returns the inlet of a name.
-func FindInlet(ctx context.Context, db *pg.DB, name string) (*Inlet, error) {
+func FindInlet(ctx context.Context, db *pg.DB, name string) (*catalog.Inlet, error) {
 	relation, err := db.Resolve(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	var all []Inlet
-	installed, err := catalog.Installed(ctx, db)
+	var all []catalog.Inlet
+	installed, err := install.Open(ctx, db)
 	if installed {
-		all, err = Inlets(ctx, db)
+		all, err = catalog.Inlets(ctx, db)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(all, func(inlet Inlet) bool { return inlet.Relation == relation }); i >= 0 {
+	if i := slices.IndexFunc(all, func(inlet catalog.Inlet) bool { return inlet.Relation == relation }); i >= 0 {
 		return &all[i], nil
 	}
 	return nil, fmt.Errorf("there is no inlet %s; mqtd status lists those that there are", name)
@@ -72,8 +57,7 @@ func InletMaker(ctx context.Context, db *pg.DB, definition config.Inlet, applied
 		); err != nil {
 			return err
 		}
-		_, err := tx.Exec(ctx, "INSERT INTO mqtd_internal.inlets (relation, columns, applied) VALUES ($1, $2, $3)", name.String(), columns, applied)
-		return err
+		return catalog.InsertInlet(ctx, tx, name, columns, applied)
 	}, nil
 }
 
@@ -83,29 +67,38 @@ func CreateInlet(ctx context.Context, db *pg.DB, definition config.Inlet, applie
 	if err != nil {
 		return err
 	}
-	if err := catalog.Install(ctx, db); err != nil {
+	if err := install.Shared(ctx, db, install.Options{}); err != nil {
+		return err
+	}
+	name, err := db.ParseName(ctx, definition.Name)
+	if err == nil {
+		err = install.RefuseOpenPublications(ctx, db, name.Schema)
+	}
+	if err != nil {
 		return err
 	}
 	return db.Do(ctx, pg.Transaction{}, create)
 }
 
 // DropInlet drops an inlet that nothing reads or feeds.
-func DropInlet(ctx context.Context, db *pg.DB, inlet *Inlet) error {
+func DropInlet(ctx context.Context, db *pg.DB, inlet *catalog.Inlet) error {
 	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
-		feeds, err := Load(ctx, tx)
+		feeds, err := catalog.Feeds(ctx, tx)
 		if err != nil {
 			return err
 		}
-		if feeds = slices.DeleteFunc(feeds, func(f Feed) bool { return f.Source != inlet.Relation && f.Target != inlet.Relation }); len(feeds) > 0 {
+		if feeds = slices.DeleteFunc(feeds, func(f catalog.Feed) bool { return f.Source != inlet.Relation && f.Target != inlet.Relation }); len(feeds) > 0 {
 			return fmt.Errorf("cannot drop %s: the feed %s uses it; drop that first", inlet.Name, names(feeds))
 		}
-		readers, err := pg.Column[string](ctx, tx,
-			"SELECT name FROM mqtd_internal.sources JOIN mqtd_internal.names ON id = mqt WHERE relation = $1::regclass", inlet.Relation)
+		readers, err := catalog.ReadersOfInlet(ctx, tx, inlet)
 		if err != nil {
 			return err
 		} else if len(readers) > 0 {
 			return fmt.Errorf("cannot drop %s: the table %s reads it; drop that first", inlet.Name, readers[0])
 		}
-		return pg.Run(ctx, tx, "DROP TABLE "+inlet.Relation, "DELETE FROM mqtd_internal.inlets WHERE id = "+inlet.ID.String())
+		if err := pg.Run(ctx, tx, "DROP TABLE "+inlet.Relation); err != nil {
+			return err
+		}
+		return catalog.ForgetInlets(ctx, tx, inlet.ID)
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
@@ -29,33 +30,37 @@ type column struct {
 //
 // The function that delivers a batch has a parsed body, so it follows renames of the target and the
 // lookups, and the triggers go with it if something that it needs is dropped.
-func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
-	// Feeds are added one at a time, or two could close a cycle unseen.
-	if err := pg.Run(ctx, tx, "LOCK mqtd_internal.feeds IN SHARE ROW EXCLUSIVE MODE"); err != nil {
+func Install(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
+	return installFrom(ctx, tx, f, f.Query)
+}
+
+// installFrom builds the feed from a text that may differ from the one on record.
+func installFrom(ctx context.Context, tx pgx.Tx, f *catalog.Feed, text string) error {
+	if err := catalog.LockFeeds(ctx, tx); err != nil {
 		return err
 	}
-	if err := f.dismantle(ctx, tx); err != nil {
+	if err := install.DropHidden(ctx, tx, f.Prefix()); err != nil {
 		return err
 	}
-	if err := catalog.CreateQueryView(ctx, tx, f.object("query"), f.Query, f.Settings); err != nil {
+	if err := catalog.CreateQueryView(ctx, tx, f.QueryView(), text, f.Settings); err != nil {
 		return err
 	}
 	var query string
 	if err := pg.Run(ctx, tx, catalog.PortableConstants); err != nil {
 		return err
 	}
-	if err := tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", f.object("query")).Scan(&query); err != nil {
+	if err := tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", f.QueryView()).Scan(&query); err != nil {
 		return err
 	}
-	source, err := f.findSource(ctx, tx, query)
+	source, err := findSource(ctx, tx, f, query)
 	if err != nil {
 		return err
 	}
-	outputs, err := f.checkTarget(ctx, tx)
+	outputs, err := checkTarget(ctx, tx, f)
 	if err != nil {
 		return err
 	}
-	used, err := f.usedColumns(ctx, tx)
+	used, err := usedColumns(ctx, tx, f)
 	if err != nil {
 		return err
 	}
@@ -70,8 +75,8 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 		return err
 	}
 	if err := pg.Run(ctx, tx,
-		"CREATE TYPE "+f.object("row")+" AS ("+strings.Join(fields, ", ")+")",
-		staging.ColumnsFunction(f.object("columns"), f.Source, names),
+		"CREATE TYPE "+f.RowType()+" AS ("+strings.Join(fields, ", ")+")",
+		staging.ColumnsFunction(f.ColumnsFunction(), f.Source, names),
 		sqltext.Fill(`
 			CREATE FUNCTION {name}({row}[]) RETURNS void LANGUAGE sql
 			{settings}
@@ -79,21 +84,25 @@ func (f *Feed) Install(ctx context.Context, tx pgx.Tx) error {
 			  INSERT INTO {target} ({columns})
 			  {query};
 			END`, sqltext.Holes{
-			"name": f.object("run"), "row": f.object("row"), "settings": f.Settings.OfServer().Clauses(),
+			"name": f.RunFunction(), "row": f.RowType(), "settings": f.Settings.OfServer().Clauses(),
 			"target": f.Target, "columns": strings.Join(outputs, ", "), "query": sqltext.Parens(query),
 		}),
-		"CALL mqtd_internal.seal('"+f.prefix()+"')",
+		"CREATE FUNCTION "+f.SourceFunction()+"() RETURNS regclass LANGUAGE sql IMMUTABLE RETURN "+sqltext.Literal(f.Source)+"::regclass",
+		install.MakePrivate(f.Prefix()),
 	); err != nil {
 		return err
 	}
-	if err := f.record(ctx, tx, strings.Join(identities, " ")); err != nil {
+	if err := catalog.SaveFeed(ctx, tx, f, strings.Join(identities, " ")); err != nil {
 		return err
 	}
-	return f.attach(ctx, tx)
+	if err := install.Protect(ctx, tx); err != nil {
+		return err
+	}
+	return attach(ctx, tx, f)
 }
 
 // findSource sets Source to the first table in FROM, unless it is given, and checks it.
-func (f *Feed) findSource(ctx context.Context, tx pgx.Tx, query string) (planner.Table, error) {
+func findSource(ctx context.Context, tx pgx.Tx, f *catalog.Feed, query string) (planner.Table, error) {
 	tables, err := planner.Tables(query)
 	if err != nil {
 		return planner.Table{}, err
@@ -127,24 +136,21 @@ func (f *Feed) findSource(ctx context.Context, tx pgx.Tx, query string) (planner
 }
 
 // checkTarget returns the query's columns, quoted, all of which the target must have.
-func (f *Feed) checkTarget(ctx context.Context, tx pgx.Tx) (outputs []string, err error) {
+func checkTarget(ctx context.Context, tx pgx.Tx, f *catalog.Feed) (outputs []string, err error) {
 	var plain, cyclic bool
 	var missing []string
 	err = tx.QueryRow(ctx, `
-		WITH RECURSIVE reached (relation) AS (
-		  SELECT coalesce(pg_partition_root($1::regclass), $1::regclass)
-		  UNION
-		  SELECT coalesce(pg_partition_root(target), target)
-		  FROM reached JOIN mqtd_internal.feeds ON coalesce(pg_partition_root(source), source) = relation AND id <> $4
-		), outputs AS (
+		WITH outputs AS (
 		  SELECT attname, attnum FROM pg_attribute WHERE attrelid = $2::regclass AND attnum > 0
 		)
 		SELECT relkind IN ('r', 'p', 'f') AND NOT EXISTS (SELECT FROM mqtd_internal.mqts WHERE stored = pg_class.oid),
-		       coalesce(pg_partition_root($3::regclass), $3::regclass) IN (TABLE reached),
 		       ARRAY(SELECT quote_ident(attname) FROM outputs ORDER BY attnum),
 		       ARRAY(SELECT quote_ident(attname) FROM outputs
 		             WHERE attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0) ORDER BY attnum)
-		FROM pg_class WHERE oid = $1::regclass`, f.Target, f.object("query"), f.Source, int(f.ID)).Scan(&plain, &cyclic, &outputs, &missing)
+		FROM pg_class WHERE oid = $1::regclass`, f.Target, f.QueryView()).Scan(&plain, &outputs, &missing)
+	if err == nil {
+		cyclic, err = catalog.ClosesCycle(ctx, tx, f)
+	}
 	switch {
 	case pg.Code(err) == pgerrcode.UndefinedTable:
 		return nil, fmt.Errorf("there is no table %s to feed; create it first", f.Target)
@@ -157,67 +163,52 @@ func (f *Feed) checkTarget(ctx context.Context, tx pgx.Tx) (outputs []string, er
 	case len(missing) > 0:
 		return nil, fmt.Errorf("%s has no column %s; a feed matches columns by name, so rename it with AS or add it to the table", f.Target, strings.Join(missing, " or "))
 	}
-	return outputs, pg.Run(ctx, tx, "EXPLAIN INSERT INTO "+f.Target+" ("+strings.Join(outputs, ", ")+") TABLE "+f.object("query"))
+	return outputs, pg.Run(ctx, tx, "EXPLAIN INSERT INTO "+f.Target+" ("+strings.Join(outputs, ", ")+") TABLE "+f.QueryView())
 }
 
 // usedColumns are all of the source's if the query uses a whole row of anything.
-func (f *Feed) usedColumns(ctx context.Context, tx pgx.Tx) ([]column, error) {
+func usedColumns(ctx context.Context, tx pgx.Tx, f *catalog.Feed) ([]column, error) {
 	used, err := pg.Rows[column](ctx, tx, `
 		SELECT attname, concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation),
 		       concat(attnum, ':', atttypid), attgenerated = 'v'
 		FROM pg_attribute, pg_rewrite
 		WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped AND ev_class = $2::regclass AND (ev_action::text LIKE '% :varattno 0 %'
 		  OR attnum IN (SELECT refobjsubid FROM pg_depend WHERE classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid AND refobjid = attrelid))
-		ORDER BY attnum`, f.Source, f.object("query"))
+		ORDER BY attnum`, f.Source, f.QueryView())
 	if i := slices.IndexFunc(used, func(c column) bool { return c.Virtual }); i >= 0 {
 		return nil, fmt.Errorf("%s is a virtual generated column, which a trigger cannot read; write its expression in the query", used[i].Name)
 	}
 	return used, err
 }
 
-func (f *Feed) record(ctx context.Context, tx pgx.Tx, fields string) error {
-	_, err := tx.Exec(ctx, `
-		WITH reshaped AS (
-		  UPDATE mqtd_internal.kept SET used = NULL WHERE feed = $1 AND $8 <> (SELECT fields FROM mqtd_internal.feeds WHERE id = $1)
-		)
-		INSERT INTO mqtd_internal.feeds AS feed VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-		ON CONFLICT (id) DO UPDATE SET (query, source, target, on_error, settings, fields) =
-		  (excluded.query, excluded.source, excluded.target, excluded.on_error, excluded.settings, excluded.fields)`,
-		int(f.ID), f.Name, f.Query, f.Source, f.Target, string(f.OnError), catalog.JSON(f.Settings), fields, f.Applied, f.Published)
-	if pg.Code(err) == pgerrcode.UniqueViolation {
-		return fmt.Errorf("the name %s is taken by another feed; choose another, or alter that one", f.Name)
-	}
-	return err
-}
-
 // attach creates or replaces the triggers. A partitioned source needs row triggers, since an insert
 // straight into a partition fires no statement trigger of its parent's.
-func (f *Feed) attach(ctx context.Context, tx pgx.Tx) error {
-	var byRow bool
-	if err := tx.QueryRow(ctx, "SELECT relkind = 'p' OR relispartition FROM pg_class WHERE oid = $1::regclass", f.Source).Scan(&byRow); err != nil {
+func attach(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
+	var byRow, hasLookups bool
+	if err := tx.QueryRow(ctx, `
+		SELECT relkind = 'p' OR relispartition, EXISTS (SELECT FROM mqtd_internal.relations_of($2) WHERE NOT inlined AND relation <> oid)
+		FROM pg_class WHERE oid = $1::regclass`, f.Source, f.QueryView()).Scan(&byRow, &hasLookups); err != nil {
 		return err
 	}
-	mode := f.OnError
+	onError := f.OnError
 	if !f.Published {
-		mode = hold
+		onError = hold
 	}
-	trigger := func(job, when, level, condition string) string {
-		return sqltext.Fill(`
-			CREATE OR REPLACE TRIGGER {name} {when} ON {source} {level}
-			WHEN ({run}::regproc IS NOT NULL AND {columns}::regproc IS NOT NULL AND {condition})
-			EXECUTE FUNCTION mqtd_internal.feed('{id}', '{mode}')`, sqltext.Holes{
-			"name": fmt.Sprintf("mqtd_%07d_%s", f.ID, job), "when": when, "source": f.Source, "level": level, "condition": condition,
-			"run": sqltext.Literal(f.object("run")), "columns": sqltext.Literal(f.object("columns")), "id": f.ID.String(), "mode": string(mode),
-		})
+	trigger := func(job, events, level, condition string) []string {
+		return staging.Trigger{
+			Name: f.ID.Trigger(job), Events: events, Table: f.Source, Level: level, Firing: staging.Normally,
+			Conditions: []string{sqltext.Literal(f.RunFunction()) + "::regproc IS NOT NULL", sqltext.Literal(f.ColumnsFunction()) + "::regproc IS NOT NULL", condition},
+			Call:       fmt.Sprintf("mqtd_internal.run_feed('%s', '%s', '%t')", f.ID, onError, hasLookups),
+		}.Create()
 	}
 	if !byRow {
-		return pg.Run(ctx, tx,
-			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new FOR EACH STATEMENT", "NOT "+staging.Partition(f.Source)),
-			trigger("feed_attached", "AFTER INSERT", "FOR EACH ROW", staging.Partition(f.Source)))
+		return pg.Run(ctx, tx, slices.Concat(
+			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+staging.EachStatement, "NOT "+staging.Partition(f.Source)),
+			trigger("feed_attached", "AFTER INSERT", staging.EachRow, staging.Partition(f.Source)))...)
 	}
 	movement := staging.MovementFor(f.ID)
-	return pg.Run(ctx, tx,
-		trigger("feed", "AFTER INSERT", "FOR EACH ROW", movement.Inserted),
-		trigger("updating", "BEFORE UPDATE", "FOR EACH ROW", movement.Updating),
-		trigger("leaving", "AFTER DELETE", "FOR EACH ROW", movement.Leaving))
+	return pg.Run(ctx, tx, slices.Concat(
+		trigger("feed", "AFTER INSERT", staging.EachRow, movement.Inserted),
+		trigger("updating", "BEFORE UPDATE", staging.EachRow, movement.Updating),
+		trigger("leaving", "AFTER DELETE", staging.EachRow, movement.Leaving))...)
 }

@@ -51,3 +51,9 @@ func (db *DB) Resolve(ctx context.Context, name string) (relation string, err er
 	}
 	return relation, err
 }
+
+// Spell quotes a name only where it needs that, as the server does.
+func Spell(ctx context.Context, q Querier, name Name) (spelled string, err error) {
+	err = q.QueryRow(ctx, "SELECT pg_catalog.format('%I.%I', $1::text, $2::text)", name.Schema, name.Relation).Scan(&spelled)
+	return spelled, err
+}

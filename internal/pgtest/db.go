@@ -22,6 +22,9 @@ type DB struct {
 	// Env holds NAME=value entries that override mqtd's environment.
 	Env []string
 
+	// Program is the mqtd to run, if not Binary.
+	Program string
+
 	kept *pgconn.PgConn
 }
 

@@ -1,6 +1,7 @@
 package pgtest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -49,7 +50,7 @@ type Process struct {
 func (db *DB) Start(t testing.TB, args ...string) *Process {
 	t.Helper()
 	ctx, kill := context.WithCancel(context.Background())
-	p := &Process{cmd: exec.CommandContext(ctx, Binary(t), args...), exited: make(chan struct{})}
+	p := &Process{cmd: exec.CommandContext(ctx, cmp.Or(db.Program, Binary(t)), args...), exited: make(chan struct{})}
 	p.cmd.Dir = db.Dir
 	p.cmd.Env = slices.Concat(pgtemp.Environ(),
 		[]string{"MQTD_DATABASE_URL=" + db.URL, "PG_BIN=" + db.Server.Program("")}, db.Env)

@@ -13,10 +13,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
 	"github.com/mqtd/mqtd/internal/sqltext"
-	"github.com/mqtd/mqtd/migrations"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -32,7 +32,7 @@ type T interface {
 func NewDB(t testing.TB) *pgtest.DB {
 	t.Helper()
 	db := pgtest.New(t)
-	if err := pgx.BeginFunc(t.Context(), db.Connect(t), func(tx pgx.Tx) error { return migrations.Borrow(t.Context(), tx) }); err != nil {
+	if err := pgx.BeginFunc(t.Context(), db.Connect(t), func(tx pgx.Tx) error { return install.Borrow(t.Context(), tx) }); err != nil {
 		t.Fatal(err)
 	}
 	return db

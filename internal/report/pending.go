@@ -14,7 +14,7 @@ import (
 
 // SeePending starts a REPEATABLE READ transaction so that it sees all of an MQT's pending changes.
 func SeePending(ctx context.Context, db *pg.DB, tx pgx.Tx, m *catalog.MQT) error {
-	if _, err := tx.Exec(ctx, "LOCK "+m.ID.Object("anchor")+" IN ACCESS SHARE MODE"); err != nil || m.Capture != config.CaptureLogical {
+	if _, err := tx.Exec(ctx, "LOCK "+m.ID.Anchor()+" IN ACCESS SHARE MODE"); err != nil || m.Capture != config.CaptureLogical {
 		return err
 	}
 	if err := wal.Lock(ctx, tx); err != nil {

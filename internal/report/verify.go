@@ -12,7 +12,6 @@ import (
 
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
-	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
@@ -37,7 +36,7 @@ func Verify(ctx context.Context, db *pg.DB, m *catalog.MQT) (verdict Verdict, er
 	if m.Broken {
 		return verdict, fmt.Errorf("%s is broken: something that its query reads was dropped", m.Name)
 	}
-	if m.Method == config.MethodAppend || m.InsertsOnly {
+	if m.HoldsHistory() {
 		return Verdict{Name: m.Name, Equal: true, Note: "not compared: it holds history that its query no longer gives"}, nil
 	}
 	db.Step("verifying " + m.Name)
@@ -68,7 +67,7 @@ func verify(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (Verdict, error) {
 	if note, err := v.otherRightAnswer(ctx); err != nil || note != "" {
 		return Verdict{Equal: err == nil, Note: note}, err
 	}
-	if m.FullRefreshReason != "" {
+	if !m.HasPlan() {
 		verdict.Note = "its changes are not captured, so it differs whenever its sources have changed since its last refresh"
 	} else if names := v.namesOf(func(l leeway) bool { return l.tangled }); names != "" {
 		verdict.Note = "a difference in " + names + " may be no fault: give the aggregate beneath an ORDER BY"
@@ -90,7 +89,7 @@ type verifier struct {
 }
 
 func newVerifier(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (v verifier, err error) {
-	view := m.ID.Object("query")
+	view := m.ID.QueryView()
 	v = verifier{tx: tx, m: m, reader: catalog.NewReader(tx, m.ID).Under(m.Settings), query: "TABLE " + view}
 	if v.plan, err = catalog.Describe(ctx, tx, m.ID); err != nil {
 		return v, err
@@ -104,9 +103,9 @@ func newVerifier(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (v verifier, er
 	if v.trees, err = catalog.ReadTrees(ctx, tx, view); err != nil {
 		return v, err
 	}
-	v.strict = comparison{columns: v.request.Columns, leeways: leeways(v.trees, false), held: "SELECT " + sqltext.List(v.plan.Columns) + " FROM " + m.ID.Object("table")}
-	if m.FullRefreshReason == "" && (m.Filled || m.Realtime) {
-		v.strict.held = deferred.Merged(m.ID, v.plan, !m.Realtime)
+	v.strict = comparison{columns: v.request.Columns, leeways: leeways(v.trees, false), held: "SELECT " + sqltext.List(v.plan.Columns) + " FROM " + m.ID.TableView()}
+	if m.HasPlan() && (m.Filled || m.Realtime) {
+		v.strict.held = deferred.WithPending(m, v.plan, !m.IsView())
 	}
 	_, err = tx.Exec(ctx, m.Settings.Statements())
 	return v, err
@@ -126,7 +125,7 @@ func (v verifier) namesOf(test func(leeway) bool) string {
 // otherRightAnswer says why a table that differs from one run of its query is right all the same, or nothing.
 func (v verifier) otherRightAnswer(ctx context.Context) (note string, err error) {
 	const broken = "the query leaves ties or an order open, and the table holds one of its right answers"
-	planned := v.m.FullRefreshReason == "" && v.m.NeedsReplan == ""
+	planned := v.m.HasPlan() && v.m.NeedsReplan == ""
 	query := v.query
 	if planned && v.plan.Ties {
 		query = v.plan.Canonical

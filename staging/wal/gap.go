@@ -48,9 +48,10 @@ func (r *reader) skip(ctx context.Context, db *pg.DB, cause error) error {
 	if err := r.flush(ctx); err != nil {
 		return err
 	}
-	_, err = r.tx.Exec(ctx, `
-		UPDATE mqtd_internal.states SET invalid = $1 WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')`,
-		"a change in the WAL could not be read: "+pg.Message(cause))
+	// The error may quote a value, which not all who see a table's state may read.
+	const reason = "a change in the WAL could not be read"
+	db.Notice(reason + ": " + pg.Message(cause))
+	_, err = r.tx.Exec(ctx, "UPDATE mqtd_internal.states SET needs_recompute = $1 WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')", reason)
 	return err
 }
 

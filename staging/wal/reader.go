@@ -46,7 +46,7 @@ func newReader(ctx context.Context, db *pg.DB, tx pgx.Tx) (*reader, error) {
 	if r.targets, err = loadTargets(ctx, tx, omitsDefaults(db.Version)); err != nil {
 		return nil, err
 	}
-	return r, r.markDiverted(ctx)
+	return r, nil
 }
 
 func (r *reader) read(ctx context.Context, db *pg.DB) error {

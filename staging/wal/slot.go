@@ -9,7 +9,6 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/staging"
 )
 
 // The right to use a slot is the connecting role's, which pg.DB.Do may set aside. So slots are used
@@ -73,20 +72,16 @@ func createSlot(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 		return fmt.Errorf("create a replication slot: %w", err)
 	}
 	db.Notice(fmt.Sprintf("created the replication slot %s; the server keeps all WAL until mqtd has read it, so keep mqtd run going, and set max_slot_wal_keep_size", name))
-	type source struct {
-		MQT    catalog.ID
-		Number int
-	}
-	sources, err := pg.Rows[source](ctx, tx, `
+	sources, err := pg.Rows[catalog.SourceID](ctx, tx, `
 		WITH moved AS (UPDATE mqtd_internal.wal SET position = $1 WHERE true),
 		lost AS (
-		  UPDATE mqtd_internal.states SET invalid = coalesce(invalid, 'its replication slot was lost')
+		  UPDATE mqtd_internal.states SET needs_recompute = coalesce(needs_recompute, 'its replication slot was lost')
 		  WHERE mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')
 		)
 		SELECT mqt, number FROM mqtd_internal.sources WHERE capture = 'wal'`, position)
 	// After a restore, the staged rows carry another server's transaction ids.
 	for i := 0; i < len(sources) && err == nil; i++ {
-		_, err = tx.Exec(ctx, "DELETE FROM "+staging.Table(sources[i].MQT, sources[i].Number)+" WHERE true")
+		_, err = tx.Exec(ctx, "DELETE FROM "+sources[i].StagingTable()+" WHERE true")
 	}
 	return err
 }

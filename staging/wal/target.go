@@ -12,7 +12,6 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
-	"github.com/mqtd/mqtd/staging"
 )
 
 // layout is a table's columns at some time, and the positions among them of those in use, from 1.
@@ -56,7 +55,7 @@ func loadTargets(ctx context.Context, tx pgx.Tx, omitsDefaults bool) (map[uint32
 		  WHERE $1 AND attrelid = relation AND attnum > 0 AND NOT attisdropped AND (atthasmissing OR age(pg_attribute.xmin) <= (
 		    SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = mqtd_internal.slot_name())))
 		FROM mqtd_internal.sources, mqtd_internal.layout(sources) AS current
-		WHERE capture = 'wal' AND sources.layout IS NOT NULL AND to_regclass('mqtd_internal.m' || mqt || '_anchor') IS NOT NULL`, omitsDefaults)
+		WHERE capture = 'wal' AND sources.layout IS NOT NULL AND NOT mqtd_internal.is_broken(mqt)`, omitsDefaults)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +69,7 @@ func loadTargets(ctx context.Context, tx pgx.Tx, omitsDefaults bool) (map[uint32
 		if err := rows.Scan(&relation, &id, &number, &t.lastRead.Names, &t.lastRead.Positions, &t.current.Names, &t.current.Positions, &t.defaulted); err != nil {
 			return nil, err
 		}
-		t.table = staging.Table(id, number)
+		t.table = catalog.SourceID{MQT: id, Number: number}.StagingTable()
 		targets[relation] = append(targets[relation], t)
 	}
 	return targets, rows.Err()

@@ -60,9 +60,6 @@ func Lock(ctx context.Context, tx pgx.Tx) error {
 // Stage stages all that the transaction's snapshot can see, and maybe more. The transaction must be
 // REPEATABLE READ, and must have called Lock before it took its snapshot.
 func Stage(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
-	if _, err := tx.Exec(ctx, "SET LOCAL mqtd.wal = staged"); err != nil {
-		return err
-	}
 	r, err := newReader(ctx, db, tx)
 	if err != nil || r == nil {
 		return err

@@ -76,3 +76,31 @@ func Substitute(sql string, table Table, item string) (rewritten string, err err
 	}
 	return strings.TrimSuffix(sql, ";"), nil
 }
+
+// Mentions lists every name that a query, as a user typed it, has in the place of a relation. Some may be those of WITH queries.
+func Mentions(sql string) (names []Table, err error) {
+	defer recoverFailure(&err)
+	descend(statementOf(sql), func(message proto.Message) bool {
+		if name, ok := message.(*pg.RangeVar); ok {
+			names = append(names, Table{name.Schemaname, name.Relname})
+		}
+		return true
+	})
+	return names, nil
+}
+
+// InsertedColumns lists the columns that the first INSERT in a statement names.
+func InsertedColumns(sql string) (names []string, err error) {
+	defer recoverFailure(&err)
+	tree, err := pg.Parse(sql)
+	check(err)
+	descend(tree, func(message proto.Message) bool {
+		if insert, ok := message.(*pg.InsertStmt); ok && names == nil {
+			for _, column := range insert.Cols {
+				names = append(names, column.GetResTarget().Name)
+			}
+		}
+		return names == nil
+	})
+	return names, nil
+}

@@ -1,0 +1,57 @@
+-- mqtd.refresh, the stand-in for REFRESH MATERIALIZED VIEW.
+
+-- Within a statement that writes a source, some changes are in the source but not yet staged. A merge would count
+-- them twice. An immediate or commit MQT needs no refresh, and an inserts-only one never reads its source.
+CREATE OR REPLACE FUNCTION mqtd_internal.refresh_for_caller(target integer, wanted text, depth integer) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  definition record;
+BEGIN
+  IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+    SELECT refresh, inserts_only, last_success INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
+    IF NOT (definition.inserts_only AND definition.last_success IS NOT NULL) AND mqtd_internal.is_within_write(target, depth) THEN
+      IF definition.refresh = 'deferred' THEN
+        PERFORM mqtd_internal.refresh_table(target, 'complete');
+        PERFORM mqtd_internal.stage_marker(target, 'it was last refreshed from within a statement that wrote to a source');
+      END IF;
+      RETURN;
+    END IF;
+  END IF;
+  PERFORM mqtd_internal.refresh_table(target, wanted);
+END $$;
+
+-- Later runs of this file keep the grants that users have made.
+DO $$
+BEGIN
+  CREATE FUNCTION mqtd.refresh(name regclass, method text DEFAULT 'auto') RETURNS void LANGUAGE sql AS '';
+  REVOKE ALL ON FUNCTION mqtd.refresh FROM PUBLIC;
+EXCEPTION WHEN duplicate_function THEN
+  NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION mqtd.refresh(name regclass, method text DEFAULT 'auto') RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  target integer;
+  wanted text := lower(method);
+  stack text;
+BEGIN
+  IF wanted IS NULL OR wanted NOT IN ('auto', 'incremental', 'complete') THEN
+    RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', method);
+  END IF;
+  SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
+  IF NOT FOUND THEN
+    RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
+  END IF;
+  -- The stack has a line for this function, and more for whatever called it.
+  GET DIAGNOSTICS stack = PG_CONTEXT;
+  BEGIN
+    PERFORM mqtd_internal.refresh_for_caller(target, wanted, cardinality(string_to_array(stack, E'\n')) - 1);
+  EXCEPTION WHEN OTHERS THEN
+    IF mqtd_internal.error_text(target, SQLSTATE, SQLERRM) = SQLERRM THEN
+      RAISE;
+    END IF;
+    RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('could not refresh %s: %s', name, mqtd_internal.error_text(target, SQLSTATE, SQLERRM));
+  END;
+END $$;
+COMMENT ON FUNCTION mqtd.refresh IS 'Refreshes one materialized query table. The method is auto, incremental or complete.';

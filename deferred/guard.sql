@@ -1,0 +1,26 @@
+-- The guard on an MQT's own table.
+
+-- Lets mqtd's own writes pass, and refuses those of others. A session in replica mode, such as a test
+-- suite's cleaner, expects no trigger to object, so there the MQT is recomputed instead, if it can be.
+CREATE OR REPLACE FUNCTION mqtd_internal.note_edit(target integer, edited regclass, holds_history boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF mqtd_internal.note('writing', target) <> '' THEN
+    RETURN false;
+  ELSIF holds_history OR current_setting('session_replication_role') <> 'replica' THEN
+    RAISE wrong_object_type USING
+      MESSAGE = format('cannot change materialized query table %s', edited),
+      HINT = 'Change the tables that its query reads.';
+  END IF;
+  UPDATE mqtd_internal.states SET needs_recompute = 'it was written to in replica mode' WHERE mqt = target AND needs_recompute IS NULL;
+  RETURN true;
+END $$;
+
+-- Its arguments are the MQT's id, and whether it holds history.
+CREATE OR REPLACE FUNCTION mqtd_internal.guard_deferred() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  edited boolean := mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean);
+BEGIN
+  RETURN NULL;
+END $$;

@@ -1,0 +1,21 @@
+// Package catalog is mqtd's model of a database: its MQTs, feeds and inlets, the names of their hidden objects,
+// the queries on mqtd's own tables, and what pg_catalog says of queries and types.
+//
+// Each word has one meaning throughout the code:
+//
+//	MQT         a materialized query table: a table that mqtd keeps equal to a query
+//	source      a table whose changes an MQT captures; its members are its partitions or inheritance children
+//	mode        when an MQT is brought up to date: deferred, real-time, immediate or commit; the last two are inline
+//	method      how a refresh works: by merging the staged changes, or by recomputing
+//	definition  the MQT itself, its query and its options, which a new format migrates
+//	state       staging tables and stores, which an upgrade keeps if their shape stays the same
+//	code        routines, which all MQTs share, and the generated views, types, functions and triggers of each
+//	generator   the templates and routines of one build
+//	run         a refresh that has ended
+//	history     rows that cannot be recomputed, as the sources may no longer have what they came from
+//	gap         a change that no trigger saw
+//	marker      a staged row of weight 0, after which the MQT must be recomputed
+//	guard       the triggers that keep others from writing an MQT
+//	duty        what the writers of an inline MQT do with their changes
+//	slot        the replication slot, and nothing else
+package catalog

@@ -1,0 +1,16 @@
+-- A note is what one trigger must tell another within a transaction, where no parameter can pass.
+-- It is kept in a setting, since a subtransaction that fails takes that back, and writers share no page.
+-- Any role may set any setting that it can name. So the name holds a secret, and the server lists no such setting.
+-- RESET ALL still empties every note, which each user of one must survive.
+
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer) RETURNS text
+LANGUAGE sql
+RETURN 'mqtd.' || topic || '_' || id::text || '_' || coalesce(pg_sequence_last_value('mqtd_internal.secret'), 0)::text;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer) RETURNS text
+LANGUAGE sql
+RETURN coalesce(current_setting(mqtd_internal.note_name(topic, id), true), '');
+
+CREATE OR REPLACE FUNCTION mqtd_internal.set_note(topic text, id integer, value text) RETURNS text
+LANGUAGE sql
+RETURN set_config(mqtd_internal.note_name(topic, id), value, true);

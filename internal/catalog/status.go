@@ -1,0 +1,56 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/mqtd/mqtd/internal/pg"
+)
+
+// Status is a row of the view mqtd.tables.
+type Status struct {
+	Name           string     `json:"name"`
+	Refresh        string     `json:"refresh"`
+	Method         string     `json:"method"`
+	Realtime       bool       `json:"realtime"`
+	Capture        string     `json:"capture"`
+	State          string     `json:"state"`
+	Detail         *string    `json:"detail"`
+	PendingChanges *int64     `json:"pending_changes"`
+	LastSuccess    *time.Time `json:"last_success"`
+	NextRefresh    *time.Time `json:"next_refresh"`
+	LastError      *string    `json:"last_error"`
+	Schedule       *string    `json:"schedule"`
+	Paused         bool       `json:"paused"`
+	Reason         *string    `json:"reason"`
+	WALBytes       *int64     `json:"wal_bytes"`
+	ID             ID         `json:"id"`
+}
+
+// Statuses reports on some MQTs, oldest first.
+func Statuses(ctx context.Context, db *pg.DB, some MQTs) ([]Status, error) {
+	if len(some) == 0 {
+		return []Status{}, nil
+	}
+	return pg.Rows[Status](ctx, db, `
+		SELECT name, refresh, method, realtime, capture, state, detail, pending_changes, last_success, next_refresh, last_error,
+		       schedule, paused, reason, wal_bytes, id
+		FROM mqtd.tables WHERE id = ANY ($1) ORDER BY id`, Numbers(some.IDs()))
+}
+
+// FeedStatus is a row of the view mqtd.feeds.
+type FeedStatus struct {
+	Kind      string  `json:"kind"`
+	Name      string  `json:"name"`
+	Source    *string `json:"source"`
+	Target    *string `json:"target"`
+	OnError   *string `json:"on_error"`
+	State     string  `json:"state"`
+	KeptRows  int64   `json:"kept_rows"`
+	LastError *string `json:"last_error"`
+}
+
+// FeedStatuses reports on all feeds and inlets, oldest first.
+func FeedStatuses(ctx context.Context, q pg.Querier) ([]FeedStatus, error) {
+	return pg.Rows[FeedStatus](ctx, q, "SELECT kind, name, source, target, on_error, state, kept_rows, last_error FROM mqtd.feeds ORDER BY id")
+}

@@ -1,0 +1,71 @@
+-- The views, functions and types that a query uses. Replacing one changes the result with no write.
+
+-- The columns of each source, for a query that uses whole rows.
+CREATE OR REPLACE FUNCTION mqtd_internal.row_shapes(target integer) RETURNS TABLE (relation oid, shape text)
+LANGUAGE sql STABLE AS $$
+  SELECT attrelid, md5(string_agg(attname, ' ' ORDER BY attnum))
+  FROM mqtd_internal.sources
+  JOIN mqtd_internal.plans USING (mqt)
+  JOIN pg_catalog.pg_attribute ON attrelid = sources.relation AND attnum > 0 AND NOT attisdropped
+  WHERE mqt = target AND whole_rows
+  GROUP BY number, attrelid
+  ORDER BY number
+$$;
+
+-- Looks up what to watch, and digests what the plan holds a copy of. The digest is empty if it holds nothing.
+CREATE OR REPLACE FUNCTION mqtd_internal.watch(INOUT state mqtd_internal.states)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET TimeZone = UTC AS $$
+DECLARE
+  query regclass := mqtd_internal.hidden_name(state.mqt, 'query');
+BEGIN
+  state.views := ARRAY(SELECT relation FROM mqtd_internal.relations_of(query) WHERE inlined AND relation <> query);
+  state.functions := ARRAY(SELECT mqtd_internal.followed_functions(query));
+  state.enums := ARRAY(SELECT mqtd_internal.enums_of(query));
+  SELECT coalesce(md5(string_agg(copied, ' ' ORDER BY copied COLLATE "C")), '') INTO state.definitions
+  FROM (
+    SELECT pg_get_viewdef(unnest(state.views))
+    UNION ALL
+    SELECT pg_get_viewdef(query) WHERE state.enums <> '{}'
+    UNION ALL
+    SELECT pg_get_functiondef(oid) || mqtd_internal.candidates(oid) FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
+    UNION ALL
+    SELECT shape FROM mqtd_internal.row_shapes(state.mqt)
+    UNION ALL
+    SELECT pg_get_expr(adbin, adrelid)
+    FROM mqtd_internal.sources
+    JOIN pg_attribute ON attrelid = relation AND attgenerated = 'v'
+    JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE mqt = state.mqt
+  ) AS _ (copied);
+END $$;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.definition_facts(state mqtd_internal.states) RETURNS mqtd_internal.fact[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  facts mqtd_internal.fact[] := '{}';
+BEGIN
+  IF state.views <> '{}' THEN
+    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('view', ev_class, NULL, xmin::text) FROM pg_rewrite WHERE ev_class = ANY (state.views) ORDER BY 1);
+  END IF;
+  IF state.functions <> '{}' THEN
+    facts := facts || ARRAY(
+      SELECT mqtd_internal.new_fact('function', oid, NULL, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig, proargdefaults,
+        CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END,
+        -- Writers may have used another body meanwhile. Each replacement writes this row anew, and a rename does not.
+        (SELECT pg_depend.xmin FROM pg_depend, mqtd_internal.mqts
+         WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND refclassid = 'pg_namespace'::regclass AND id = state.mqt AND refresh <> 'deferred'))))
+      FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY 1);
+  END IF;
+  IF state.enums <> '{}' THEN
+    facts := facts || ARRAY(
+      SELECT mqtd_internal.new_fact('type', enumtypid, NULL, oid::text, enumlabel) FROM pg_enum WHERE enumtypid = ANY (state.enums)
+      UNION ALL
+      SELECT mqtd_internal.new_fact('type', oid, NULL, NULL, string_agg(attname, ' ' ORDER BY attnum))
+      FROM pg_type JOIN pg_attribute ON attrelid = typrelid WHERE oid = ANY (state.enums) GROUP BY oid
+      ORDER BY 1);
+  END IF;
+  IF state.definitions <> '' THEN
+    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('whole row', relation, NULL, shape) FROM mqtd_internal.row_shapes(state.mqt));
+  END IF;
+  RETURN facts;
+END $$;

@@ -1,0 +1,102 @@
+package staging
+
+import (
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/sqltext"
+)
+
+// Firing says in which sessions a trigger fires, as pg_trigger has it.
+type Firing string
+
+// The firings. A session in replica mode, such as a logical subscriber's, fires the last two.
+const (
+	Disabled  Firing = "D"
+	Normally  Firing = "O"
+	InReplica Firing = "R"
+	Always    Firing = "A"
+)
+
+// The levels of triggers.
+const (
+	EachRow       = "FOR EACH ROW"
+	EachStatement = "FOR EACH STATEMENT"
+)
+
+// ReplicaMode keeps a trigger that fires InReplica quiet even after ENABLE TRIGGER ALL has made it an ordinary one.
+const ReplicaMode = "current_setting('session_replication_role') = 'replica'"
+
+// Trigger is one of mqtd's.
+type Trigger struct {
+	Name, Events, Table, Level string
+	// Conditions must all hold.
+	Conditions []string
+	// Call is its function, with the arguments.
+	Call   string
+	Firing Firing
+}
+
+// Create creates or replaces it.
+func (t Trigger) Create() []string {
+	when := ""
+	if len(t.Conditions) > 0 {
+		when = "WHEN (" + strings.Join(t.Conditions, " AND ") + ")"
+	}
+	create := sqltext.Fill(`
+		CREATE OR REPLACE TRIGGER {name} {events} ON {table} {level}
+		{when}
+		EXECUTE FUNCTION {call}`, sqltext.Holes{"name": t.Name, "events": t.Events, "table": t.Table, "level": t.Level, "when": when, "call": t.Call})
+	if t.Firing == Normally {
+		return []string{create}
+	}
+	return []string{create, t.Enable()}
+}
+
+// Enable gives it its Firing.
+func (t Trigger) Enable() string {
+	return "ALTER TABLE " + t.Table + " ENABLE " + map[Firing]string{Always: "ALWAYS ", InReplica: "REPLICA "}[t.Firing] + "TRIGGER " + t.Name
+}
+
+// SourceTrigger is a trigger on a source's member that runs the source's function. It depends on the MQT's anchor,
+// and so on all that the function needs. A DROP … CASCADE of any of that takes the trigger along, and writes go on working.
+func SourceTrigger(id catalog.SourceID, table, job, events, level string, firing Firing, conditions ...string) Trigger {
+	return Trigger{
+		Name: id.Trigger(job), Events: events, Table: table, Level: level, Call: id.CaptureFunction() + "()", Firing: firing,
+		Conditions: append([]string{sqltext.Literal(id.MQT.Anchor()) + "::regclass IS NOT NULL"}, conditions...),
+	}
+}
+
+// Triggers are those that capture the changes to one of a source's members.
+func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
+	const anyWrite = "AFTER INSERT OR UPDATE OR DELETE"
+	on := func(job, events, level string, firing Firing, conditions ...string) Trigger {
+		return SourceTrigger(catalog.SourceID{MQT: m.ID, Number: member.Number}, member.Table, job, events, level, firing, conditions...)
+	}
+	onTruncate, insertsOnly := on("truncate", "AFTER TRUNCATE", EachStatement, Always), m.InsertsOnly && member.Number == 1
+	if member.Capture == catalog.ByRow && insertsOnly {
+		movement := MovementFor(m.ID)
+		return []Trigger{
+			on("row", "AFTER INSERT", EachRow, Always, movement.Inserted),
+			on("updating", "BEFORE UPDATE", EachRow, Always, movement.Updating),
+			on("leaving", "AFTER DELETE", EachRow, Always, movement.Leaving),
+			onTruncate,
+		}
+	} else if member.Capture == catalog.ByRow {
+		return []Trigger{on("row", anyWrite, EachRow, Always), onTruncate}
+	}
+	triggers := []Trigger{
+		on("insert", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+EachStatement, Normally),
+		on("update", "AFTER UPDATE", "REFERENCING OLD TABLE AS mqtd_old NEW TABLE AS mqtd_new "+EachStatement, Normally),
+		on("delete", "AFTER DELETE", "REFERENCING OLD TABLE AS mqtd_old "+EachStatement, Normally),
+		// A logical subscriber's apply worker fires only row triggers.
+		on("replica", anyWrite, EachRow, InReplica, ReplicaMode),
+		onTruncate,
+	}
+	// Other MQTs are planned anew and recomputed when their source becomes a partition.
+	if insertsOnly {
+		triggers[0].Conditions = append(triggers[0].Conditions, "NOT "+Partition(member.Table))
+		triggers = append(triggers, on("attached", "AFTER INSERT", EachRow, Normally, Partition(member.Table)))
+	}
+	return triggers
+}
