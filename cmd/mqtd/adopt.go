@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,16 @@ func (a *app) adopt() *cobra.Command {
 			if adoptions == nil {
 				return err
 			}
-			return errors.Join(err, show(a, adoptions, func(adoptions []lifecycle.Adoption) string { return adoptionsText(adoptions, dryRun) }))
+			results := make([]adopted, len(adoptions))
+			for i, adoption := range adoptions {
+				results[i].Adoption = adoption
+				if err == nil && options.CreateIndexes && !dryRun {
+					if results[i].Built, err = lifecycle.CreateAdvisedIndexes(ctx, a.db, adoption.Name); err == nil {
+						results[i].Advice = nil
+					}
+				}
+			}
+			return errors.Join(err, show(a, results, func(results []adopted) string { return adoptionsText(results, dryRun) }))
 		}),
 	}
 	namesOrAll(command, "adopt every materialized view")
@@ -34,7 +44,13 @@ func (a *app) adopt() *cobra.Command {
 	return a.withJSON(command)
 }
 
-func adoptionsText(adoptions []lifecycle.Adoption, dryRun bool) string {
+// adopted is an adoption, with the advice that --create-indexes has followed.
+type adopted struct {
+	lifecycle.Adoption
+	Built []string `json:"built,omitempty"`
+}
+
+func adoptionsText(adoptions []adopted, dryRun bool) string {
 	if len(adoptions) == 0 {
 		return "There is no materialized view to adopt.\n"
 	}
@@ -43,17 +59,31 @@ func adoptionsText(adoptions []lifecycle.Adoption, dryRun bool) string {
 		verb = "Would adopt "
 	}
 	var text strings.Builder
+	var advice, built []string
 	for _, adoption := range adoptions {
-		line := verb + adoption.Name + ": incremental"
-		if !adoption.Incremental {
-			line = verb + adoption.Name + ": complete refresh (" + adoption.Reason + ")"
-		}
+		line := verb + adoption.Name + ": " + methodText(adoption.Reason, adoption.RecomputedWhole)
 		if adoption.Refusal != "" {
 			line = "Cannot adopt " + adoption.Name
 		} else if adoption.Empty {
 			line += ", empty until its first refresh"
 		}
 		text.WriteString(printable(line) + ".\n")
+		for _, statement := range adoption.Advice {
+			if !slices.Contains(advice, statement) {
+				advice = append(advice, statement)
+			}
+		}
+		built = append(built, adoption.Built...)
 	}
-	return text.String()
+	return text.String() + statementsText("Built these indexes, concurrently:", built) + adviceText(advice)
+}
+
+func methodText(fullRefreshReason string, recomputedWhole []string) string {
+	switch {
+	case fullRefreshReason != "":
+		return "complete refresh (" + fullRefreshReason + ")"
+	case len(recomputedWhole) > 0:
+		return "mixed (recomputed whole: " + strings.Join(recomputedWhole, "; ") + ")"
+	}
+	return "incremental"
 }

@@ -28,13 +28,14 @@ func (a *app) alterTable() *cobra.Command {
 	}
 	changed := command.Flags().Changed
 	command.Args = cobra.MatchAll(cobra.ExactArgs(1), withoutNoData, func(*cobra.Command, []string) error {
-		if _, some := overlay(config.Table{}, given, changed); !some && !changed("as") && !changed("file") {
+		if _, some := overlay(config.Table{}, given, changed); !some && !given.CreateIndexes && !changed("as") && !changed("file") {
 			return usagef("give a new query or an option to change")
 		}
 		return nil
 	})
 	command.RunE = a.withTable(func(ctx context.Context, all catalog.MQTs, m *catalog.MQT) (err error) {
 		table, _ := overlay(lifecycle.Definition(all, m), given, changed)
+		table.CreateIndexes = given.CreateIndexes
 		if changed("as") || changed("file") {
 			if table.Query, err = query.read(); err != nil {
 				return err
@@ -49,11 +50,16 @@ func (a *app) alterTable() *cobra.Command {
 		case err != nil:
 			return err
 		case altered.Rebuilt != nil:
-			return a.printf("%s", createdText("Rebuilt", *altered.Rebuilt))
-		case len(altered.Changed) == 0:
-			return a.printf("%s has those options already.\n", m.Name)
+			return a.finishCreation(ctx, "Rebuilt", *altered.Rebuilt, table)
+		case len(altered.Changed) > 0:
+			err = a.printf("Altered %s: %s.\n", m.Name, strings.Join(altered.Changed, ", "))
+		case !table.CreateIndexes:
+			err = a.printf("%s has those options already.\n", m.Name)
 		}
-		return a.printf("Altered %s: %s.\n", m.Name, strings.Join(altered.Changed, ", "))
+		if err != nil || !table.CreateIndexes {
+			return err
+		}
+		return a.createIndexes(ctx, m.Name)
 	})
 	query.add(command)
 	tableFlags(command, &given)

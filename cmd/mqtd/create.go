@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -28,13 +29,33 @@ func (a *app) createTable() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.printf("%s", createdText("Created", created))
+			return a.finishCreation(ctx, "Created", created, table)
 		}),
 	}
 	query.add(command)
 	command.MarkFlagsOneRequired("as", "file")
 	tableFlags(command, &table)
 	return command
+}
+
+// finishCreation reports on a new or rebuilt table, and then builds the advised indexes if that was asked for.
+func (a *app) finishCreation(ctx context.Context, verb string, created lifecycle.Created, table config.Table) error {
+	if !table.CreateIndexes {
+		return a.printf("%s", createdText(verb, created))
+	}
+	created.Plan.Advice = nil
+	if err := a.printf("%s", createdText(verb, created)); err != nil {
+		return err
+	}
+	return a.createIndexes(ctx, table.Name)
+}
+
+func (a *app) createIndexes(ctx context.Context, name string) error {
+	built, err := lifecycle.CreateAdvisedIndexes(ctx, a.db, name)
+	if err == nil && len(built) == 0 {
+		return a.printf("Its sources lack no index.\n")
+	}
+	return errors.Join(err, a.printf("%s", statementsText("Built these indexes, concurrently:", built)))
 }
 
 func createdText(verb string, created lifecycle.Created) string {

@@ -77,15 +77,25 @@ func explanationText(e report.Explanation) string {
 	for _, part := range e.Parts {
 		fmt.Fprintf(&text, "  %s\n    %s: %s\n", part.What, part.Rule, part.How)
 	}
-	if len(e.Advice) > 0 {
-		text.WriteString("Without these indexes, some changes make it scan a source:\n  " + strings.Join(e.Advice, ";\n  ") + ";\n")
-	}
+	text.WriteString(adviceText(e.Advice))
 	for _, block := range [][]string{e.Plan, e.SQL} {
 		if len(block) > 0 {
 			text.WriteString("\n" + strings.Join(block, "\n") + "\n")
 		}
 	}
 	return text.String()
+}
+
+func adviceText(advice []string) string {
+	return statementsText("Without these indexes, some changes make a refresh scan a source (--create-indexes builds them):", advice)
+}
+
+// statementsText lists statements under a heading, if there are any.
+func statementsText(heading string, statements []string) string {
+	if len(statements) == 0 {
+		return ""
+	}
+	return heading + "\n  " + strings.Join(statements, ";\n  ") + ";\n"
 }
 
 func (a *app) explainWrites() *cobra.Command {

@@ -33,6 +33,8 @@ const (
 	ActionAlter   Action = "alter"
 	ActionRebuild Action = "rebuild"
 	ActionDrop    Action = "drop"
+	// ActionIndex builds the indexes that a table lacks on its sources.
+	ActionIndex Action = "index"
 )
 
 // Change is one step of a plan.
@@ -113,6 +115,10 @@ func planChanges(ctx context.Context, db *pg.DB, wanted config.Config, options O
 		return nil, err
 	}
 	feeds, err := p.planFeeds(ctx, wanted.Feeds, tables)
+	if err != nil {
+		return nil, err
+	}
+	indexes, err := planIndexes(ctx, db, all, wanted.Tables, tables)
 	droppedFeeds, droppedInlets := p.drops()
-	return slices.Concat(inlets, tables, feeds, droppedFeeds, droppedTables, droppedInlets), err
+	return slices.Concat(inlets, tables, feeds, indexes, droppedFeeds, droppedTables, droppedInlets), err
 }

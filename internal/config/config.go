@@ -30,6 +30,8 @@ type Table struct {
 	Timezone    string
 	InsertsOnly bool
 	NoData      bool
+	// CreateIndexes, like NoData, asks for work and is not kept with the table.
+	CreateIndexes bool
 }
 
 // Feed declares a query that runs over each batch of inserted rows.

@@ -25,6 +25,8 @@ type tableEntry struct {
 	Timezone    string   `yaml:"timezone,omitempty"`
 	InsertsOnly bool     `yaml:"inserts_only,omitempty"`
 	NoData      bool     `yaml:"no_data,omitempty"`
+
+	CreateIndexes bool `yaml:"create_indexes,omitempty"`
 }
 
 type feedEntry struct {
@@ -52,7 +54,7 @@ func (e tableEntry) check(folder string) (Table, error) {
 	}
 	table := Table{
 		Name: e.Name, Query: e.Query, Refresh: e.Refresh, Method: e.Method, Realtime: e.Realtime, Capture: e.Capture,
-		DependsOn: e.DependsOn, Timezone: e.Timezone, InsertsOnly: e.InsertsOnly, NoData: e.NoData,
+		DependsOn: e.DependsOn, Timezone: e.Timezone, InsertsOnly: e.InsertsOnly, NoData: e.NoData, CreateIndexes: e.CreateIndexes,
 	}
 	for _, name := range e.DependsOn {
 		faults = append(faults, checkName("depends_on", name))

@@ -21,6 +21,7 @@ func (t Table) YAML() (string, error) {
 		InsertsOnly: t.InsertsOnly,
 		NoData:      t.NoData,
 	}
+	entry.CreateIndexes = t.CreateIndexes
 	if t.Timeout > 0 {
 		entry.Timeout = t.Timeout.String()
 	}

@@ -24,6 +24,11 @@ type Adoption struct {
 	Refusal string `json:"refusal,omitempty"`
 	// Empty is set if the view was not populated.
 	Empty bool `json:"empty"`
+	// Method is incremental, mixed or complete. RecomputedWhole names the parts of the query that make it mixed.
+	Method          string   `json:"method,omitempty"`
+	RecomputedWhole []string `json:"recomputed_whole,omitempty"`
+	// Advice holds a CREATE INDEX statement for each index that its sources lack.
+	Advice []string `json:"advice,omitempty"`
 }
 
 // adoptee is a materialized view with the MQT that it is to be.
@@ -52,7 +57,7 @@ func Adopt(ctx context.Context, db *pg.DB, all catalog.MQTs, names []string, opt
 	var refusals []error
 	for _, a := range adoptees {
 		if err := a.examine(ctx, db, adoptees); err != nil {
-			a.Incremental, a.Refusal = false, pg.Message(err)
+			a.Incremental, a.Method, a.Refusal = false, "", pg.Message(err)
 			refusals = append(refusals, fmt.Errorf("cannot adopt %s: %s", a.Name, a.Refusal))
 		}
 		adoptions = append(adoptions, a.Adoption)
@@ -147,7 +152,8 @@ func (a *adoptee) examine(ctx context.Context, db *pg.DB, adoptees []*adoptee) e
 		if err == nil && obstacle != "" {
 			a.table.Method, err = config.MethodComplete, p.FallBack(obstacle)
 		}
-		a.Incremental, a.Reason = m.HasPlan(), m.FullRefreshReason
+		a.Reason, a.RecomputedWhole, a.Advice = m.FullRefreshReason, catalog.RecomputedWhole(p.Plan.Parts), p.Plan.Advice
+		a.Incremental, a.Method = m.HasPlan(), catalog.MethodOf(a.Reason, p.Plan.Parts)
 		return err
 	})
 }
