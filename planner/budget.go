@@ -28,10 +28,10 @@ type Budget struct {
 	// is stored out of line counts at its full size. To build arrays and plan the steps that read them,
 	// the server needs up to about ten times as much.
 	Bytes string
-	// Reads is a bigint: the most rows that any one step may go through without collecting them. These
-	// are the joined rows that stream into an aggregate, the rows of touched keys, the matches of an outer
-	// join's changes, and the results of subqueries. Each costs about what a source's row costs a
-	// recompute, or a few times that. Unlike a Deadline, it gives the same verdict under any load.
+	// Reads is a bigint: the most rows that any one step may go through without collecting them. These are
+	// a source's changes before Source.Net nets them, the joined rows that stream into an aggregate, the rows
+	// of touched keys, the matches of an outer join's changes, and the results of subqueries. Unlike a
+	// Deadline, it gives the same verdict under any load.
 	Reads string
 	// Deadline is a timestamptz. It is compared with clock_timestamp() before each step, and for each row that
 	// counts against Rows or Reads. So it can be overrun by one sort, or by one scan that finds no row.
@@ -53,8 +53,8 @@ func (b Budget) arguments() string {
 const budgetParameters = "mqtd_max_rows bigint DEFAULT NULL, mqtd_max_bytes bigint DEFAULT NULL,\n" +
 	"  mqtd_deadline timestamptz DEFAULT NULL, mqtd_max_reads bigint DEFAULT NULL"
 
-// remainingBudget is for a step's own array.
-var remainingBudget = Budget{Rows: "mqtd_max_rows", Bytes: "mqtd_bytes_left", Deadline: "mqtd_deadline"}
+// remainingBudget is for one step.
+var remainingBudget = Budget{Rows: "mqtd_max_rows", Bytes: "mqtd_bytes_left", Reads: "mqtd_max_reads", Deadline: "mqtd_deadline"}
 
 // overrun raises OverBudget if a condition holds, as one arm of a CASE that gives a value's type.
 func overrun(condition, outran, step, unit, value string) string {
@@ -71,28 +71,32 @@ func (b *builder) inTime(rows rel.Select, step string) rel.Select {
 // metered counts rows that are summed up or sorted before any is collected. Conditions and joins
 // above it do not reach the scans beneath.
 func (b *builder) metered(rows rel.Select, step string) rel.Select {
-	return b.meteredTo("mqtd_max_reads", rows, step)
+	return remainingBudget.meter(b.printer, rows, step, b.plan.Program.Outran)
 }
 
 // meteredFor is metered for a step that fills a variable, and gives up early if that is tentative.
 func (b *builder) meteredFor(v *variable, rows rel.Select, step string) rel.Select {
 	if v.tentative {
-		return b.meteredTo(tentativeBudget.Reads, rows, step)
+		return tentativeBudget.meter(b.printer, rows, step, b.plan.Program.Outran)
 	}
 	return b.metered(rows, step)
 }
 
-func (b *builder) meteredTo(limit string, rows rel.Select, step string) rel.Select {
-	outran, names := b.plan.Program.Outran, rows.Names()
-	numbered := b.printer.Extend(rows, rel.Item{Name: "mqtd_read", SQL: "row_number() OVER (ROWS UNBOUNDED PRECEDING)"})
-	return b.printer.Where(numbered, sqltext.Fill(`
+// meter holds rows to the budget's Reads and Deadline, and calls the function outran on the first past either.
+func (b Budget) meter(p *rel.Printer, rows rel.Select, step, outran string) rel.Select {
+	if b.Reads == "" && b.Deadline == "" {
+		return rows
+	}
+	numbered := p.Extend(rows, rel.Item{Name: "mqtd_read", SQL: "row_number() OVER (ROWS UNBOUNDED PRECEDING)"})
+	return p.Where(numbered, sqltext.Fill(`
 		CASE
 		  {reads}
 		  {time}
 		  ELSE true
 		END`, sqltext.Holes{
-		"reads": overrun("mqtd_read > "+limit, outran, step, "rows read", "true"), "time": overrun(late, outran, step, "time", "true"),
-	})).Only(names...)
+		"reads": overrun("mqtd_read > "+cmp.Or(b.Reads, "NULL"), outran, step, "rows read", "true"),
+		"time":  overrun("clock_timestamp() > "+cmp.Or(b.Deadline, "NULL"), outran, step, "time", "true"),
+	})).Only(rows.Names()...)
 }
 
 // arrayMention finds a function and the array that it takes in a step's SQL. It also matches quoted text,

@@ -45,6 +45,7 @@ func TestAMergeKeepsToItsBudget(t *testing.T) {
 		"fan-out in bytes":         {join, rename, planner.Budget{Bytes: "100000"}, "bytes"},
 		"fan-out is not held":      {rollup, rename, planner.Budget{Rows: "100", Bytes: "10000"}, ""},
 		"fan-out is work":          {rollup, rename, planner.Budget{Reads: "1000"}, "rows read"},
+		"a backlog is work":        {"SELECT sum(amount) FROM sales WHERE id > 0", "UPDATE sales SET amount = 9 WHERE store = ", planner.Budget{Reads: "1000"}, "rows read"},
 		"deadline":                 {rollup, rename, planner.Budget{Deadline: "now()"}, "time"},
 		"matches of a semi join":   {"SELECT amount FROM sales WHERE EXISTS (SELECT FROM stores WHERE stores.id = store AND name ~ '^s')", rename, planner.Budget{Reads: "1000"}, "rows read"},
 		"results of a subquery":    {"SELECT name, amount FROM stores, LATERAL (SELECT amount FROM sales WHERE store = stores.id AND id > stores.id LIMIT 5000) AS few", rename, planner.Budget{Reads: "1000"}, "rows read"},

@@ -109,13 +109,14 @@ func (s Source) columns() []*rel.Column {
 }
 
 // Net is an expression for the source's array in Program.Input. The query rows gives Weight and the
-// columns, under their As names. It raises OverBudget as soon as the netted rows outrun the budget,
+// columns, under their As names. It raises OverBudget as soon as the rows outrun the budget,
 // which is for this array alone.
 func (s Source) Net(rows string, budget Budget) string {
 	p := &rel.Printer{}
 	columns := s.columns()
-	netted := net(p, p.Nest(rows, withWeight(columns)...), columns)
-	return budget.collect(pack(p, netted, s.ChangeType), "Net the changes of "+s.Relation.Name, s.outran)
+	about := "Net the changes of " + s.Relation.Name
+	netted := net(p, budget.meter(p, p.Nest(rows, withWeight(columns)...), about, s.outran), columns)
+	return budget.collect(pack(p, netted, s.ChangeType), about, s.outran)
 }
 
 // ownNames returns a scan's names for the columns of its source.

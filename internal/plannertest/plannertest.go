@@ -156,7 +156,9 @@ func (table *Table) Merge(t T, budget planner.Budget) error {
 	var arrays []string
 	for _, source := range table.plan.Sources {
 		rows := "SELECT -1 AS " + planner.Weight + ", * FROM " + copyOf(source) + " UNION ALL SELECT 1, * FROM " + source.View
-		arrays = append(arrays, source.Net(rows, budget))
+		// Most of these rows cancel, and would never have been captured.
+		changes := "SELECT * FROM unnest(" + source.Net(rows, planner.Budget{}) + ")"
+		arrays = append(arrays, source.Net(changes, budget))
 	}
 	merge := "SELECT " + table.plan.Apply + "(" + table.plan.Call(table.plan.Program.Input(arrays), budget) + ")"
 	_, err := table.tx.Exec(t.Context(), strings.Join(slices.Concat([]string{"SAVEPOINT merging", merge, "RELEASE merging"}, table.copySources()), ";\n"))
