@@ -41,7 +41,13 @@ func countUpTo(query string, limit int) string {
 func (g *generator) smallQuery(number func(sql string) int) string {
 	for {
 		g.scans = 0
-		if query := g.query(1 + g.upTo(2)); number(countUpTo(query, maxRows)) <= maxRows {
+		query := g.query(1 + g.upTo(2))
+		if g.holdsTimes && g.upTo(1) == 1 {
+			// Deep in a query, a row that crosses a bound seldom shows in the result.
+			query = g.expand(0, "x", "SELECT (<clock>)::int AS a, (<clock>)::int + 2 * (<clock>)::int AS b, o.c FROM t1 x",
+				"SELECT o.* FROM t2 x WHERE <clock>")
+		}
+		if number(countUpTo(query, maxRows)) <= maxRows {
 			return query
 		}
 	}
@@ -215,6 +221,8 @@ func (g *generator) query(depth int) string {
 		"SELECT x.a, y.b, y.c FROM <from> AS x CROSS JOIN LATERAL (@) AS y",
 		"SELECT y.a, y.b, x.c FROM <from> AS x LEFT JOIN LATERAL (@) AS y ON y.b <op> <n>",
 		"SELECT x.a, <aggregate> AS b, x.c FROM <from> AS x GROUP BY 1, 3",
+		"SELECT y.a, <aggregate> AS b, y.c FROM <from> AS x <join> <from> AS y ON <on> GROUP BY 1, 3",
+		"SELECT z.a, <aggregate> AS b, y.c FROM <from> AS x <join> <from> AS y ON <on> <join> <from> AS z ON z.a = y.b GROUP BY 1, 3",
 		"SELECT x.a, <aggregate> AS b, max(x.c) AS c FROM <from> AS x GROUP BY 1 HAVING <aggregate> <op> <n>",
 		"SELECT <aggregate> AS a, <aggregate> AS b, min(x.c) AS c FROM <from> AS x",
 		"SELECT <number> AS a, <aggregate> AS b, x.c FROM <from> AS x GROUP BY 1, 3",
@@ -253,7 +261,7 @@ func (g *generator) rows() string {
 
 // schema creates and fills the tables.
 func (g *generator) schema() string {
-	kind := g.pick("text", "numeric", "citext", "date", "timestamptz", "label")
+	kind := g.pick("text", "numeric", "citext", "date", "timestamptz", "timestamptz", "label")
 	g.holdsTimes = kind == "date" || kind == "timestamptz"
 	moments := []string{"'infinity'", "NULL"}
 	for range 3 {

@@ -1,6 +1,7 @@
 package random
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,10 +36,11 @@ func TestRandomPlans(t *testing.T) {
 		var tables []*plannertest.Table
 		for range plansPerCheck {
 			query := g.smallQuery(number)
+			session.Streams = g.upTo(1) == 1
 			queries, tables = append(queries, query), append(tables, session.Create(r, query))
 		}
 		for range 3 {
-			session.Exec(r, strings.Join(g.changes(), "; "))
+			session.Exec(r, strings.Join(slices.Concat(g.changes(), g.changes()), "; "))
 			session.SetClock(r, g.pick(times...))
 			for i, table := range tables {
 				if number(countUpTo(queries[i], maxGrownRows)) > maxGrownRows {

@@ -40,6 +40,9 @@ func NewDB(t testing.TB) *pgtest.DB {
 
 // Session is a transaction that is rolled back when its test ends.
 type Session struct {
+	// Streams has the merges of tables created from now on stream their joins however few the rows.
+	Streams bool
+
 	tx pgx.Tx
 	// reader remembers types and tables from one plan to the next.
 	reader *catalog.Reader
@@ -114,6 +117,13 @@ func (s *Session) Create(t T, query string) *Table {
 	request.Prefix, request.Table = "m"+number, "public."+table.Name
 	table.plan, err = planner.Build(t.Context(), s.reader, request)
 	s.must(t, err)
+
+	if s.Streams {
+		s.script = append(s.script, "-- "+table.Name+" streams")
+		const held, streamed = "mqtd_streaming boolean := false", "mqtd_streaming boolean := true"
+		i := slices.IndexFunc(table.plan.Code, func(code string) bool { return strings.Contains(code, held) })
+		table.plan.Code[i] = strings.Replace(table.plan.Code[i], held, streamed, 1)
+	}
 
 	var tables, rest []string
 	for _, store := range table.plan.Stores {
