@@ -160,7 +160,7 @@ func (a *accumulation) percentile(aggregate rel.Aggregate, order rel.Sort) *rel.
 		// The server interpolates between the two neighbours itself, and so rounds as it does for the plain query.
 		exact := rel.Format("(?::float8 * (? - 1))", aggregate.Fraction, rel.Ref(n.Total))
 		n.Place = rel.Format("(floor(?) + 1)", exact)
-		value = rel.Format("(SELECT percentile_cont(? - floor(?)) WITHIN GROUP (ORDER BY mqtd_value"+order.Direction()+") FROM (VALUES (?), (?)) AS mqtd_pair (mqtd_value))",
+		value = rel.Format("(SELECT percentile_cont(? - floor(?)) WITHIN GROUP (ORDER BY mqtd_datum"+order.Direction()+") FROM (VALUES (?), (?)) AS mqtd_pair (mqtd_datum))",
 			exact, exact, value, rel.Ref(n.Next))
 	}
 	return a.only(a.addBranch(x.Name+"_percentile", value, func(input rel.Node) rel.Node {

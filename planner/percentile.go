@@ -62,10 +62,10 @@ func (c cursor) around(b *builder, cursors named, way rel.Sort, orEqual, passed 
 	if way.Descending {
 		beyond, direction = " <", " DESC"
 	}
-	counts := p.Where(p.UnionAll(b.cheaperState(c.Input)), append(sameKey(c.Keys, rel.NamesOf(c.Keys), keyNames(c.Keys)), value+beyond+orEqual+" mqtd_value")...)
+	counts := p.Where(p.UnionAll(b.cheaperState(c.Input)), append(sameKey(c.Keys, rel.NamesOf(c.Keys), keyNames(c.Keys)), value+beyond+orEqual+" mqtd_datum")...)
 	counts.Tail = "ORDER BY " + value + direction + "\nLIMIT mqtd_steps"
 	from := selecting(p, cursors.read(p), nil, slices.Concat(asWanted(c.Keys),
-		[]rel.Item{item("mqtd_value", value), item("mqtd_steps", ""), item("mqtd_before", c.Before.Name), item("mqtd_total", c.Total.Name)})...)
+		[]rel.Item{item("mqtd_datum", value), item("mqtd_steps", ""), item("mqtd_before", c.Before.Name), item("mqtd_total", c.Total.Name)})...)
 	return selecting(p, p.Lateral(rel.Inner, from, p.Nest(counts.String()).From), c.Input.Columns(),
 		item(Weight, "1"), item("mqtd_passed", passed), item("mqtd_before", ""), item("mqtd_total", ""))
 }

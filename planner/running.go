@@ -86,11 +86,11 @@ func (w *sliding) unsettled(p *rel.Printer, s *store, changes rel.Select) rel.Se
 	}
 
 	on, names := w.position, changes.Names()
-	changes = p.Extend(changes, append(bests, item("mqtd_shifted", unsettled), item("mqtd_next", "lead(mqtd_at, 1, "+on.end()+")"+soFar))...)
+	changes = p.Extend(changes, append(bests, item("mqtd_displaced", unsettled), item("mqtd_next", "lead(mqtd_at, 1, "+on.end()+")"+soFar))...)
 	first := rel.Select{Items: []rel.Item{item("mqtd_outdone", on.value())}, From: s.rows().From, Tail: "ORDER BY " + on.sorted("1") + "\nLIMIT 1"}
 	first.Where = slices.Concat(w.ofKey(), []string{on.between("mqtd_at", "mqtd_next"), on.after(on.value(), "mqtd_at")}, outdone)
 	changes = p.Lateral(rel.Left, changes, p.Nest(first.String()).From)
-	changes.Items = append(rel.Pass(names...), item("mqtd_unsettled", "mqtd_shifted OR mqtd_outdone IS NULL"), item("mqtd_settles", "coalesce(mqtd_outdone, mqtd_at)"))
+	changes.Items = append(rel.Pass(names...), item("mqtd_unsettled", "mqtd_displaced OR mqtd_outdone IS NULL"), item("mqtd_settles", "coalesce(mqtd_outdone, mqtd_at)"))
 	return changes
 }
 
