@@ -87,14 +87,14 @@ func (b Budget) meter(p *rel.Printer, rows rel.Select, step, outran string) rel.
 	if b.Reads == "" && b.Deadline == "" {
 		return rows
 	}
-	numbered := p.Extend(rows, rel.Item{Name: "mqtd_read", SQL: "row_number() OVER (ROWS UNBOUNDED PRECEDING)"})
+	numbered := p.Extend(rows, rel.Item{Name: "mqtd_metered", SQL: "row_number() OVER (ROWS UNBOUNDED PRECEDING)"})
 	return p.Where(numbered, sqltext.Fill(`
 		CASE
 		  {reads}
 		  {time}
 		  ELSE true
 		END`, sqltext.Holes{
-		"reads": overrun("mqtd_read > "+cmp.Or(b.Reads, "NULL"), outran, step, "rows read", "true"),
+		"reads": overrun("mqtd_metered > "+cmp.Or(b.Reads, "NULL"), outran, step, "rows read", "true"),
 		"time":  overrun("clock_timestamp() > "+cmp.Or(b.Deadline, "NULL"), outran, step, "time", "true"),
 	})).Only(rows.Names()...)
 }
