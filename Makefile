@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= golangci-lint
 BUILD = go build -trimpath -ldflags '-X main.version=$(VERSION)'
 RELEASE = mqtd-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 
-.PHONY: build test soak bench demo lint dist tools clean
+.PHONY: build test soak bench demo lint check-alerts dist tools clean
 
 build:
 	$(BUILD) -o bin/mqtd ./cmd/mqtd
@@ -31,6 +31,10 @@ lint:
 	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
+
+check-alerts:
+	promtool check rules examples/alerts.yaml
+	promtool test rules examples/alerts_test.yaml
 
 dist:
 	rm -rf dist/$(RELEASE)

@@ -132,7 +132,7 @@ func TestDaemonRetriesWithBackoff(t *testing.T) {
 	makeDue(t, db, "failing", "waiter")
 	d.WaitForLog(t, "table=failing failures=2 retry_in=2s")
 	db.WaitEqual(t, "free", daemonTotals)
-	daemonExpect(t, db, "SELECT state, last_error FROM mqtd.tables WHERE name IN ('failing', 'waiter') ORDER BY name", "failed|division by zero\npending|")
+	daemonExpect(t, db, "SELECT state, last_error FROM mqtd.tables WHERE name IN ('failing', 'waiter') ORDER BY name", "failed|division by zero\nlate|")
 	if _, metrics := d.get(t, "/metrics"); !strings.Contains(metrics, `mqtd_refresh_failures_total{table="failing"}`) ||
 		strings.Contains(metrics, `mqtd_refresh_failures_total{table="failing"} 0`) {
 		t.Error(metrics)

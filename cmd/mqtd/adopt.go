@@ -38,6 +38,7 @@ func (a *app) adopt() *cobra.Command {
 	}
 	namesOrAll(command, "adopt every materialized view")
 	command.Args = cobra.MatchAll(command.Args, withoutNoData)
+	a.setsSchedules(command)
 	tableFlags(command, &options)
 	command.Flags().Lookup("no-data").Hidden = true
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "say which would be incremental, and change nothing")

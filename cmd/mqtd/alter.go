@@ -10,6 +10,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/lifecycle"
+	"github.com/mqtd/mqtd/internal/schedule"
 	"github.com/mqtd/mqtd/planner"
 )
 
@@ -62,6 +63,7 @@ func (a *app) alterTable() *cobra.Command {
 		return a.createIndexes(ctx, m.Name)
 	})
 	query.add(command)
+	a.setsSchedules(command)
 	tableFlags(command, &given)
 	command.Flags().Lookup("no-data").Hidden = true
 	command.Flags().BoolVar(&force, "force", false, "rebuild an append or inserts-only table, and lose its history, or one that is published")
@@ -86,6 +88,11 @@ func overlay(table, given config.Table, changed func(flag string) bool) (_ confi
 		"timezone":     func() { table.Timezone = given.Timezone },
 		"timeout":      func() { table.Timeout = given.Timeout },
 		"depends-on":   func() { table.DependsOn = slices.DeleteFunc(slices.Clone(given.DependsOn), isNone) },
+		"lag": func() {
+			if given.Schedule != "" || schedule.LagOf(table.Schedule) > 0 {
+				table.Schedule = given.Schedule
+			}
+		},
 		"schedule": func() {
 			if table.Schedule = given.Schedule; isNone(given.Schedule) {
 				table.Schedule = ""

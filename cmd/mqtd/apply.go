@@ -44,6 +44,7 @@ func (a *app) apply() *cobra.Command {
 			return a.printf("Made %s.\n", plural(int64(len(changes)), "change"))
 		}),
 	}
+	a.setsSchedules(command)
 	flags := command.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check and print the plan, and change nothing")
 	flags.BoolVar(&options.Prune, "prune", false, "drop what apply created and the file no longer has")

@@ -34,6 +34,7 @@ func (a *app) createTable() *cobra.Command {
 	}
 	query.add(command)
 	command.MarkFlagsOneRequired("as", "file")
+	a.setsSchedules(command)
 	tableFlags(command, &table)
 	return command
 }
@@ -72,7 +73,7 @@ func createdText(verb string, created lifecycle.Created) string {
 			text += fmt.Sprintf("%s keeps its triggers: %s.\n", source.Table, source.Obstacle)
 		}
 	}
-	return text + explanationText(report.Explanation{Reason: m.FullRefreshReason, Parts: created.Plan.Parts, Advice: created.Plan.Advice})
+	return text + explanationText(report.Explanation{Reason: m.FullRefreshReason, Parts: created.Plan.Parts, Advice: created.Plan.Advice}, false)
 }
 
 func (a *app) dropTable() *cobra.Command {

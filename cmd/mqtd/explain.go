@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/report"
@@ -18,13 +20,26 @@ func (a *app) explainTable() *cobra.Command {
 	command := &cobra.Command{
 		Use: "table NAME", Short: "Tell how a table is maintained, and show PostgreSQL's plan for its refresh", Args: cobra.ExactArgs(1),
 		RunE: a.withTable(func(ctx context.Context, _ catalog.MQTs, m *catalog.MQT) error {
+			// On a terminal, the plans would scroll the summary out of sight.
+			options.Plan = options.Plan || options.Analyze || a.asJSON || !term.IsTerminal(int(os.Stdout.Fd()))
 			explanation, err := report.Explain(ctx, a.db, m, options)
 			if err != nil {
 				return err
 			}
-			return show(a, explanation, explanationText)
+			statuses, err := catalog.Statuses(ctx, a.db, catalog.MQTs{m})
+			if err != nil {
+				return err
+			}
+			return show(a, explanation, func(e report.Explanation) string {
+				text := standingText(statuses) + explanationText(e, false)
+				if !options.Plan {
+					text += "--plan adds PostgreSQL's plan for each step of a refresh.\n"
+				}
+				return text
+			})
 		}),
 	}
+	command.Flags().BoolVar(&options.Plan, "plan", false, "print PostgreSQL's plans on a terminal too")
 	command.Flags().BoolVar(&options.Analyze, "analyze", false, "run the refresh for its real times, and roll it back")
 	command.Flags().BoolVar(&options.SQL, "sql", false, "also print the generated SQL")
 	return a.withJSON(command)
@@ -55,14 +70,27 @@ func (a *app) explainQuery() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(a, explanation, explanationText)
+			return show(a, explanation, func(e report.Explanation) string { return explanationText(e, true) })
 		}),
 	}
 	query.add(command)
 	return a.withJSON(command)
 }
 
-func explanationText(e report.Explanation) string {
+// standingText is the first line of an explanation.
+func standingText(statuses []catalog.Status) (text string) {
+	for _, s := range statuses {
+		text += fmt.Sprintf("%s is %s. It takes %s, with %s of hidden state and %s of log.\n",
+			printable(s.Name), s.State, report.BytesText(s.TableBytes), report.BytesText(s.StateBytes), report.BytesText(s.LogBytes))
+	}
+	return text
+}
+
+// partsOnOneScreen take two lines each.
+const partsOnOneScreen = 7
+
+// explanationText starts with a summary of one screen. All the parts follow that if asked for, and before PostgreSQL's plans.
+func explanationText(e report.Explanation, everyPart bool) string {
 	var text strings.Builder
 	switch {
 	case e.Reason != "":
@@ -74,14 +102,28 @@ func explanationText(e report.Explanation) string {
 	default:
 		text.WriteString("It is maintained incrementally, from the captured changes.\n")
 	}
-	for _, part := range e.Parts {
-		fmt.Fprintf(&text, "  %s\n    %s: %s\n", part.What, part.Rule, part.How)
+	costliest := report.Costliest(e.Parts, partsOnOneScreen)
+	text.WriteString(partsText(costliest))
+	others := len(e.Parts) - len(costliest)
+	if others > 0 {
+		fmt.Fprintf(&text, "  and %d more, none of them costlier\n", others)
 	}
 	text.WriteString(adviceText(e.Advice))
+	if others > 0 && (everyPart || len(e.Plan) > 0) {
+		text.WriteString("\nAll its parts, from the sources up\n" + partsText(e.Parts))
+	}
 	for _, block := range [][]string{e.Plan, e.SQL} {
 		if len(block) > 0 {
 			text.WriteString("\n" + strings.Join(block, "\n") + "\n")
 		}
+	}
+	return text.String()
+}
+
+func partsText(parts []planner.Part) string {
+	var text strings.Builder
+	for _, part := range parts {
+		fmt.Fprintf(&text, "  %s\n    %s: %s\n", printable(part.What), part.Rule, part.How)
 	}
 	return text.String()
 }

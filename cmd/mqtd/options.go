@@ -65,6 +65,13 @@ func tableFlags(command *cobra.Command, table *config.Table) {
 	flags := command.Flags()
 	flags.BoolVar(&table.Realtime, "realtime", false, "have reads include pending changes")
 	flags.StringVar(&table.Schedule, "schedule", "", "when mqtd run refreshes it: a cron line, 'every 5s' or 'after 10 minutes'")
+	flags.Func("lag", "in place of a schedule: the longest `time` that mqtd run lets it be behind the base tables", func(text string) (err error) {
+		if table.Schedule = ""; !isNone(text) {
+			table.Schedule, err = schedule.ForLag(text)
+		}
+		return err
+	})
+	command.MarkFlagsMutuallyExclusive("schedule", "lag")
 	flags.StringArrayVar(&table.DependsOn, "depends-on", nil, "wait for this table's scheduled refresh (may be repeated)")
 	flags.Func("timeout", "the longest `time` that one refresh may take", func(text string) (err error) {
 		if table.Timeout = 0; text != "" && !strings.EqualFold(text, "none") {

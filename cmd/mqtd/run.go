@@ -52,6 +52,15 @@ func (a *app) run() *cobra.Command {
 	return command
 }
 
+// setsSchedules has a command end by giving new schedules their first due time.
+func (a *app) setsSchedules(command *cobra.Command) {
+	command.PostRun = func(command *cobra.Command, _ []string) {
+		if dryRun, _ := command.Flags().GetBool("dry-run"); !dryRun {
+			_ = daemon.SetDueTimes(command.Context(), a.db) // The work is done, and the first daemon sets them otherwise.
+		}
+	}
+}
+
 func newLogger(format, level string) *slog.Logger {
 	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 	options := &slog.HandlerOptions{Level: levels[level]}

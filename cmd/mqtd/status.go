@@ -14,6 +14,7 @@ import (
 	"github.com/mqtd/mqtd/internal/feed"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/report"
+	"github.com/mqtd/mqtd/internal/schedule"
 	"github.com/mqtd/mqtd/staging/wal"
 )
 
@@ -82,7 +83,7 @@ func statusText(shown catalog.MQTs, statuses []catalog.Status) string {
 	if len(statuses) == 0 {
 		return "There are no materialized query tables; mqtd create table makes one.\n"
 	}
-	rows := [][]string{{"NAME", "REFRESH", "METHOD", "STATE", "PENDING", "LAST SUCCESS", "NEXT REFRESH", "NOTE"}}
+	rows := [][]string{{"NAME", "REFRESH", "METHOD", "STATE", "PENDING", "LAG", "SIZE", "HIDDEN", "LOG", "LAST SUCCESS", "NEXT REFRESH", "NOTE"}}
 	var draw func(parent catalog.ID, indent string)
 	draw = func(parent catalog.ID, indent string) {
 		for _, m := range shown {
@@ -103,8 +104,13 @@ func statusText(shown catalog.MQTs, statuses []catalog.Status) string {
 			}
 			if problem := cmp.Or(s.LastError, s.Detail); problem != nil {
 				note = *problem
+			} else if note == "" && s.Reason != nil {
+				note = *s.Reason
 			}
-			rows = append(rows, []string{indent + s.Name, s.Refresh, s.Method, s.State, orDash(s.PendingChanges), moment(s.LastSuccess), moment(s.NextRefresh), note})
+			rows = append(rows, []string{
+				indent + s.Name, s.Refresh, s.Method, s.State, orDash(s.PendingChanges), report.LagText(s),
+				report.BytesText(s.TableBytes), report.BytesText(s.StateBytes), report.BytesText(s.LogBytes), moment(s.LastSuccess), moment(s.NextRefresh), note,
+			})
 			draw(m.ID, strings.ReplaceAll(indent, "└", " ")+"└ ")
 		}
 	}
@@ -161,6 +167,7 @@ type shownTable struct {
 	Realtime    bool            `json:"realtime"`
 	Capture     string          `json:"capture"`
 	Schedule    string          `json:"schedule,omitempty"`
+	Lag         string          `json:"lag,omitempty"`
 	DependsOn   []string        `json:"depends_on,omitempty"`
 	Timeout     string          `json:"timeout,omitempty"`
 	Timezone    string          `json:"timezone"`
@@ -183,8 +190,11 @@ func (a *app) showTable() *cobra.Command {
 				return err
 			}
 			result := shownTable{
-				t.Name, t.Query, string(t.Refresh), string(t.Method), t.Realtime, string(t.Capture), t.Schedule, t.DependsOn, "", t.Timezone, t.InsertsOnly,
+				t.Name, t.Query, string(t.Refresh), string(t.Method), t.Realtime, string(t.Capture), t.Schedule, "", t.DependsOn, "", t.Timezone, t.InsertsOnly,
 				shown.Stored, shown.Sources,
+			}
+			if lag := schedule.LagOf(t.Schedule); lag > 0 {
+				result.Schedule, result.Lag = "", lag.String()
 			}
 			if t.Timeout > 0 {
 				result.Timeout = t.Timeout.String()

@@ -84,6 +84,32 @@ func MakeMoves(ctx context.Context, q pg.Querier, moves ...Move) (int64, error) 
 	return tag.RowsAffected(), err
 }
 
+// Cover is an MQT that was refreshed, or found idle, in the turn of one above it.
+type Cover struct {
+	ID ID `json:"id"`
+	// Next is its new due time if it has a target lag, and Idle is as in Move.
+	Next *time.Time `json:"next"`
+	Idle *time.Time `json:"idle"`
+}
+
+// NoteCovers leaves out an MQT that someone else is refreshing. It keeps the due time of one that has no target lag by now.
+func NoteCovers(ctx context.Context, q pg.Querier, covers []Cover) error {
+	if len(covers) == 0 {
+		return nil
+	}
+	_, err := q.Exec(ctx, `
+		WITH covers AS MATERIALIZED (
+		  SELECT cover.*
+		  FROM pg_catalog.jsonb_to_recordset($1::jsonb) AS cover (id int, next timestamptz, idle timestamptz)
+		  JOIN mqtd_internal.states ON mqt = id
+		  FOR NO KEY UPDATE OF states SKIP LOCKED
+		)
+		UPDATE mqtd_internal.states
+		SET next_refresh = CASE WHEN scheduled LIKE 'lag %' THEN coalesce(next, next_refresh) ELSE next_refresh END, last_success = greatest(last_success, idle)
+		FROM covers WHERE mqt = id`, asJSON(covers))
+	return err
+}
+
 // TakeDue locks an MQT's state, and tells whether it could: the due time must still stand, and no refresh be under way.
 func TakeDue(ctx context.Context, tx pgx.Tx, due Due) (taken bool, err error) {
 	tag, err := tx.Exec(ctx, `

@@ -143,7 +143,7 @@ func Numbers(ids []ID) []int {
 }
 
 // asJSON encodes a value for use as a query's argument.
-func asJSON[T Settings | Description | []Move](value T) string {
+func asJSON[T Settings | Description | []Move | []Cover](value T) string {
 	encoded, _ := json.Marshal(value) // All hold only plain values.
 	return string(encoded)
 }

@@ -25,6 +25,12 @@ type Status struct {
 	Reason         *string    `json:"reason"`
 	WALBytes       *int64     `json:"wal_bytes"`
 	ID             ID         `json:"id"`
+	// Lag is the most that it can be behind the base tables. It and TargetLag are in seconds.
+	Lag        *float64 `json:"lag_seconds"`
+	TargetLag  *float64 `json:"target_lag_seconds"`
+	TableBytes *int64   `json:"table_bytes"`
+	StateBytes *int64   `json:"state_bytes"`
+	LogBytes   *int64   `json:"log_bytes"`
 }
 
 // Statuses reports on some MQTs, oldest first.
@@ -34,7 +40,8 @@ func Statuses(ctx context.Context, db *pg.DB, some MQTs) ([]Status, error) {
 	}
 	return pg.Rows[Status](ctx, db, `
 		SELECT name, refresh, method, realtime, capture, state, detail, pending_changes, last_success, next_refresh, last_error,
-		       schedule, paused, reason, wal_bytes, id
+		       schedule, paused, reason, wal_bytes, id,
+		       pg_catalog.date_part('epoch', lag), pg_catalog.date_part('epoch', target_lag), table_bytes, state_bytes, log_bytes
 		FROM mqtd.tables WHERE id = ANY ($1) ORDER BY id`, Numbers(some.IDs()))
 }
 

@@ -22,7 +22,7 @@ type Table struct {
 	Method   Method
 	Realtime bool
 	Capture  Capture
-	// Schedule is empty, or text that schedule.Parse accepts.
+	// Schedule is empty, or text that schedule.Parse accepts. A target lag is one kind of schedule.
 	Schedule string
 	// DependsOn may name tables that the file does not declare.
 	DependsOn   []string

@@ -20,6 +20,7 @@ type tableEntry struct {
 	Realtime    bool     `yaml:"realtime,omitempty"`
 	Capture     Capture  `yaml:"capture,omitempty"`
 	Schedule    string   `yaml:"schedule,omitempty"`
+	Lag         string   `yaml:"lag,omitempty"`
 	DependsOn   []string `yaml:"depends_on,omitempty,flow"`
 	Timeout     string   `yaml:"timeout,omitempty"`
 	Timezone    string   `yaml:"timezone,omitempty"`
@@ -63,6 +64,14 @@ func (e tableEntry) check(folder string) (Table, error) {
 		parsed, err := schedule.Parse(e.Schedule)
 		table.Schedule = parsed.String()
 		faults = append(faults, err)
+	}
+	if isSet(e.Lag) {
+		var err error
+		if table.Schedule, err = schedule.ForLag(e.Lag); err != nil {
+			faults = append(faults, fmt.Errorf("lag: %w", err))
+		} else if isSet(e.Schedule) {
+			faults = append(faults, errors.New("lag takes the place of a schedule; leave one out"))
+		}
 	}
 	if isSet(e.Timeout) {
 		var err error

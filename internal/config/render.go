@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/mqtd/mqtd/internal/schedule"
 )
 
 // YAML renders the table as an item for the list "tables:", leaving out defaults.
@@ -22,6 +24,9 @@ func (t Table) YAML() (string, error) {
 		NoData:      t.NoData,
 	}
 	entry.CreateIndexes = t.CreateIndexes
+	if lag := schedule.LagOf(t.Schedule); lag > 0 {
+		entry.Schedule, entry.Lag = "", lag.String()
+	}
 	if t.Timeout > 0 {
 		entry.Timeout = t.Timeout.String()
 	}

@@ -73,6 +73,9 @@ var (
 	pendingDesc   = prometheus.NewDesc("mqtd_pending_changes", "Captured changes that no refresh has taken yet.", []string{"table"}, nil)
 	walDesc       = prometheus.NewDesc("mqtd_wal_held_bytes", "WAL that the server keeps for the replication slot.", nil, nil)
 	stalenessDesc = prometheus.NewDesc("mqtd_staleness_seconds", "Time since the table was last known to equal its query.", []string{"table"}, nil)
+	lagDesc       = prometheus.NewDesc("mqtd_lag_seconds", "The most that the table can be behind the base tables, through any stack.", []string{"table"}, nil)
+	targetLagDesc = prometheus.NewDesc("mqtd_target_lag_seconds", "The table's --lag.", []string{"table"}, nil)
+	bytesDesc     = prometheus.NewDesc("mqtd_size_bytes", "The size of the table, of its hidden state, or of the logs that it reads.", []string{"table", "part"}, nil)
 )
 
 // statusCollector reads the tables' states at each scrape, so they cost nothing while no one asks.
@@ -80,7 +83,7 @@ type statusCollector struct{ *daemon }
 
 // Describe implements prometheus.Collector.
 func (statusCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, stateDesc, pendingDesc, walDesc, stalenessDesc} {
+	for _, desc := range []*prometheus.Desc{upDesc, stateDesc, pendingDesc, walDesc, stalenessDesc, lagDesc, targetLagDesc, bytesDesc} {
 		out <- desc
 	}
 }
@@ -114,6 +117,17 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		if s.LastSuccess != nil {
 			gauge(stalenessDesc, staleness(s).Seconds(), s.Name)
 		}
+		if s.Lag != nil {
+			gauge(lagDesc, *s.Lag, s.Name)
+		}
+		if s.TargetLag != nil {
+			gauge(targetLagDesc, *s.TargetLag, s.Name)
+		}
+		for part, bytes := range map[string]*int64{"table": s.TableBytes, "state": s.StateBytes, "log": s.LogBytes} {
+			if bytes != nil {
+				gauge(bytesDesc, float64(*bytes), s.Name, part)
+			}
+		}
 	}
 }
 
@@ -129,7 +143,7 @@ func (c statusCollector) statuses() ([]catalog.Status, error) {
 }
 
 func staleness(s catalog.Status) time.Duration {
-	if s.Realtime && s.State != "broken" || s.Refresh != string(config.RefreshDeferred) && s.Detail == nil {
+	if s.Realtime && s.State != "broken" || s.Refresh != string(config.RefreshDeferred) && (s.Detail == nil || s.State == "late") {
 		return 0
 	}
 	return max(time.Since(*s.LastSuccess), 0)

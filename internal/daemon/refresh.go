@@ -20,6 +20,8 @@ type claim struct {
 	*entry
 	due      catalog.Due
 	lateness time.Duration
+	// began is no later than the snapshot that the whole group is refreshed under. Only a target lag needs it.
+	began time.Time
 }
 
 // Take locks the MQT's state, if the due time still stands and no refresh is under way.
@@ -29,8 +31,10 @@ func (c *claim) Take(ctx context.Context, tx pgx.Tx) error {
 	taken, err := catalog.TakeDue(ctx, tx, due)
 	if err == nil && !taken {
 		return deferred.ErrPostponed
+	} else if err != nil || c.schedule.Lag() == 0 {
+		return err
 	}
-	return err
+	return tx.QueryRow(ctx, "SELECT pg_catalog.now()").Scan(&c.began)
 }
 
 // Settle moves the due time on. All that were missed count as this one.
@@ -38,10 +42,14 @@ func (c *claim) Settle(ctx context.Context, tx pgx.Tx, run catalog.Run) error {
 	from := run.StartedAt
 	if c.schedule.FromEnd() {
 		from = run.FinishedAt
+	} else if c.schedule.Lag() > 0 {
+		from = c.began
 	}
 	c.lateness = run.StartedAt.Sub(*c.due.At)
-	_, err := catalog.MakeMoves(ctx, tx, c.move(c.due.At, c.schedule.Next(from)))
-	return err
+	if _, err := catalog.MakeMoves(ctx, tx, c.move(c.due.At, c.schedule.Next(from))); err != nil {
+		return err
+	}
+	return catalog.NoteCovers(ctx, tx, c.covers(from, nil))
 }
 
 // meet does the refresh that is due, and puts off the next try if it fails.

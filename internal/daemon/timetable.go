@@ -25,7 +25,10 @@ type entry struct {
 	*catalog.MQT
 	schedule schedule.Schedule
 	// group is what its refresh covers, in order: the MQTs beneath it that nothing else would refresh, then itself.
+	// With a target lag it is all beneath it, since their own schedules may be too slow for that.
 	group catalog.MQTs
+	// beneath are the others in the group, with their own entries if they have a target lag, which this turn meets too.
+	beneath map[catalog.ID]*entry
 	// after are the scheduled MQTs that go first.
 	after []catalog.ID
 	// worksUnprompted is set if it can have work while nothing is staged.
@@ -60,6 +63,14 @@ func (d *daemon) loadTimetable(ctx context.Context, version string) (*timetable,
 func (t *timetable) arrange() {
 	for _, e := range t.entries {
 		t.gather(e, e.MQT, map[catalog.ID]bool{e.ID: true})
+		e.beneath = map[catalog.ID]*entry{}
+		for _, m := range e.group[:len(e.group)-1] {
+			e.beneath[m.ID] = nil
+			// An inline MQT settles its turn before those beneath it are refreshed.
+			if lower := t.entries[m.ID]; lower != nil && lower.schedule.Lag() > 0 && !e.Inline() {
+				e.beneath[m.ID] = lower
+			}
+		}
 		e.worksUnprompted = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
 			return !m.HasPlan() || m.Capture == config.CaptureLogical || m.ReadsClock || m.HasOldCode || t.readsRealtime(m)
 		})
@@ -77,7 +88,7 @@ func (t *timetable) gather(e *entry, m *catalog.MQT, seen map[catalog.ID]bool) {
 	for _, id := range m.Reads {
 		switch lower := t.all.ByID(id); {
 		case lower == nil || lower.Paused || seen[id]:
-		case t.entries[id] != nil:
+		case t.entries[id] != nil && e.schedule.Lag() == 0:
 			e.after = append(e.after, id)
 		case lower.Method != config.MethodAppend: // A snapshot is taken only when it is asked for.
 			seen[id] = true

@@ -45,6 +45,8 @@ func TestTimetableArrangesTheLastTable(t *testing.T) {
 		{"an unscheduled table beneath is refreshed first", "[1 2 3]", "[]", false, []catalog.MQT{{}, {Reads: ids{1}}, top(2)}},
 		{"a table that is read twice is refreshed once", "[1 2 3]", "[]", false, []catalog.MQT{{}, {Reads: ids{1}}, top(2, 1)}},
 		{"a scheduled one is waited for", "[2 3]", "[1]", false, []catalog.MQT{top(), {Reads: ids{1}}, top(2)}},
+		{"a target lag does not wait for a schedule", "[1 2 3]", "[]", false,
+			[]catalog.MQT{top(), {Reads: ids{1}}, {Table: config.Table{Schedule: "lag 2s"}, Reads: ids{2}}}},
 		{"a paused one is left alone", "[2]", "[]", false, []catalog.MQT{{Table: timed, Paused: true}, top(1)}},
 		{"a snapshot is not taken unasked", "[2]", "[]", false, []catalog.MQT{{Table: config.Table{Method: config.MethodAppend}}, top(1)}},
 		{"an immediate table is looked through", "[1 3]", "[]", false,

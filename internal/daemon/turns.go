@@ -27,10 +27,8 @@ func (s *scheduler) noteTurns(table *timetable, p catalog.Poll) (moves []catalog
 		e := table.entries[d.ID]
 		switch {
 		case e == nil:
-		case d.Schedule != e.Schedule && d.Schedule != "" && !e.schedule.FromEnd():
-			moves = append(moves, e.move(d.At, e.schedule.Next(p.Now)))
 		case d.Schedule != e.Schedule || d.At == nil:
-			moves = append(moves, e.move(d.At, e.schedule.Next(d.Last)))
+			moves = append(moves, e.move(d.At, firstDue(e.schedule, d, p.Now)))
 		case d.At.After(p.Now) || e.Paused:
 		case e.schedule.FromEnd() && d.Failures == 0 && e.schedule.Next(d.Last).After(p.Now):
 			// It has been refreshed by hand since.
@@ -65,6 +63,14 @@ func (s *scheduler) ready(p catalog.Poll) (ready []*turn) {
 			ready = append(ready, t)
 		}
 	}
+	// A turn gives way to one that does its work too, unless that one has been failing or postponed.
+	covered := map[catalog.ID]bool{}
+	for _, t := range ready {
+		for id, lower := range t.beneath {
+			covered[id] = covered[id] || lower != nil && t.due.Failures == 0 && t.notBefore.IsZero()
+		}
+	}
+	ready = slices.DeleteFunc(ready, func(t *turn) bool { return covered[t.ID] })
 	slices.SortFunc(ready, func(a, b *turn) int { return a.waitingSince().Compare(b.waitingSince()) })
 	return ready
 }
@@ -91,13 +97,14 @@ func (s *scheduler) skipIdle(ctx context.Context, ready []*turn, now time.Time) 
 	if err != nil {
 		return nil, err
 	}
+	var covers []catalog.Cover
 	for _, t := range ready {
 		if t.hasWork = t.hasWork || slices.ContainsFunc(t.group, func(m *catalog.MQT) bool { return !idle[m.ID] }); !t.hasWork {
 			skip := t.move(t.due.At, t.schedule.Next(now))
 			skip.Idle, t.notBefore = &now, time.Now().Add(pollEvery)
-			moves = append(moves, skip)
+			moves, covers = append(moves, skip), append(covers, t.covers(now, &now)...)
 			s.metrics.lateness.Observe(now.Sub(*t.due.At).Seconds())
 		}
 	}
-	return moves, nil
+	return moves, catalog.NoteCovers(ctx, s.db, covers)
 }

@@ -28,6 +28,8 @@ func CheckOptions(table config.Table) error {
 		return fmt.Errorf("--inserts-only counts captured inserts, and --method %s captures none; leave one out", table.Method)
 	case table.InsertsOnly && logical:
 		return errors.New("an --inserts-only table cannot be recomputed, and with --capture logical a lost slot would cost it rows; leave one out")
+	case table.Method == config.MethodAppend && schedule.LagOf(table.Schedule) > 0:
+		return errors.New("--method append adds rows at each refresh, so it needs a --schedule, not a --lag")
 	case table.Timeout < 0:
 		return errors.New("--timeout is negative; give a length of time such as 30s")
 	case table.Schedule != "":

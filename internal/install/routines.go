@@ -28,7 +28,7 @@ var routineFiles = []string{
 	"staging/sources.sql", "staging/extensions.sql", "staging/moves.sql", "staging/facts.sql", "staging/definitions.sql", "staging/gaps.sql", "staging/wal/routines.sql",
 	"deferred/method.sql", "deferred/refresh.sql", "deferred/slices.sql", "deferred/from_sql.sql", "deferred/guard.sql", "deferred/faulty.sql", "deferred/idle.sql",
 	"immediate/writers.sql", "immediate/refresh.sql", "immediate/commit.sql",
-	"internal/feed/routines.sql", "internal/install/routines.sql", "internal/report/views.sql",
+	"internal/feed/routines.sql", "internal/install/routines.sql", "internal/report/lag.sql", "internal/report/views.sql",
 }
 
 // grantsFile runs after any change.

@@ -89,10 +89,17 @@ func StructuralChanges(m *catalog.MQT, table config.Table, settings catalog.Sett
 // TimingChanges are those that only the catalog knows of.
 func TimingChanges(m *catalog.MQT, table config.Table, sameDependencies bool) []string {
 	return config.Differing(
-		config.Difference{Key: "schedule", Differs: plainSchedule(table.Schedule) != plainSchedule(m.Schedule)},
+		config.Difference{Key: scheduleKey(cmp.Or(table.Schedule, m.Schedule)), Differs: plainSchedule(table.Schedule) != plainSchedule(m.Schedule)},
 		config.Difference{Key: "depends_on", Differs: !sameDependencies},
 		config.Difference{Key: "timeout", Differs: table.Timeout.Microseconds() != m.Timeout.Microseconds()},
 	)
+}
+
+func scheduleKey(text string) string {
+	if schedule.LagOf(text) > 0 {
+		return "lag"
+	}
+	return "schedule"
 }
 
 func plainSchedule(text string) string {

@@ -57,8 +57,10 @@ func ExplainQuery(ctx context.Context, db *pg.DB, query string) (explanation Exp
 	return explanation, err
 }
 
-// ExplainOptions ask for more than the plan.
+// ExplainOptions ask for more than the parts and the advice.
 type ExplainOptions struct {
+	// Plan adds PostgreSQL's plans.
+	Plan bool
 	// Analyze runs the refresh, and rolls it back.
 	Analyze bool
 	SQL     bool
@@ -89,7 +91,9 @@ func Explain(ctx context.Context, db *pg.DB, m *catalog.MQT, options ExplainOpti
 			}
 			explanation.SQL = strings.Split(strings.TrimSuffix(code, "\n"), "\n")
 		}
-		explanation.Plan, err = serverPlan(ctx, tx, m, description, options.Analyze)
+		if options.Plan {
+			explanation.Plan, err = serverPlan(ctx, tx, m, description, options.Analyze)
+		}
 		return err
 	})
 	return explanation, err

@@ -55,18 +55,26 @@ END $$;
 
 CREATE OR REPLACE VIEW mqtd.tables AS
 SELECT names.name, refresh,
-       CASE WHEN method <> 'auto' THEN method WHEN full_refresh_reason IS NULL THEN 'incremental' ELSE 'complete' END AS method,
+       CASE WHEN method = 'append' THEN method WHEN full_refresh_reason IS NOT NULL THEN 'complete'
+            WHEN recomputed_whole IS NOT NULL THEN 'mixed' ELSE 'incremental' END AS method,
        realtime, capture,
-       CASE WHEN state = 'fresh' AND capture = 'logical' AND (SELECT mqtd_internal.wal_is_unread()) THEN 'pending' ELSE state END AS state,
-       detail, pending_changes, last_success,
+       CASE WHEN lateness IS NOT NULL THEN 'late'
+            WHEN state = 'fresh' AND capture = 'logical' AND (SELECT mqtd_internal.wal_is_unread()) THEN 'pending' ELSE state END AS state,
+       coalesce(detail, lateness) AS detail, pending_changes, last_success,
        CASE WHEN NOT paused AND schedule <> '' THEN next_refresh END AS next_refresh,
        mqtd_internal.shown_error(id, last_error) AS last_error,
-       nullif(schedule, '') AS schedule, paused, full_refresh_reason AS reason, wal_bytes, id
+       CASE WHEN target_lag IS NULL THEN nullif(schedule, '') END AS schedule, paused,
+       coalesce(full_refresh_reason, 'recomputed whole: ' || recomputed_whole) AS reason, wal_bytes, id, lag, target_lag,
+       mqtd_internal.bytes_of(id, 'table') AS table_bytes, mqtd_internal.bytes_of(id, 'state') AS state_bytes, mqtd_internal.bytes_of(id, 'log') AS log_bytes
 FROM mqtd_internal.mqts
 JOIN mqtd_internal.names USING (id)
 JOIN mqtd_internal.states ON mqt = id
 JOIN mqtd_internal.plans USING (mqt)
-CROSS JOIN LATERAL mqtd_internal.condition(id);
+CROSS JOIN LATERAL mqtd_internal.condition(id)
+CROSS JOIN LATERAL mqtd_internal.timeliness(id, state, detail, pending_changes)
+LEFT JOIN LATERAL (
+  SELECT string_agg(what #>> '{}', '; ') FROM jsonb_path_query(description, '$.parts[*] ? (@.rule == "recomputed whole").what') AS what
+) AS _ (recomputed_whole) ON true;
 COMMENT ON VIEW mqtd.tables IS 'Each materialized query table and its state.';
 
 CREATE OR REPLACE VIEW mqtd.refreshes AS

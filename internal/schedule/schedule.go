@@ -5,6 +5,7 @@
 //	every 500ms                     on the clock's grid, whenever the daemon started
 //	every 1 day offset 2 hours      at 02:00; weeks start on Monday, months on the 1st
 //	after 10 minutes                counted from the end of the last refresh
+//	lag 2s                          what --lag 2s is stored as
 //	CRON_TZ=Europe/Oslo 30 2 * * *  any form may name a zone; the default is UTC
 //
 // When clocks change, a schedule that is due in every hour keeps its pace. Any other is due
@@ -23,8 +24,9 @@ import (
 type Schedule struct {
 	text    string
 	zone    *time.Location
-	pattern pattern       // nil for "after"
+	pattern pattern       // nil for "after" and "lag"
 	delay   time.Duration // only for "after"
+	lag     time.Duration // only for "lag"
 }
 
 // Parse reads a schedule, ignoring letter case. It refuses one that would never be due.
@@ -56,6 +58,8 @@ func (s *Schedule) parse(words []string) (err error) {
 		s.pattern, err = parseEvery(rest)
 	case "after":
 		s.delay, err = ParseDuration(rest)
+	case "lag":
+		s.lag, err = parseLag(rest)
 	default:
 		s.pattern, err = parseCron(text)
 	}
@@ -65,8 +69,12 @@ func (s *Schedule) parse(words []string) (err error) {
 const examples = `write "every 5s", "after 10 minutes", or a cron line such as "*/5 * * * *"`
 
 // Next returns the first time later than t at which the schedule is due, in t's location.
-// If FromEnd is true, t must be the end of the last refresh.
+// If FromEnd is true, t must be the end of the last refresh, and for a lag its start.
 func (s Schedule) Next(t time.Time) time.Time {
+	if s.lag > 0 {
+		// The refresh has the other half. One that takes longer could not meet the lag, whenever it began.
+		return t.Add(s.lag / 2)
+	}
 	if s.FromEnd() {
 		return t.Add(s.delay)
 	}
@@ -74,7 +82,7 @@ func (s Schedule) Next(t time.Time) time.Time {
 }
 
 // FromEnd reports whether the schedule counts from the last refresh's end, not by the clock.
-func (s Schedule) FromEnd() bool { return s.pattern == nil }
+func (s Schedule) FromEnd() bool { return s.delay > 0 }
 
 // String is the schedule as written, with single spaces.
 func (s Schedule) String() string { return s.text }
