@@ -9,17 +9,25 @@ BEGIN
   RETURN mqtd_internal.set_note('updating', id, concat(member, place)) IS NULL;
 END $$;
 
+-- Stands for the statements and functions around a function, given its PG_CONTEXT, whose first line is the function's own.
+CREATE OR REPLACE FUNCTION mqtd_internal.callers(stack text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN md5(coalesce(substring(stack FROM chr(10) || '.*'), ''));
+
 -- A later trigger may have skipped the update, and this delete be another command's. So it notes the number of
--- the next command, and only an insert by a command that began before that can be the other half.
+-- the next command, and its callers. An insert is the other half only if its command began before that one,
+-- and is no command around this one, as in INSERT … VALUES (function_that_deletes()).
 CREATE OR REPLACE FUNCTION mqtd_internal.note_delete(id integer, member oid, place tid) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
   probe record;
+  stack text;
 BEGIN
   IF mqtd_internal.note('updating', id) = concat(member, place) THEN
     INSERT INTO mqtd_internal.command_probes DEFAULT VALUES RETURNING ctid AS place, cmin AS command INTO probe;
     DELETE FROM mqtd_internal.command_probes WHERE ctid = probe.place;
-    PERFORM mqtd_internal.set_note('moving', id, probe.command::text);
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    PERFORM mqtd_internal.set_note('moving', id, concat(probe.command, ' ', mqtd_internal.callers(stack)));
   END IF;
   RETURN false;
 END $$;
@@ -27,14 +35,16 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.is_new_row(id integer, member oid, place tid) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  moved_before text := mqtd_internal.note('moving', id);
+  moving text := mqtd_internal.note('moving', id);
+  stack text;
   command bigint;
 BEGIN
-  IF moved_before = '' THEN
+  IF moving = '' THEN
     RETURN true;
   END IF;
   EXECUTE format('SELECT cmin::text::bigint FROM ONLY %s WHERE ctid = $1', member::regclass) INTO command USING place;
-  IF command < moved_before::bigint THEN
+  GET DIAGNOSTICS stack = PG_CONTEXT;
+  IF command < split_part(moving, ' ', 1)::bigint AND mqtd_internal.callers(stack) = split_part(moving, ' ', 2) THEN
     RETURN mqtd_internal.set_note('moving', id, '') IS NULL;
   END IF;
   RETURN true;

@@ -1,0 +1,88 @@
+package e2e
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
+
+func TestHistoryGoesOnlyByForce(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t).Warm(t), "CREATE TABLE hits (day int); INSERT INTO hits VALUES (1), (2), (3); CREATE TABLE numbers (n int)")
+	s.Mqtd(t, "create", "table", "daily", "--inserts-only", "--as", "SELECT day, count(*) FROM hits GROUP BY day")
+	s.Mqtd(t, "create", "table", "days", "--as", "SELECT count(*) FROM hits")
+	s.Mqtd(t, "create", "table", "snapshots", "--method", "append", "--as", "TABLE days")
+	s.Mqtd(t, "create", "inlet", "raw", "--columns", "line text")
+	s.Mqtd(t, "create", "table", "lines", "--as", "SELECT count(*) FROM raw")
+	s.Mqtd(t, "create", "feed", "parse", "--to", "numbers", "--on-error", "keep", "--as", "SELECT line::int AS n FROM raw")
+	s.Exec(t, "DELETE FROM hits WHERE day < 3; INSERT INTO hits VALUES (4); INSERT INTO raw VALUES ('1'), ('x')")
+	for _, args := range [][]string{
+		{"refresh", "table", "daily", "--where", "day >= 1"},
+		{"refresh", "table", "daily", "--complete"},
+		{"alter", "table", "daily", "--refresh", "immediate"},
+		{"drop", "table", "daily"},
+		{"drop", "table", "snapshots"},
+		{"drop", "table", "days", "--cascade"},
+		{"drop", "feed", "parse"},
+		{"uninstall"},
+	} {
+		s.refused(t, args, "--force")
+	}
+	s.expect(t, "SELECT count(*) FROM mqtd.kept_rows", "1")
+
+	s.Mqtd(t, "drop", "feed", "parse", "--force")
+	s.Exec(t, "INSERT INTO raw VALUES ('3'); INSERT INTO hits VALUES (5); DELETE FROM hits")
+	s.Mqtd(t, "uninstall")
+	s.expect(t, "SELECT (TABLE lines), (SELECT sum(count) FROM daily), (TABLE snapshots)", "3|5|3")
+}
+
+// A row that moves to another partition is no new row. An update that a trigger skips, then a delete and an insert, look much like one.
+func TestSkippedUpdateIsNoMove(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t).Warm(t), `
+		CREATE TABLE hits (day int) PARTITION BY LIST (day);
+		CREATE TABLE early PARTITION OF hits FOR VALUES IN (1); CREATE TABLE late PARTITION OF hits DEFAULT;
+		CREATE TRIGGER skip BEFORE UPDATE ON hits FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+		CREATE TABLE copies (day int);
+		CREATE FUNCTION cleared() RETURNS int LANGUAGE plpgsql AS 'BEGIN UPDATE hits SET day = day; DELETE FROM hits; RETURN 1; END';
+		CREATE FUNCTION cleared_in_sql() RETURNS int LANGUAGE sql AS 'UPDATE hits SET day = day; DELETE FROM hits; SELECT 1'`)
+	s.Mqtd(t, "create", "table", "total", "--inserts-only", "--as", "SELECT count(*) FROM hits")
+	s.Mqtd(t, "create", "feed", "copying", "--to", "copies", "--as", "TABLE hits")
+	for i, oneInsert := range []string{
+		"INSERT INTO hits VALUES (1)",
+		"UPDATE hits SET day = day; DELETE FROM hits; INSERT INTO hits VALUES (2)",
+		"DO $$ BEGIN PERFORM cleared(); INSERT INTO hits VALUES (1); END $$",
+		"INSERT INTO hits VALUES (cleared())",
+		"INSERT INTO hits VALUES (cleared_in_sql())",
+		"UPDATE hits SET day = 2; INSERT INTO hits VALUES (1)",
+		"DO $$ BEGIN UPDATE hits SET day = 3 - day; INSERT INTO hits VALUES (1); END $$",
+	} {
+		t.Log(oneInsert)
+		s.Exec(t, oneInsert)
+		want := strconv.Itoa(i + 1)
+		s.expect(t, "SELECT mqtd.refresh('total'); SELECT (TABLE total), count(*) FROM copies", want+"|"+want)
+	}
+}
+
+func TestSettingsOpenNoGuard(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), `
+		CREATE TABLE hits (day int) PARTITION BY LIST (day); CREATE TABLE all_hits PARTITION OF hits DEFAULT; INSERT INTO hits VALUES (1), (2);
+		CREATE FUNCTION resets() RETURNS int LANGUAGE plpgsql AS 'BEGIN RESET ALL; RETURN 1; END'`)
+	s.Mqtd(t, "create", "table", "later", "--inserts-only", "--as", "SELECT count(*) FROM hits")
+	s.Mqtd(t, "create", "table", "at_once", "--inserts-only", "--refresh", "immediate", "--as", "SELECT count(*) FROM hits")
+	name, loader := s.role(t, "loader")
+	s.Exec(t, "DELETE FROM hits; GRANT ALL ON hits, later, at_once TO "+name+"; GRANT USAGE ON SCHEMA mqtd TO "+name+"; GRANT EXECUTE ON FUNCTION mqtd.refresh TO "+name)
+	const settings = `
+		SELECT set_config('mqtd.' || name, value, false)
+		FROM (VALUES ('force', 'on'), ('writing', '1'), ('writing_1', 'yes'), ('writing_1_0', 'yes'), ('moving_1', 'moved'), ('m2', '...')) AS _ (name, value);`
+	for _, statement := range []string{"SELECT mqtd.refresh('later', 'complete')", "SELECT mqtd.refresh('at_once', 'complete')", "DELETE FROM later", "TRUNCATE at_once"} {
+		if loader.Try(settings+statement) == nil {
+			t.Errorf("%s was allowed", statement)
+		}
+	}
+	loader.Exec(t, settings+"INSERT INTO hits VALUES (1); INSERT INTO hits VALUES (resets()); RESET ALL; INSERT INTO hits VALUES (1)")
+	loader.expect(t, "SELECT name FROM pg_settings WHERE name LIKE 'mqtd%'", "")
+	loader.expect(t, "SELECT mqtd.refresh('later'); SELECT (TABLE later), (TABLE at_once)", "5|5")
+}
