@@ -112,7 +112,18 @@ LANGUAGE sql STABLE AS $$
   TABLE beneath
 $$;
 
--- The relations whose rows can end up in an MQT, through other MQTs too.
+-- The relations that the functions in a query may read, as far as their bodies tell.
+CREATE OR REPLACE FUNCTION mqtd_internal.read_by_functions(query regclass) RETURNS SETOF oid
+LANGUAGE sql STABLE AS $$
+  SELECT used.relation
+  FROM mqtd_internal.followed_functions(query) AS function
+  JOIN pg_catalog.pg_proc ON pg_proc.oid = function
+  CROSS JOIN unnest(mqtd_internal.words_of(concat(prosrc, pg_get_function_sqlbody(function)))) AS word
+  JOIN pg_catalog.pg_class ON relname = word
+  CROSS JOIN mqtd_internal.relations_of(pg_class.oid) AS used
+$$;
+
+-- The relations whose rows can end up in an MQT, through other MQTs too. If it has sources, the tables that its functions read are among them.
 CREATE OR REPLACE FUNCTION mqtd_internal.origins(target integer) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
   SELECT DISTINCT relation
@@ -120,6 +131,10 @@ LANGUAGE sql STABLE AS $$
   WHERE NOT inlined
   UNION
   SELECT relation FROM mqtd_internal.beneath(target) JOIN mqtd_internal.sources ON mqt = id
+  UNION
+  SELECT mqtd_internal.read_by_functions(pg_catalog.to_regclass(mqtd_internal.hidden_name(id, 'query')))
+  FROM mqtd_internal.beneath(target)
+  WHERE id NOT IN (SELECT mqt FROM mqtd_internal.sources)
 $$;
 
 -- Those of them from which row-level security hides rows.

@@ -39,13 +39,24 @@ CREATE OR REPLACE FUNCTION mqtd_internal.caller_is_owner() RETURNS boolean
 LANGUAGE sql STABLE
 RETURN pg_has_role(mqtd_internal.caller(), current_user, 'MEMBER');
 
+-- The functions in a query that users have written in SQL or a procedural language.
+CREATE OR REPLACE FUNCTION mqtd_internal.users_functions(query regclass) RETURNS SETOF pg_catalog.pg_proc
+LANGUAGE sql STABLE AS $$
+  SELECT * FROM pg_catalog.pg_proc
+  WHERE oid IN (SELECT mqtd_internal.functions_of(query)) AND pronamespace <> 'pg_catalog'::regnamespace
+    AND prolang NOT IN (SELECT oid FROM pg_catalog.pg_language WHERE lanname IN ('c', 'internal'))
+$$;
+
 -- Tells whether the caller could read for itself every row that a query reads, but for those of one table.
+-- A function that is not IMMUTABLE may read any table.
 CREATE OR REPLACE FUNCTION mqtd_internal.caller_may_read(query text, excepted oid DEFAULT 0) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   RETURN mqtd_internal.caller_is_owner() OR to_regclass(query) IS NOT NULL AND NOT EXISTS (
     SELECT FROM mqtd_internal.relations_of(query::regclass) JOIN pg_class ON oid = relation
-    WHERE NOT inlined AND oid <> excepted AND (relrowsecurity OR NOT has_table_privilege(mqtd_internal.caller(), oid, 'SELECT')));
+    WHERE NOT inlined AND oid <> excepted AND (relrowsecurity OR NOT has_table_privilege(mqtd_internal.caller(), oid, 'SELECT'))
+    UNION ALL
+    SELECT FROM mqtd_internal.users_functions(query::regclass) WHERE provolatile <> 'i');
 END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.withheld() RETURNS text
@@ -53,11 +64,15 @@ LANGUAGE sql IMMUTABLE
 RETURN 'its text is shown only to roles that may read all that the query reads';
 
 -- The text of an error in an MQT's query, as far as the caller may see it. Conflicts, a lack of
--- resources and mqtd's own refusals quote no value.
+-- resources and mqtd's own refusals quote no value, but a user's function may raise its errors under the code of a refusal.
 CREATE OR REPLACE FUNCTION mqtd_internal.error_text(target integer, code text, message text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  query text := mqtd_internal.hidden_name(target, 'query');
 BEGIN
-  IF left(code, 2) IN ('0A', '25', '40', '53', '55', '57', '58') OR code = '54M01' OR mqtd_internal.caller_may_read(mqtd_internal.hidden_name(target, 'query')) THEN
+  IF left(code, 2) IN ('25', '40', '53', '57', '58') OR code IN ('54M01', '55P03') OR mqtd_internal.caller_may_read(query) THEN
+    RETURN message;
+  ELSIF left(code, 2) IN ('0A', '55') AND NOT EXISTS (SELECT FROM mqtd_internal.users_functions(to_regclass(query))) THEN
     RETURN message;
   END IF;
   RETURN format('the query raised the error %s; %s', code, mqtd_internal.withheld());
