@@ -113,7 +113,7 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 // Replace gives the table the rows of the plain query, as Plan.Rebuild does.
 func (o Output) Replace() Statement {
 	p := &rel.Printer{}
-	return o.store.renew(p, o.plain(p), "")
+	return o.store.replaceOrOverwrite(p, o.plain(p), "")
 }
 
 // Append adds the rows of the plain query.

@@ -19,7 +19,7 @@ func (b *builder) defineRebuild(query *parse.Query) {
 		return s.fill(fresh, prefix)
 	})
 	b.plan.Rebuild = b.afresh(query, nil, func(p *rel.Printer, s *store, fresh rel.Select, prefix string) Statement {
-		return s.renew(p, fresh, prefix)
+		return s.replaceOrOverwrite(p, fresh, prefix)
 	})
 	if b.request.InsertsOnly {
 		b.defineReload(query)

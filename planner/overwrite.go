@@ -41,9 +41,9 @@ func countIndexes(table string) string {
 	return "(SELECT count(*) FROM pg_index WHERE indrelid = " + sqltext.Literal(table) + "::regclass)"
 }
 
-// renew replaces all stored rows with fresh ones. It writes their difference, unless nothing reads that and
+// replaceOrOverwrite makes the stored rows the fresh ones. It writes their difference, unless nothing reads that and
 // so many rows change that deleting all and inserting all is quicker. Either way, readers do not wait.
-func (s *store) renew(p *rel.Printer, fresh rel.Select, prefix string) Statement {
+func (s *store) replaceOrOverwrite(p *rel.Printer, fresh rel.Select, prefix string) Statement {
 	names := rel.NamesOf(s.columns)
 	if len(hashOf(s.columns, names)) == 0 {
 		return s.replace(p, s.rows(), fresh, prefix)
