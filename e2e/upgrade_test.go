@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -145,7 +146,15 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	})
 }
 
-// A later release differs in a template, a routine and the shape of a store.
+// laterRelease differs from today's mqtd in a template, a routine and the shape of a store.
+func laterRelease(t *testing.T) string {
+	t.Helper()
+	return pgtest.Edited(t, "later",
+		pgtest.Edit{File: "deferred/functions.go", Old: "RETURN mqtd_result;", New: "RETURN mqtd_result; -- later template"},
+		pgtest.Edit{File: "deferred/refresh.sql", Old: "it was asked for", New: "a later routine was asked"},
+		pgtest.Edit{File: "planner/store.go", Old: `"_state"`, New: `"_later_state"`})
+}
+
 func TestLaterCodeReachesOldTables(t *testing.T) {
 	t.Parallel()
 	today := shopOpen(t, pgtest.New(t), shopSchema+"CREATE TABLE other (n int)")
@@ -163,10 +172,7 @@ func TestLaterCodeReachesOldTables(t *testing.T) {
 	today.Mqtd(t, "install")
 	old.refused(t, []string{"status"}, "newer mqtd")
 
-	later := withProgram(today, pgtest.Edited(t, "later",
-		pgtest.Edit{File: "deferred/functions.go", Old: "RETURN mqtd_result;", New: "RETURN mqtd_result; -- later template"},
-		pgtest.Edit{File: "deferred/refresh.sql", Old: "it was asked for", New: "a later routine was asked"},
-		pgtest.Edit{File: "planner/store.go", Old: `"_state"`, New: `"_later_state"`}))
+	later := withProgram(today, laterRelease(t))
 	const reached = "SELECT count(*) FROM pg_proc WHERE proname ~ '_merge$' AND prosrc ~ 'later template'"
 	today.Exec(t, shopWrites)
 	shopMentions(t, later.Mqtd(t, "refresh", "table", "others", "--complete"), "a later routine was asked")
@@ -181,4 +187,29 @@ func TestLaterCodeReachesOldTables(t *testing.T) {
 	today.expect(t, reached, "0")
 	today.Exec(t, shopWrites)
 	today.repair(t)
+}
+
+// An inline table over partitions must become a view, which no foreign key can refer to.
+func TestUpgradeThatIsRefusedTakesNoLock(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE TABLE visits (day int) PARTITION BY LIST (day); CREATE TABLE all_visits PARTITION OF visits DEFAULT")
+	old := withProgram(s, pgtest.Release(t, pgtest.Format1))
+	old.create(t, "daily", "SELECT day, count(*) FROM visits GROUP BY day", casefile.Immediate)
+	s.Exec(t, "CREATE UNIQUE INDEX ON daily (day); CREATE TABLE remarks (day int REFERENCES daily (day))")
+	// The migration of mqtd's own tables has to wait for a writer, and says for which.
+	writer := s.Session(t, "BEGIN; INSERT INTO visits VALUES (1)")
+	first := s.Start(t, "status")
+	first.WaitForLog(t, fmt.Sprint("waiting for a lock held by pid ", writer.PID()))
+	writer.Exec(t, "COMMIT")
+	shopMentions(t, first.Wait(t).Stdout, "old code")
+
+	writer.Exec(t, "BEGIN; INSERT INTO visits VALUES (1)")
+	s.refused(t, []string{"install"}, "upgrade daily", "remarks_day_fkey")
+	writer.Exec(t, "COMMIT")
+	s.expect(t, "SELECT state FROM mqtd.tables", "old code")
+	old.compareFresh(t)
+	s.Exec(t, "DROP TABLE remarks")
+	s.Mqtd(t, "install")
+	s.Exec(t, "DROP TABLE all_visits")
+	old.compareFresh(t)
 }

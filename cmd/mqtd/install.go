@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) install() *cobra.Command {
-	options := install.Options{Asked: true}
+	options := install.Options{MayGoBack: true}
 	command := &cobra.Command{
 		Use: "install", Short: "Install or upgrade mqtd in the database, with every table's generated code", Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {

@@ -25,3 +25,13 @@ func SetChecksum(ctx context.Context, tx pgx.Tx, file, checksum string) (changed
 		INSERT INTO mqtd_internal.routines VALUES ($1, $2) ON CONFLICT (file) DO UPDATE SET checksum = $2 WHERE routines.checksum <> $2`, file, checksum)
 	return tag.RowsAffected() > 0, err
 }
+
+// SharedTables are mqtd's own, as the subject of a transaction that migrates them.
+type SharedTables struct{}
+
+// Relations works in every format, and before mqtd is installed.
+func (SharedTables) Relations(ctx context.Context, q pg.Querier) ([]uint32, error) {
+	return pg.Column[uint32](ctx, q, `
+		SELECT oid FROM pg_catalog.pg_class
+		WHERE relnamespace IN (pg_catalog.to_regnamespace('mqtd'), pg_catalog.to_regnamespace('mqtd_internal')) AND relname !~ '^[mf]\d+_'`)
+}

@@ -21,7 +21,7 @@ JOIN pg_class AS query ON query.oid = to_regclass(mqtd_internal.hidden_name(id, 
 JOIN pg_attribute ON attrelid = stored AND attnum > query.relnatts AND NOT attisdropped
 WHERE relation = $1::regclass AND relation = stored
 UNION ALL
-SELECT what || ', as a real-time table is a view, and so is an immediate or commit one over partitions'
+SELECT string_agg(what, ' and ') || ', as a real-time table is a view, and so is an immediate or commit one over partitions'
 FROM (
   SELECT 'the ' || pg_describe_object(tableoid, oid, 0) FROM pg_policy WHERE polrelid = $2::regclass
   UNION ALL
@@ -29,7 +29,7 @@ FROM (
   UNION ALL
   SELECT 'the ' || pg_describe_object(tableoid, oid, 0) FROM pg_publication_rel WHERE prrelid = $1::regclass
 ) AS _ (what)
-WHERE $3::boolean
+HAVING $3::boolean AND count(*) > 0
 UNION ALL
 SELECT format('its owner %s, as a table that mqtd serves through a view must belong to %I', relowner::regrole, current_user)
 FROM pg_class WHERE oid = $1::regclass AND $3::boolean AND pg_get_userbyid(relowner) <> current_user

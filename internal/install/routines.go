@@ -41,8 +41,8 @@ func readFile(name string) string {
 
 // Options are for Shared.
 type Options struct {
-	// Asked is set for mqtd install, which may also go back to an earlier generator.
-	Asked bool
+	// MayGoBack lets a binary replace the code of a later one. Only mqtd install does.
+	MayGoBack bool
 	// Force accepts the publications that take in every new table.
 	Force bool
 }
@@ -62,8 +62,8 @@ func Shared(ctx context.Context, db *pg.DB, options Options) error {
 		return err
 	}
 	db.Step("installing mqtd's routines")
-	err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
-		if err := takeTurn(ctx, tx); err != nil {
+	err := db.Do(ctx, pg.Transaction{Concerns: catalog.SharedTables{}}, func(tx pgx.Tx) error {
+		if err := waitForInstallers(ctx, tx); err != nil {
 			return err
 		}
 		if err := checkPublications(ctx, tx, options); err != nil {
@@ -72,7 +72,7 @@ func Shared(ctx context.Context, db *pg.DB, options Options) error {
 		if current, err := isCurrent(ctx, tx, options); err != nil {
 			return err
 		} else if !current {
-			if err := bringUp(ctx, tx); err != nil {
+			if err := applyShared(ctx, tx); err != nil {
 				return err
 			}
 		}
@@ -87,8 +87,8 @@ func Shared(ctx context.Context, db *pg.DB, options Options) error {
 	return err
 }
 
-// takeTurn waits for other installers. That holds up no one else, so it needs no timeout.
-func takeTurn(ctx context.Context, tx pgx.Tx) error {
+// waitForInstallers holds up no one else, so it needs no timeout.
+func waitForInstallers(ctx context.Context, tx pgx.Tx) error {
 	return pg.Run(ctx, tx, "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock("+strconv.Itoa(catalog.ClaimLock)+"); SET LOCAL lock_timeout = '"+pg.Briefly+"'")
 }
 
@@ -107,7 +107,7 @@ func isCurrent(ctx context.Context, q pg.Querier, options Options) (bool, error)
 	if err != nil || position < 0 {
 		return false, err
 	}
-	if position < len(generators)-1 && !options.Asked {
+	if position < len(generators)-1 && !options.MayGoBack {
 		return false, errors.New("another mqtd has upgraded this database since this one did; use that one, or run mqtd install to go back to this one's code")
 	}
 	return position == len(generators)-1, nil
@@ -130,7 +130,7 @@ func RefuseOpenPublications(ctx context.Context, q pg.Querier, schema string) er
 		"publish a list of tables instead, or run mqtd install --force to go on regardless", strings.Join(open, " and "))
 }
 
-func bringUp(ctx context.Context, tx pgx.Tx) error {
+func applyShared(ctx context.Context, tx pgx.Tx) error {
 	if started, err := migrations.Started(ctx, tx); err != nil {
 		return err
 	} else if !started {
@@ -168,8 +168,8 @@ func bringUp(ctx context.Context, tx pgx.Tx) error {
 
 // CleanUp drops what only old code used, once none is left.
 func CleanUp(ctx context.Context, db *pg.DB) error {
-	return db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
-		if err := takeTurn(ctx, tx); err != nil {
+	return db.Do(ctx, pg.Transaction{Concerns: catalog.SharedTables{}}, func(tx pgx.Tx) error {
+		if err := waitForInstallers(ctx, tx); err != nil {
 			return err
 		}
 		return cleanUp(ctx, tx)
@@ -198,7 +198,7 @@ func NeedsCleanUp(ctx context.Context, q pg.Querier) (bool, error) {
 }
 
 func cleanUp(ctx context.Context, tx pgx.Tx) error {
-	if some, err := catalog.HasOldCode(ctx, tx); err != nil || some {
+	if hasOldCode, err := catalog.HasOldCode(ctx, tx); err != nil || hasOldCode {
 		return err
 	}
 	strays, err := strayRoutines(ctx, tx)
@@ -222,7 +222,7 @@ func Borrow(ctx context.Context, tx pgx.Tx) error {
 	if started, err := migrations.Started(ctx, tx); err != nil || started {
 		return err
 	}
-	return bringUp(ctx, tx)
+	return applyShared(ctx, tx)
 }
 
 // Trial runs work in a transaction that it rolls back, with mqtd's schemas there and an ID to spare.

@@ -42,8 +42,8 @@ func renew(ctx context.Context, tx pgx.Tx, m *catalog.MQT, renewal install.Renew
 	return renewed, nil
 }
 
-// renewAlone does that in a transaction of its own. It reads the MQT again first: a new plan needs
-// present names, and another process may have made it already.
+// renewAlone runs work that renews an MQT in a transaction of its own. It reads the MQT again first: a new plan
+// needs present names, and another process may have made it already.
 func renewAlone(ctx context.Context, db *pg.DB, m *catalog.MQT, patience time.Duration, work func(pgx.Tx, *catalog.MQT) error) error {
 	var now *catalog.MQT
 	err := db.Do(ctx, pg.Transaction{Concerns: m.ID, Patience: patience}, func(tx pgx.Tx) error {

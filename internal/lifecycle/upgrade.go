@@ -43,7 +43,7 @@ func TryUpgrade(ctx context.Context, db *pg.DB) error {
 		return err
 	}
 	if _, err := upgrade(ctx, db, chorePatience); err != nil && ctx.Err() == nil {
-		db.Notice(pg.Message(err) + "\nIt goes on with its old code until mqtd install has upgraded it.")
+		db.Notice(pg.Message(err) + "\nWhat was not upgraded goes on with its old code. Later commands try again, and mqtd install waits for locks.")
 	}
 	return context.Cause(ctx)
 }
@@ -112,7 +112,7 @@ func upgradeMQT(ctx context.Context, db *pg.DB, m *catalog.MQT, patience time.Du
 		if err = rebuildBeside(ctx, db, m.ID); err == nil || ctx.Err() != nil {
 			return err
 		}
-		// Something on it or above it cannot move to another table.
+		// Something on it or above it cannot move to another table, so its writers must wait after all.
 		err = inPlace(install.Renewal{})
 	}
 	switch {

@@ -15,14 +15,18 @@ import (
 
 // putBehindView hides an MQT's table, and gives its name, its grants and its dependants to a view of it. It returns the MQTs that read it.
 func putBehindView(ctx context.Context, tx pgx.Tx, m *catalog.MQT) ([]catalog.ID, error) {
-	if err := catalog.LockSources(ctx, tx, m.ID); err != nil {
-		return nil, err
-	}
 	var name pg.Name
 	if err := tx.QueryRow(ctx, "SELECT parts[1], parts[2] FROM parse_ident($1) AS parts", m.Relation).Scan(&name.Schema, &name.Relation); err != nil {
 		return nil, err
 	}
 	s := swap{old: m.Place(), name: name, table: m.Stored, isView: true}
+	// Every command tries an upgrade again, so a refusal must not cost the application a lock.
+	if _, err := s.rebindings(ctx, tx); err != nil {
+		return nil, err
+	}
+	if err := catalog.LockSources(ctx, tx, m.ID); err != nil {
+		return nil, err
+	}
 	if err := s.lock(ctx, tx); err != nil {
 		return nil, err
 	}

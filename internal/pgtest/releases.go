@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -40,12 +41,25 @@ func buildOnce(t testing.TB, name string, work func(root, folder string) (*exec.
 	return filepath.Join(folder, "mqtd")
 }
 
-// Release returns the path of mqtd as a commit in the project's history has it.
+// Release returns the path of mqtd as a commit in the project's history has it. A commit never
+// changes, so its binary is kept in the user's cache folder.
 func Release(t testing.TB, commit string) string {
 	t.Helper()
 	return buildOnce(t, commit, func(root, folder string) (*exec.Cmd, error) {
-		const script = `git -C "$1" archive --output "$PWD/sources.tar" "$2" && tar -xf sources.tar && go build -buildvcs=false -o mqtd ./cmd/mqtd`
-		cmd := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", root, commit)
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			cache = folder
+		}
+		const script = `set -e
+			if [ ! -x "$3" ]; then
+			  git -C "$1" archive --output "$PWD/sources.tar" "$2"
+			  tar -xf sources.tar
+			  go build -buildvcs=false -o "$3.$$" ./cmd/mqtd
+			  mv "$3.$$" "$3"
+			fi
+			ln -s "$3" mqtd`
+		kept := filepath.Join(cache, "mqtd-test", strings.Join([]string{commit, runtime.GOOS, runtime.GOARCH}, "-"))
+		cmd := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", root, commit, kept)
 		cmd.Dir = folder
 		return cmd, nil
 	})
