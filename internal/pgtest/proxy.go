@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // Proxy stands between mqtd and a test's server, and can go silent as a cut network does: it drops
@@ -63,6 +65,26 @@ func (p *Proxy) Mend() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.down = false
+}
+
+// Expire mends the network and closes the connections that were cut, as their two ends would after a long wait.
+// One end gives up first, and the other a pause later.
+func (p *Proxy) Expire(serverFirst bool, pause time.Duration) {
+	p.mu.Lock()
+	cut := slices.DeleteFunc(slices.Clone(p.links), func(l *link) bool { return !l.cut })
+	p.links, p.down = slices.DeleteFunc(p.links, func(l *link) bool { return l.cut }), false
+	p.mu.Unlock()
+	for _, l := range cut {
+		first := l.client
+		if serverFirst {
+			first = l.server
+		}
+		_ = first.Close() // It may be closed already.
+	}
+	time.Sleep(pause)
+	for _, l := range cut {
+		l.close()
+	}
 }
 
 func (p *Proxy) accept(ctx context.Context, listener net.Listener, address string) {
