@@ -38,12 +38,12 @@ func RefreshFunction(m *catalog.MQT, sources []staging.Source, routine string) s
 // Jobs creates the functions among which a refresh picks. Each takes the staged rows, looks at the
 // catalogs and reads the sources in a single statement, and so under one snapshot.
 func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
-	everything, settings := staging.Selection{Takes: true}.Of(sources), settings.With("work_mem", catalog.WorkMemory)
+	settings = settings.With("work_mem", catalog.WorkMemory)
 	fromQuery := plan.Output.Replace()
 	if m.Method == config.MethodAppend {
 		fromQuery = plan.Output.Append()
 	}
-	replace := job(m.ID.ReplaceFunction(), settings, "", recompute(m, everything, fromQuery))
+	replace := job(m.ID.ReplaceFunction(), settings, "", recompute(m, sources, fromQuery))
 	if !m.HasPlan() {
 		return []string{replace}
 	}
@@ -59,7 +59,7 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 		  {load}
 		END IF;`, sqltext.Holes{
 		"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,
-		"rebuild": recompute(m, everything, plan.Rebuild), "load": recompute(m, everything, plan.Load),
+		"rebuild": recompute(m, sources, plan.Rebuild), "load": recompute(m, sources, plan.Load),
 	}))
 	return []string{merge(m, plan, sources, settings), rebuild, replace}
 }
@@ -80,7 +80,7 @@ func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, setting
 		{changes};
 		mqtd_counts := {apply}(mqtd_read.changeset);
 		mqtd_result := ROW(mqtd_read.observed, mqtd_read.gap, mqtd_read.truncated, (mqtd_read.changeset).mixed, mqtd_read.changes,
-		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0));`,
+		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0), mqtd_read.reached);`,
 		sqltext.Holes{"changes": changes(m, plan, sources, selection, "gap IS NULL"), "apply": plan.Apply}))
 }
 
@@ -98,20 +98,26 @@ func job(name string, settings catalog.Settings, declarations, body string) stri
 			END`, sqltext.Holes{"declarations": declarations, "body": body}))})
 }
 
-func recompute(m *catalog.MQT, batch staging.Batch, statement planner.Statement) string {
+func recompute(m *catalog.MQT, sources []staging.Source, statement planner.Statement) string {
+	batch := staging.Selection{Takes: true}.Of(sources)
 	return sqltext.Fill(`
 		WITH {batch},
 		{writes}
 		SELECT (mqtd_internal.find_gap({id})).observed, NULL, false, false, changes,
-		  {counts}
+		  {counts},
+		  {reached}
 		INTO mqtd_result
-		FROM mqtd_batch;`, sqltext.Holes{"batch": batch.With, "writes": statement.With, "id": m.ID.String(), "counts": statement.Counts})
+		FROM mqtd_batch;`, sqltext.Holes{"batch": batch.With, "writes": statement.With, "id": m.ID.String(), "counts": statement.Counts, "reached": staging.Reached(sources)})
 }
 
 // changes computes a changeset into mqtd_read, or NULL where the staged changes do not tell the whole story.
 // An inserts-only MQT has nothing better to go by.
 func changes(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selection staging.Selection, trusted string) string {
 	batch := selection.Of(sources)
+	reached := ""
+	if selection.Takes {
+		reached = staging.Reached(sources) + " AS reached,"
+	}
 	trusted += " AND NOT mqtd_found.truncated"
 	if m.InsertsOnly {
 		trusted = "true"
@@ -119,11 +125,12 @@ func changes(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selec
 	return sqltext.Fill(`
 		WITH {batch}
 		SELECT observed, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
+		  {reached}
 		  CASE WHEN {trusted} AND NOT mqtd_batch.truncated THEN
 		    {changes}
 		  END AS changeset
 		INTO mqtd_read
 		FROM mqtd_batch, mqtd_internal.find_gap({id}) AS mqtd_found`, sqltext.Holes{
-		"batch": batch.With, "trusted": trusted, "changes": plan.Call(plan.Program.Input(batch.Arguments), selection.Budget), "id": m.ID.String(),
+		"batch": batch.With, "trusted": trusted, "reached": reached, "changes": plan.Call(plan.Program.Input(batch.Arguments), selection.Budget), "id": m.ID.String(),
 	})
 }

@@ -28,7 +28,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.merge_is_too_costly(state mqtd_internal
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   IF state.merge_ms > 250 OR EXISTS (
-    SELECT FROM mqtd_internal.sources WHERE mqt = state.mqt AND pg_table_size(mqtd_internal.source_object(mqt, number, 'staged')::regclass) > 400000)
+    SELECT FROM mqtd_internal.sources WHERE mqt = state.mqt AND mqtd_internal.log_bytes(mqt) > 400000)
   THEN
     RETURN mqtd_internal.weigh_methods(mqtd_internal.pending_changes(state.mqt), state.merge_changes, state.merge_ms, state.complete_ms);
   END IF;

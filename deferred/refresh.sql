@@ -63,6 +63,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.recompute_planned(INOUT state mqtd_inte
 LANGUAGE plpgsql AS $$
 BEGIN
   CALL mqtd_internal.revoke_restored_grants();
+  PERFORM mqtd_internal.drop_restored_rows(state.mqt);
   state := mqtd_internal.close_gap(state);
   state.needs_recompute := NULL;
   IF state.needs_replan IS NULL THEN
@@ -113,7 +114,7 @@ BEGIN
     state.merge_changes := run.changes;
   END IF;
   UPDATE mqtd_internal.states
-  SET observed = state.observed, needs_recompute = state.needs_recompute, needs_replan = state.needs_replan, marker_reason = NULL,
+  SET reached = state.reached, observed = state.observed, needs_recompute = state.needs_recompute, needs_replan = state.needs_replan, marker_reason = NULL,
       last_success = run.finished_at, last_error = NULL, complete_ms = state.complete_ms, merge_ms = state.merge_ms, merge_changes = state.merge_changes
   WHERE mqt = state.mqt;
 END $$;
@@ -192,15 +193,23 @@ BEGIN
     run.method := 'complete';
     run.reason := concat_ws('; ', run.reason, nullif(coalesce(state.needs_replan, state.needs_recompute), run.reason));
     run.cause := coalesce(attempt.error, run.cause);
-    run.changes := coalesce(run.changes, 0) + result.changes;
+    run.changes := greatest(run.changes, result.changes);
   END IF;
 
+  IF result.observed IS DISTINCT FROM state.observed THEN
+    PERFORM mqtd_internal.follow_renames(target);
+  END IF;
   state.observed := result.observed;
+  state.reached := result.reached;
   IF current_setting('transaction_isolation') <> 'read committed' OR (state.observed).stamp IS NULL THEN
     PERFORM mqtd_internal.check_snapshot(target);
   END IF;
   run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.cause, run.changes, result.updated, result.deleted, result.inserted, NULL);
   PERFORM mqtd_internal.save_state(state, run, recomputed);
+  -- A trim costs as much as a small merge, so only a few of those pay for one.
+  IF run.changes > 50000 OR date_part('microseconds', run.finished_at)::integer % 13 = 0 THEN
+    PERFORM mqtd_internal.trim_log(log) FROM mqtd_internal.sources WHERE mqt = target AND log IS NOT NULL;
+  END IF;
   IF NOT quiet OR NOT recomputed AND run.reason IS NOT NULL OR run.changes + run.updated + run.deleted + run.inserted > 0 THEN
     PERFORM mqtd_internal.record_run(run);
   END IF;

@@ -1,7 +1,6 @@
 package staging
 
 import (
-	"strconv"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -78,20 +77,18 @@ func (s Source) Stage() string {
 	when := func(condition, statement string) {
 		branches = append(branches, sqltext.Fill("WHEN {condition} THEN\n  {statement}", sqltext.Holes{"condition": condition, "statement": statement}))
 	}
-	staging := func(oldRows, newRows, limit string) string {
+	staging := func(oldRows, newRows string) string {
 		return ByOperation(func(operation string) string {
-			return into + "\n" + s.relevant(changed(operation, s.SelectList+member, oldRows, newRows)) + limit + ";"
+			return into + "\n" + s.relevant(changed(operation, s.SelectList+member, oldRows, newRows)) + ";"
 		})
 	}
 	if len(ignored) > 0 {
 		when(strings.Join(ignored, " OR "), "FOUND := false;")
 	}
-	if forStatement := "TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE' AND " + s.Unrenamed(); s.packs() {
-		when(forStatement, staging("mqtd_old", "mqtd_new", "\nLIMIT "+strconv.Itoa(LooseRows))+"\n"+s.packRest())
-	} else if s.Capture == catalog.ByStatement {
-		when(forStatement, staging("mqtd_old", "mqtd_new", ""))
+	if s.Capture == catalog.ByStatement {
+		when("TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE' AND "+s.Unrenamed(), staging("mqtd_old", "mqtd_new"))
 	}
-	when("TG_LEVEL = 'ROW' AND "+s.Unrenamed(), staging("(SELECT OLD.*)", "(SELECT NEW.*)", ""))
+	when("TG_LEVEL = 'ROW' AND "+s.Unrenamed(), staging("(SELECT OLD.*)", "(SELECT NEW.*)"))
 	when("NOT "+s.firedOn(s.ID.TableFunction()+"()"), "FOUND := false;")
 	when("TG_OP = 'TRUNCATE'", "INSERT INTO "+s.ID.StagingTable()+" (mqtd_weight) VALUES (0);")
 	return sqltext.Fill(`

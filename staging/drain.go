@@ -22,7 +22,7 @@ type Batch struct {
 
 // Selection says which staged changes make a Batch.
 type Selection struct {
-	// Takes deletes them.
+	// Takes deletes those in the staging tables. The caller then moves the position in the logs to Reached.
 	Takes bool
 	// Own picks those of the transaction itself, once it has checked that no table has joined a hierarchy.
 	Own bool
@@ -59,19 +59,31 @@ func (c Selection) Of(sources []Source) Batch {
 	var b Batch
 	var queries []string
 	weights := []string{"SELECT 1 AS mqtd_weight WHERE false"}
+	if i := slices.IndexFunc(sources, func(s Source) bool { return s.Log != 0 }); i >= 0 {
+		queries = append(queries, "mqtd_position AS MATERIALIZED (SELECT reached FROM mqtd_internal.states WHERE mqt = "+sources[i].MQT.ID.String()+")")
+	}
 	for _, s := range sources {
 		number := strconv.Itoa(s.ID.Number)
 		name, selected := "mqtd_staged_"+number, "SELECT mqtd_weight"+s.Fields()+" FROM "
 		queries, weights = append(queries, name+" AS ("+c.rows(s)+")"), append(weights, "SELECT mqtd_weight FROM "+name)
-		rows := s.unpacked(name)
+		rows, logged := selected+name, "mqtd_logged_"+number
+		if s.Log != 0 {
+			queries, weights = append(queries, logged+" AS MATERIALIZED "+sqltext.Parens(s.unread())), append(weights, "SELECT changes FROM "+logged)
+		}
 		if s.Capture == catalog.ByRow && !c.Own && !s.InsertsOnly() {
 			// All that a new partition holds is its change, whatever was staged for it.
+			holes := sqltext.Holes{"rows": rows, "selected": selected, "type": s.ChangeType, "columns": sqltext.Literal(s.ID.ColumnsFunction()), "number": number}
+			holes["known"] = sqltext.Fill("IN (SELECT unnest(mqtd_internal.known_members((mqtd_found.before).facts, {number})))", holes)
 			rows = sqltext.Fill(`
-				{rows} WHERE mqtd_member IN (SELECT unnest(mqtd_internal.known_members((mqtd_found.before).facts, {number})))
+				{rows} WHERE mqtd_member {known}
 				UNION ALL
 				{selected}mqtd_internal.member_rows(NULL::{type}, {columns},
-				  mqtd_internal.known_members((mqtd_found.observed).facts, {number}), mqtd_internal.known_members((mqtd_found.before).facts, {number}))`,
-				sqltext.Holes{"rows": rows, "selected": selected, "type": s.ChangeType, "columns": sqltext.Literal(s.ID.ColumnsFunction()), "number": number})
+				  mqtd_internal.known_members((mqtd_found.observed).facts, {number}), mqtd_internal.known_members((mqtd_found.before).facts, {number}))`, holes)
+			if s.Log != 0 {
+				rows += "\nUNION ALL\n" + s.unpacked(logged, " WHERE member "+holes["known"])
+			}
+		} else if s.Log != 0 {
+			rows += "\nUNION ALL\n" + s.unpacked(logged, "")
 		}
 		if s.Lower != nil {
 			ahead := "mqtd_ahead_" + number
@@ -82,7 +94,7 @@ func (c Selection) Of(sources []Source) Batch {
 	b.With = strings.Join(append(queries, sqltext.Fill(`
 		mqtd_batch AS (
 		  SELECT coalesce(sum(greatest(mqtd_weight, 1)), 0) AS changes, bool_or(mqtd_weight = 0) IS TRUE AS truncated
-		  FROM ({weights}) AS mqtd_all
+		  FROM ({weights}) AS mqtd_all (mqtd_weight)
 		)`, sqltext.Holes{"weights": strings.Join(weights[min(1, len(sources)):], " UNION ALL ")})), ",\n")
 	return b
 }

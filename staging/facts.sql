@@ -23,7 +23,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.trigger_facts(source mqtd_internal.sources, member oid, is_foreign boolean) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  prefix text := mqtd_internal.trigger_prefix(source.mqt, source.number);
+  prefix text := mqtd_internal.capture_prefix(source);
   capturing text[] := CASE source.capture WHEN 'rows' THEN '{row}'::text[] ELSE '{insert, update, delete, replica}' END;
   versions text;
   truncation text;
@@ -90,6 +90,9 @@ BEGIN
       facts := facts || mqtd_internal.new_fact('in hierarchy', source.relation);
     END IF;
   END IF;
+  IF source.log IS NOT NULL THEN
+    facts := facts || mqtd_internal.new_fact('log', source.relation, source.number, source.cuts::text);
+  END IF;
   IF mqtd_internal.is_distributed(source.relation) THEN
     facts := facts || mqtd_internal.new_fact('distributed', source.relation);
   ELSIF row_security_active(source.relation) THEN
@@ -132,11 +135,11 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN md5(concat(
     ARRAY(
-      SELECT ROW(mqtd_internal.is_distributed(relation), row_security_active(relation), has_any_column_privilege(relation, 'SELECT'),
+      SELECT ROW(cuts, mqtd_internal.is_distributed(relation), row_security_active(relation), has_any_column_privilege(relation, 'SELECT'),
         ARRAY(SELECT ROW(xmin, ctid) FROM pg_class WHERE oid = relation),
         ARRAY(SELECT ROW(xmin, ctid) FROM pg_inherits WHERE inhrelid = relation ORDER BY inhseqno),
         ARRAY(SELECT ROW(xmin, ctid) FROM pg_attribute WHERE attrelid = relation ORDER BY attnum),
-        ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.trigger_prefix(mqt, number)) ORDER BY tgname))
+        ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.capture_prefix(sources)) ORDER BY tgname))
       FROM mqtd_internal.sources WHERE mqt = target ORDER BY number),
     ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = (SELECT stored FROM mqtd_internal.mqts WHERE id = target) ORDER BY tgname)));
 END $$;
@@ -157,7 +160,7 @@ BEGIN
   END LOOP;
   observed.facts := observed.facts || mqtd_internal.definition_facts(state);
   -- A table that once had a child can get another without a change to its own catalog rows.
-  IF NOT EXISTS (SELECT FROM unnest(observed.facts) WHERE kind NOT IN ('triggers', 'truncate trigger', 'guard', 'column'))
+  IF NOT EXISTS (SELECT FROM unnest(observed.facts) WHERE kind NOT IN ('triggers', 'truncate trigger', 'guard', 'column', 'log'))
     AND NOT EXISTS (SELECT FROM mqtd_internal.sources JOIN pg_class ON oid = relation WHERE mqt = state.mqt AND (capture <> 'statements' OR relhassubclass))
   THEN
     observed.stamp := mqtd_internal.catalog_stamp(state.mqt);

@@ -53,7 +53,8 @@ DECLARE
 BEGIN
   EXECUTE (
     SELECT concat('SELECT 0', string_agg(
-      ' + (SELECT coalesce(sum(greatest(mqtd_weight, 1)), 0) FROM ' || mqtd_internal.source_object(mqt, number, 'staged') || ')', ''))
+      ' + (SELECT coalesce(sum(greatest(mqtd_weight, 1)), 0) FROM ' || mqtd_internal.source_object(mqt, number, 'staged') || ')'
+      || coalesce(' + (SELECT coalesce(sum(greatest(changes, 1)), 0) FROM ' || mqtd_internal.unread_rows(sources) || ')', ''), ''))
     FROM mqtd_internal.sources WHERE mqt = target
   ) INTO total;
   RETURN total;
@@ -71,7 +72,8 @@ DECLARE
   staged boolean;
 BEGIN
   EXECUTE (
-    SELECT concat('SELECT false', string_agg(' OR EXISTS (TABLE ' || mqtd_internal.source_object(mqt, number, 'staged') || ')', ''))
+    SELECT concat('SELECT false', string_agg(' OR EXISTS (TABLE ' || mqtd_internal.source_object(mqt, number, 'staged') || ')'
+      || coalesce(' OR EXISTS (SELECT FROM ' || mqtd_internal.unread_rows(sources) || ' OFFSET 0)', ''), ''))
     FROM mqtd_internal.sources WHERE mqt = target
   ) INTO staged;
   RETURN staged;

@@ -1,8 +1,11 @@
 // Package staging captures the changes to an MQT's sources in staging tables, and hands them to a merge.
 //
-// Each MQT has one staging table for each source. A row in it is a weight, 1 or -1, and the columns
-// in use, or a pack of such rows; a weight of 0 is a marker. Deleting the rows under a refresh's
-// snapshot takes exactly the changes that the snapshot sees, however late another transaction commits.
+// A source has one log, which its deferred and real-time MQTs share, each reading from a position of its own: see logs.sql.
+//
+// An MQT also has a staging table for each source, with the changes that are its alone: those from the WAL, those of
+// inline and inserts-only MQTs, which have their own triggers, and what mqtd stages itself. A row in it is a weight,
+// 1 or -1, and the columns in use; a weight of 0 is a marker. Deleting the rows under a refresh's snapshot takes exactly
+// the changes that the snapshot sees, however late another transaction commits.
 package staging
 
 import (
@@ -29,6 +32,9 @@ type Source struct {
 	// Table is what the triggers go on, quoted. For an MQT that is a view it is the stored table, and Lower is that MQT.
 	Table string
 	Lower *catalog.MQT
+	// Log is the one that it reads, if it has no triggers of its own. LogFields are the log's names for the Columns.
+	Log       catalog.LogID
+	LogFields []string
 	// obstacle says why it has triggers although the WAL was asked for.
 	obstacle string
 	// lowerWidth counts Lower's columns.
@@ -52,7 +58,7 @@ func (s Source) Fields() string {
 
 // Record is what the catalog keeps of it.
 func (s Source) Record() catalog.Source {
-	return catalog.Source{SourceID: s.ID, Table: s.Table, Only: s.Only, Capture: s.Capture, Obstacle: s.obstacle}
+	return catalog.Source{SourceID: s.ID, Table: s.Table, Only: s.Only, Capture: s.Capture, Obstacle: s.obstacle, Log: s.Log, Fields: s.LogFields}
 }
 
 // Examine picks the capture of each of a plan's sources. It changes nothing.
@@ -104,6 +110,9 @@ func (s *Source) examine(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error
 	for _, column := range s.Columns {
 		s.names = append(s.names, names[s.position(column)])
 	}
+	if s.Capture != catalog.FromWAL && !s.MQT.Inline() && !s.MQT.InsertsOnly {
+		return s.findLog(ctx, tx)
+	}
 	return s.printSelectList(ctx, tx)
 }
 
@@ -134,8 +143,6 @@ func (s Source) StagedColumns() []schema.Column {
 	}
 	if s.Capture == catalog.ByRow {
 		add("mqtd_member", "oid")
-	} else if s.packs() {
-		add("mqtd_pack", s.ChangeType+"[]")
 	}
 	if s.Capture == catalog.FromWAL || s.MQT.Inline() {
 		add("mqtd_xid", "xid8")
@@ -143,16 +150,21 @@ func (s Source) StagedColumns() []schema.Column {
 	return columns
 }
 
+// busyOptions are for a table whose rows come and go all the time. Its statistics would be stale at once,
+// and cutting off its empty end takes a lock that stops writers, and readers on a standby.
+const busyOptions = "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000, vacuum_truncate = off"
+
+// SetOptions gives today's options to a staging table that an upgrade has kept.
+func (s Source) SetOptions() string {
+	return "ALTER TABLE " + s.ID.StagingTable() + " SET (" + busyOptions + ")"
+}
+
 // CreateStagingTable needs the source's ChangeType.
 func (s Source) CreateStagingTable() []string {
 	table := s.ID.StagingTable()
-	// Its statistics would be stale at once, and nothing is planned by them.
-	statements := []string{CreateTable(table, s.StagedColumns(),
-		"autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000")}
+	statements := []string{CreateTable(table, s.StagedColumns(), busyOptions)}
 	if s.MQT.Inline() {
 		return append(statements, "ALTER TABLE "+table+" ALTER mqtd_xid SET DEFAULT pg_current_xact_id()", "CREATE INDEX ON "+table+" (mqtd_xid)")
-	} else if s.packs() {
-		return append(statements, "ALTER TABLE "+table+" ALTER mqtd_pack SET STORAGE EXTERNAL") // Compressing would slow the writer.
 	}
 	return statements
 }

@@ -24,6 +24,13 @@ const (
 	EachStatement = "FOR EACH STATEMENT"
 )
 
+const (
+	anyWrite          = "AFTER INSERT OR UPDATE OR DELETE"
+	withNewRows       = "REFERENCING NEW TABLE AS mqtd_new " + EachStatement
+	withOldRows       = "REFERENCING OLD TABLE AS mqtd_old " + EachStatement
+	withOldAndNewRows = "REFERENCING OLD TABLE AS mqtd_old NEW TABLE AS mqtd_new " + EachStatement
+)
+
 // ReplicaMode keeps a trigger that fires InReplica quiet even after ENABLE TRIGGER ALL has made it an ordinary one.
 const ReplicaMode = "current_setting('session_replication_role') = 'replica'"
 
@@ -69,7 +76,9 @@ func SourceTrigger(id catalog.SourceID, table, job, events, level string, firing
 
 // Triggers are those that capture the changes to one of a source's members.
 func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
-	const anyWrite = "AFTER INSERT OR UPDATE OR DELETE"
+	if member.Log != 0 {
+		return logTriggers(member)
+	}
 	on := func(job, events, level string, firing Firing, conditions ...string) Trigger {
 		return SourceTrigger(catalog.SourceID{MQT: m.ID, Number: member.Number}, member.Table, job, events, level, firing, conditions...)
 	}
@@ -86,9 +95,9 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 		return []Trigger{on("row", anyWrite, EachRow, Always), onTruncate}
 	}
 	triggers := []Trigger{
-		on("insert", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+EachStatement, Normally),
-		on("update", "AFTER UPDATE", "REFERENCING OLD TABLE AS mqtd_old NEW TABLE AS mqtd_new "+EachStatement, Normally),
-		on("delete", "AFTER DELETE", "REFERENCING OLD TABLE AS mqtd_old "+EachStatement, Normally),
+		on("insert", "AFTER INSERT", withNewRows, Normally),
+		on("update", "AFTER UPDATE", withOldAndNewRows, Normally),
+		on("delete", "AFTER DELETE", withOldRows, Normally),
 		// A logical subscriber's apply worker fires only row triggers.
 		on("replica", anyWrite, EachRow, InReplica, ReplicaMode),
 		onTruncate,

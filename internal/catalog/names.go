@@ -113,6 +113,24 @@ func (s SourceID) Trigger(job string) string {
 	return s.MQT.Trigger(strconv.Itoa(s.Number) + "_" + job)
 }
 
+// LogID identifies a log. 0 stands for none.
+type LogID int
+
+// Prefix starts the unqualified names of a log's hidden objects, before an underscore.
+func (id LogID) Prefix() string { return "l" + strconv.Itoa(int(id)) }
+
+// Table holds its changes.
+func (id LogID) Table() string { return planner.Schema + "." + id.Prefix() + "_log" }
+
+// RowType holds the columns that its readers use of a source's row.
+func (id LogID) RowType() string { return planner.Schema + "." + id.Prefix() + "_row" }
+
+// Function is what its trigger for a job runs.
+func (id LogID) Function(job string) string { return planner.Schema + "." + id.Prefix() + "_on_" + job }
+
+// Trigger names one of its triggers.
+func (id LogID) Trigger(job string) string { return "mqtd_" + id.Prefix() + "_" + job }
+
 // Prefix starts the unqualified names of a feed's hidden objects, before an underscore.
 func (f *Feed) Prefix() string { return "f" + f.ID.String() }
 

@@ -21,6 +21,15 @@ CREATE OR REPLACE FUNCTION mqtd_internal.trigger_prefix(mqt integer, source inte
 LANGUAGE sql IMMUTABLE
 RETURN mqtd_internal.trigger_name(mqt, source::text || '_');
 
+CREATE OR REPLACE FUNCTION mqtd_internal.log_object(log integer, object text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN 'mqtd_internal.l' || log::text || '_' || object;
+
+-- Starts the names of the triggers that capture a source: its log's, or else its own.
+CREATE OR REPLACE FUNCTION mqtd_internal.capture_prefix(source mqtd_internal.sources) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN coalesce('mqtd_l' || source.log::text || '_', mqtd_internal.trigger_prefix(source.mqt, source.number));
+
 -- The anchor goes when anything that the query reads is dropped.
 CREATE OR REPLACE FUNCTION mqtd_internal.is_broken(mqt integer) RETURNS boolean
 LANGUAGE sql STABLE

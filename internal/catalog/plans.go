@@ -155,3 +155,8 @@ func PlanIndexes(ctx context.Context, tx pgx.Tx, id ID) (names map[string]string
 		id.IndexPrefix()+"%", id.IndexPrefix()).Scan(&names)
 	return names, err
 }
+
+// UnpackFormat1 rewrites what an MQT of format 1 has staged as today's staging tables hold it. Its migration made the function.
+func UnpackFormat1(ctx context.Context, tx pgx.Tx, id ID) error {
+	return pg.Run(ctx, tx, "SELECT "+id.object("unpack")+"()")
+}

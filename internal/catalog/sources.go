@@ -30,19 +30,24 @@ type Source struct {
 	Capture Capture
 	// Obstacle says why it has triggers although the WAL was asked for.
 	Obstacle string
+	// Log is the one that it reads, if it has no triggers of its own. Fields are the log's names for the columns in use.
+	Log    LogID
+	Fields []string
 }
 
 // Sources reads those of some MQTs, in order.
 func Sources(ctx context.Context, q pg.Querier, ids ...ID) ([]Source, error) {
 	return pg.Rows[Source](ctx, q, `
-		SELECT mqt, number, relation::text, alone, capture, coalesce(obstacle, '')
+		SELECT mqt, number, relation::text, alone, capture, coalesce(obstacle, ''), coalesce(log, 0), fields
 		FROM mqtd_internal.sources JOIN pg_catalog.pg_class ON oid = relation WHERE mqt = ANY ($1) ORDER BY mqt, number`, Numbers(ids))
 }
 
-// InsertSource records a source.
-func InsertSource(ctx context.Context, tx pgx.Tx, s Source) error {
-	_, err := tx.Exec(ctx, "INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture, obstacle) VALUES ($1, $2, $3, $4, $5, nullif($6, ''))",
-		int(s.MQT), s.Number, s.Table, s.Only, string(s.Capture), s.Obstacle)
+// SaveSource records a source.
+func SaveSource(ctx context.Context, tx pgx.Tx, s Source) error {
+	_, err := tx.Exec(ctx, `
+		INSERT INTO mqtd_internal.sources (mqt, number, relation, alone, capture, obstacle, log, fields) VALUES ($1, $2, $3, $4, $5, nullif($6, ''), nullif($7, 0), $8)
+		ON CONFLICT (mqt, number) DO UPDATE SET (log, fields) = (excluded.log, excluded.fields)`,
+		int(s.MQT), s.Number, s.Table, s.Only, string(s.Capture), s.Obstacle, int(s.Log), s.Fields)
 	return err
 }
 
@@ -64,6 +69,7 @@ func SetMarkerReason(ctx context.Context, tx pgx.Tx, id ID, reason string) error
 // Member is a table that a source with triggers stands for, or once did.
 type Member struct {
 	Number  int
+	Log     LogID
 	Capture Capture
 	Table   string
 	// Cloned is set for a partition that gets its row triggers from its parent.
@@ -77,21 +83,22 @@ type Member struct {
 // Members returns those of an MQT's sources, in order and each source's own table first.
 func Members(ctx context.Context, tx pgx.Tx, id ID) ([]Member, error) {
 	return pg.Rows[Member](ctx, tx, `
-		SELECT number, capture, c.oid::regclass::text, relispartition AND c.oid <> relation, member IS NULL OR capture = 'wal',
+		SELECT number, coalesce(log, 0), capture, c.oid::regclass::text, relispartition AND c.oid <> relation, member IS NULL OR capture = 'wal',
 		       (SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}')
 		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, prefix))
 		FROM mqtd_internal.sources
-		CROSS JOIN mqtd_internal.trigger_prefix(mqt, number) AS prefix
+		CROSS JOIN mqtd_internal.capture_prefix(sources) AS prefix
 		CROSS JOIN LATERAL (
 		  SELECT * FROM mqtd_internal.members(sources)
 		  FULL JOIN (
 		    SELECT DISTINCT tgrelid FROM pg_depend JOIN pg_trigger ON classid = 'pg_trigger'::regclass AND oid = objid
-		    WHERE refclassid = 'pg_class'::regclass AND refobjid = $2::regclass AND starts_with(tgname, prefix)
+		    WHERE refclassid = 'pg_proc'::regclass AND starts_with(tgname, prefix) AND refobjid = to_regproc(
+		      coalesce(mqtd_internal.log_object(log, 'on_row'), mqtd_internal.source_object(mqt, number, 'capture')))
 		  ) AS triggered ON tgrelid = member
 		) AS tables
 		JOIN pg_class AS c ON c.oid = coalesce(member, tgrelid) AND relkind <> 'f'
 		WHERE mqt = $1
-		ORDER BY number, c.oid <> relation, c.oid`, int(id), id.Anchor())
+		ORDER BY number, c.oid <> relation, c.oid`, int(id))
 }
 
 // WithNewMembers finds the MQTs that have a partition or child without the triggers that it does not inherit.
@@ -103,7 +110,7 @@ func WithNewMembers(ctx context.Context, tx pgx.Tx) ([]ID, error) {
 		CROSS JOIN mqtd_internal.members(sources)
 		JOIN pg_class ON oid = member AND relkind <> 'f'
 		WHERE sources.capture = 'rows' AND NOT mqtd_internal.is_broken(id) AND NOT EXISTS (
-		  SELECT FROM pg_trigger WHERE tgrelid = member AND tgname = (mqtd_internal.trigger_prefix(mqt, number) || 'truncate')::name OFFSET 0)`)
+		  SELECT FROM pg_trigger WHERE tgrelid = member AND tgname = (mqtd_internal.capture_prefix(sources) || 'truncate')::name OFFSET 0)`)
 }
 
 // Triggered returns the MQTs and feeds whose triggers a write to a table fires, in their order.
@@ -123,19 +130,22 @@ func CommitOrder(ctx context.Context, q pg.Querier) ([]string, error) {
 type BusyTable struct {
 	Name  string
 	Bytes int64
+	IsLog bool
 }
 
 // BusyTables finds those in which the server counts at least so many dead rows.
 func BusyTables(ctx context.Context, q pg.Querier, deadRows int) ([]BusyTable, error) {
 	return pg.Rows[BusyTable](ctx, q, `
-		SELECT name, coalesce(pg_catalog.pg_table_size(relation), 0)
+		SELECT name, coalesce(pg_catalog.pg_table_size(relation), 0), is_log
 		FROM (
-		  SELECT mqtd_internal.source_object(mqt, number, 'staged') FROM mqtd_internal.sources
-		  UNION ALL SELECT mqtd_internal.hidden_name(mqt, 'locks') FROM mqtd_internal.duties
-		  UNION ALL SELECT 'mqtd_internal.due_at_commit'
-		) AS busy (name)
+		  SELECT mqtd_internal.source_object(mqt, number, 'staged'), false FROM mqtd_internal.sources
+		  UNION ALL SELECT mqtd_internal.log_object(id, 'log'), true FROM mqtd_internal.logs
+		  UNION ALL SELECT mqtd_internal.hidden_name(mqt, 'locks'), false FROM mqtd_internal.duties
+		  UNION ALL SELECT 'mqtd_internal.due_at_commit', false
+		) AS busy (name, is_log)
 		CROSS JOIN pg_catalog.to_regclass(name) AS relation
-		WHERE pg_catalog.pg_stat_get_dead_tuples(relation) >= $1`, deadRows)
+		WHERE pg_catalog.pg_stat_get_dead_tuples(relation)
+		  + coalesce((SELECT pg_catalog.pg_stat_get_dead_tuples(reltoastrelid) FROM pg_catalog.pg_class WHERE oid = relation), 0) >= $1`, deadRows)
 }
 
 // Gap is an MQT that has missed changes, and that promises current rows or may need triggers in place of the WAL.
@@ -180,4 +190,13 @@ func GuardStates(ctx context.Context, tx pgx.Tx, m *MQT) (states map[string]stri
 	err = tx.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}') FROM pg_trigger WHERE tgrelid = $1::regclass AND tgname IN ($2, $3)",
 		m.Stored, GuardTrigger, ReplicaGuardTrigger).Scan(&states)
 	return states, err
+}
+
+// TablesOfChanges are an MQT's staging tables and logs.
+func TablesOfChanges(ctx context.Context, q pg.Querier, id ID) ([]BusyTable, error) {
+	return pg.Rows[BusyTable](ctx, q, `
+		SELECT name, coalesce(pg_catalog.pg_table_size(pg_catalog.to_regclass(name)), 0), is_log
+		FROM mqtd_internal.sources,
+		LATERAL (VALUES (mqtd_internal.source_object(mqt, number, 'staged'), false), (mqtd_internal.log_object(log, 'log'), true)) AS _ (name, is_log)
+		WHERE mqt = $1 AND name IS NOT NULL`, int(id))
 }

@@ -19,14 +19,20 @@ func DropHidden(ctx context.Context, tx pgx.Tx, prefix string, kept ...string) e
 
 // Dismantle drops what was installed for an MQT, except some hidden objects.
 func Dismantle(ctx context.Context, tx pgx.Tx, id catalog.ID, kept ...string) error {
+	logs, err := catalog.LogsOf(ctx, tx, id)
+	if err != nil {
+		return err
+	}
 	if err := DropHidden(ctx, tx, id.Prefix(), kept...); err != nil {
 		return err
 	}
 	if err := catalog.ForgetState(ctx, tx, id); err != nil {
 		return err
 	}
-	_, err := dropIndexes(ctx, tx, id, nil)
-	return err
+	if _, err := dropIndexes(ctx, tx, id, nil); err != nil {
+		return err
+	}
+	return syncLogs(ctx, tx, logs)
 }
 
 // Retire drops the plan of an MQT that can no longer be refreshed. It keeps its rows and its guard.

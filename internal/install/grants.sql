@@ -1,6 +1,6 @@
 -- The grants on the routines and tables that all MQTs share. It runs after any of those has changed.
 
-CALL mqtd_internal.make_private('^(?![mf]\d+_)');
+CALL mqtd_internal.make_private('^(?![mfl]\d+_)');
 
 -- Whoever may read a view of the schema mqtd, or write a source, calls these through that view or a trigger. No one else can name them.
 GRANT EXECUTE ON FUNCTION

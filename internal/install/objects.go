@@ -50,7 +50,7 @@ func (p *Planned) generate(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (o 
 	for _, source := range o.sources {
 		o.tables = append(o.tables, stateTable{source.ID.StagingTable(), source.StagedColumns()})
 		o.state = slices.Concat(o.state, []string{source.CreateChangeType()}, source.CreateStagingTable())
-		o.code, anchored = append(o.code, source.NameFunctions()...), append(anchored, source.View)
+		o.code, anchored = slices.Concat(o.code, source.NameFunctions(), []string{source.SetOptions()}), append(anchored, source.View)
 	}
 	for _, store := range plan.Stores {
 		o.tables = append(o.tables, stateTable{store.Table, store.Columns})
@@ -81,7 +81,7 @@ func (o objects) functions() []string {
 	}
 	statements = append(statements, deferred.RefreshFunction(m, o.sources, deferred.Routine))
 	for _, source := range o.sources {
-		if source.Capture != catalog.FromWAL {
+		if source.Capture != catalog.FromWAL && source.Log == 0 {
 			statements = append(statements, source.CaptureFunction())
 		}
 	}
@@ -141,7 +141,7 @@ func (o objects) describe() catalog.Description {
 func (o objects) script() string {
 	var triggers []string
 	for _, source := range o.sources {
-		member := catalog.Member{Number: source.ID.Number, Capture: source.Capture, Table: source.Table, Left: source.Capture == catalog.FromWAL}
+		member := catalog.Member{Number: source.ID.Number, Log: source.Log, Capture: source.Capture, Table: source.Table, Left: source.Capture == catalog.FromWAL}
 		triggers = append(triggers, createAll(wantedTriggers(o.MQT, member))...)
 	}
 	var script strings.Builder
@@ -178,11 +178,29 @@ func (o objects) record() catalog.Plan {
 
 // createState creates the staging tables and stores, and records the sources.
 func (o objects) createState(ctx context.Context, tx pgx.Tx) error {
-	err := pg.Run(ctx, tx, o.state...)
-	for i := 0; i < len(o.sources) && err == nil; i++ {
-		err = catalog.InsertSource(ctx, tx, o.sources[i].Record())
+	if err := pg.Run(ctx, tx, o.state...); err != nil {
+		return err
 	}
-	return err
+	return o.joinLogs(ctx, tx)
+}
+
+// joinLogs records the sources, creates the logs that are not there yet, and has the MQT read them from now on.
+func (o objects) joinLogs(ctx context.Context, tx pgx.Tx) error {
+	for _, source := range o.sources {
+		if source.Log != 0 {
+			isNew, err := catalog.SaveLog(ctx, tx, source.Record())
+			if err == nil && isNew {
+				err = pg.Run(ctx, tx, append(staging.CreateLog(source.Log), MakePrivate(source.Log.Prefix()))...)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if err := catalog.SaveSource(ctx, tx, source.Record()); err != nil {
+			return err
+		}
+	}
+	return catalog.StartReading(ctx, tx, o.ID)
 }
 
 // createCode leaves an inline MQT's writers with the given duty.

@@ -56,7 +56,14 @@ func Renew(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT, ren
 	if err != nil {
 		return renewed, err
 	}
-	sameSources := slices.EqualFunc(oldSources, o.sources, func(was catalog.Source, is staging.Source) bool { return was == is.Record() })
+	sameSources := slices.EqualFunc(oldSources, o.sources, func(was catalog.Source, is staging.Source) bool {
+		return was.Table == is.Table && was.Only == is.Only && was.Capture == is.Capture
+	})
+	if old.Generator == "" {
+		if err := catalog.UnpackFormat1(ctx, tx, m.ID); err != nil {
+			return renewed, err
+		}
+	}
 	keepsState := sameSources && old.StateHash == o.stateHash()
 	if protected := m.InsertsOnly && m.Filled && renewal.Invalidates == ""; protected && !keepsState {
 		if err := o.renameState(ctx, tx, sameSources, old.Description.Stores); err != nil {
@@ -75,11 +82,25 @@ func Renew(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT, ren
 		duty = catalog.DutyStage
 	}
 	if !keepsState {
-		if err := o.createState(ctx, tx); err != nil {
-			return renewed, err
-		}
+		err = o.createState(ctx, tx)
+	} else if !slices.EqualFunc(oldSources, o.sources, func(was catalog.Source, is staging.Source) bool { return was.Log == is.Log }) {
+		// Its staging tables hold all that was written before, as its writers are stopped.
+		err = o.joinLogs(ctx, tx)
+	}
+	if err != nil {
+		return renewed, err
 	}
 	if err := o.createCode(ctx, tx, duty, needsRecompute); err != nil {
+		return renewed, err
+	}
+	logs, err := catalog.LogsOf(ctx, tx, m.ID)
+	for _, source := range oldSources {
+		logs = append(logs, source.Log)
+	}
+	if err == nil {
+		err = syncLogs(ctx, tx, logs)
+	}
+	if err != nil {
 		return renewed, err
 	}
 	if err := replaceTriggers(ctx, tx, m); err != nil {
@@ -197,7 +218,9 @@ func (o objects) dropOld(ctx context.Context, tx pgx.Tx, old catalog.Description
 		}
 		kept = append(kept, o.ID.Anchor())
 		for _, source := range o.sources {
-			kept = append(kept, source.ID.CaptureFunction())
+			if source.Log == 0 {
+				kept = append(kept, source.ID.CaptureFunction())
+			}
 		}
 	}
 	if keepsState {

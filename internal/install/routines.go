@@ -19,13 +19,15 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/migrations"
+	"github.com/mqtd/mqtd/staging"
 )
 
 // routineFiles are applied in this order, since a view or a SQL function needs what it calls to exist.
 var routineFiles = []string{
 	"internal/catalog/names.sql", "internal/catalog/dependencies.sql", "internal/catalog/notes.sql", "internal/catalog/errors.sql",
 	"planner/routines.sql",
-	"staging/sources.sql", "staging/extensions.sql", "staging/moves.sql", "staging/facts.sql", "staging/definitions.sql", "staging/gaps.sql", "staging/wal/routines.sql",
+	"staging/sources.sql", "staging/extensions.sql", "staging/moves.sql", "staging/facts.sql", "staging/definitions.sql", "staging/gaps.sql",
+	"staging/logs.sql", "staging/logging.sql", "staging/wal/routines.sql",
 	"deferred/method.sql", "deferred/refresh.sql", "deferred/slices.sql", "deferred/from_sql.sql", "deferred/guard.sql", "deferred/faulty.sql", "deferred/idle.sql",
 	"immediate/writers.sql", "immediate/refresh.sql", "immediate/commit.sql",
 	"internal/feed/routines.sql", "internal/install/routines.sql", "internal/report/lag.sql", "internal/report/views.sql",
@@ -157,6 +159,9 @@ func applyShared(ctx context.Context, tx pgx.Tx) error {
 			return fmt.Errorf("install %s: %w", file, err)
 		}
 	}
+	if err := staging.RegenerateLogs(ctx, tx); err != nil {
+		return err
+	}
 	if err := catalog.SetGenerator(ctx, tx, mqtd.Generator()); err != nil {
 		return err
 	}
@@ -188,7 +193,7 @@ func strayRoutines(ctx context.Context, q pg.Querier) ([]string, error) {
 	}
 	return pg.Column[string](ctx, q, `
 		SELECT oid::regprocedure::text FROM pg_catalog.pg_proc
-		WHERE pronamespace = 'mqtd_internal'::regnamespace AND proname !~ '^[mf]\d+_' AND proname <> ALL ($1)`, wanted)
+		WHERE pronamespace = 'mqtd_internal'::regnamespace AND proname !~ '^[mfl]\d+_' AND proname <> ALL ($1)`, wanted)
 }
 
 // NeedsCleanUp tells whether a migration waits for old code to go.

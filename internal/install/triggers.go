@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/deferred"
@@ -58,59 +60,111 @@ func repairs(table catalog.Member, wanted []staging.Trigger) (statements []strin
 	return statements
 }
 
-// triggerRepairs returns those for each source by its number, and under 0 those for the guard.
-func triggerRepairs(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (map[int][]string, error) {
+// sourceRepairs is what one source's capture lacks.
+type sourceRepairs struct {
+	// staleLog is its log, if that needs syncing.
+	staleLog   catalog.LogID
+	statements []string
+}
+
+// findRepairs returns those for each source by its number, and under 0 those for the guard.
+func findRepairs(ctx context.Context, tx pgx.Tx, m *catalog.MQT, syncsLogs bool) (map[int]sourceRepairs, error) {
 	members, err := catalog.Members(ctx, tx, m.ID)
 	if err != nil {
 		return nil, err
 	}
 	states, err := catalog.GuardStates(ctx, tx, m)
-	bySource := map[int][]string{0: repairs(catalog.Member{Table: m.Stored, Triggers: states}, guard(m))}
+	bySource := map[int]sourceRepairs{0: {statements: repairs(catalog.Member{Table: m.Stored, Triggers: states}, guard(m))}}
 	for _, member := range members {
-		bySource[member.Number] = append(bySource[member.Number], repairs(member, wantedTriggers(m, member))...)
+		found := bySource[member.Number]
+		found.statements = append(found.statements, repairs(member, wantedTriggers(m, member))...)
+		if syncsLogs {
+			found.staleLog = member.Log
+		}
+		bySource[member.Number] = found
 	}
 	return bySource, err
 }
 
-// EnsureTriggers gives an MQT and its sources the triggers that they lack, and takes them off tables that have
-// left. With nothing to do, it takes no lock.
+// CreateTriggers starts the capture of a new MQT's sources.
 //
 // Each source gets a transaction of its own. With one locked, the wait for the next would be in
 // vain whenever a writer has taken them in the other order.
+func CreateTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+	return repairTriggers(ctx, db, m, pg.Transaction{Concerns: m.ID}, true)
+}
+
+// EnsureTriggers gives an MQT and its sources the triggers that they lack, and takes them off tables that have left.
+// With nothing to do, it takes no lock. Otherwise it takes only locks that are free, so that no statement of the
+// application's queues behind it, and leaves the rest for the next time.
 func EnsureTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	if m.HasOldCode {
 		return nil
 	}
-	var bySource map[int][]string
+	const moment = 200 * time.Millisecond
+	err := repairTriggers(ctx, db, m, pg.Transaction{LockTimeout: "1ms", Patience: moment}, false)
+	if pg.Code(err) == pgerrcode.LockNotAvailable {
+		return nil
+	}
+	return err
+}
+
+func repairTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT, transaction pg.Transaction, syncsLogs bool) error {
+	var bySource map[int]sourceRepairs
 	err := db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) (err error) {
-		bySource, err = triggerRepairs(ctx, tx, m)
+		bySource, err = findRepairs(ctx, tx, m, syncsLogs)
 		return err
 	})
 	for _, number := range slices.Sorted(maps.Keys(bySource)) {
-		if err != nil || len(bySource[number]) == 0 {
+		if found := bySource[number]; err != nil || found.staleLog == 0 && len(found.statements) == 0 {
 			continue
 		}
-		// It looks again, as its lock may have been long in coming.
-		err = db.Do(ctx, pg.Transaction{Concerns: m.ID}, func(tx pgx.Tx) error {
-			now, err := triggerRepairs(ctx, tx, m)
+		err = db.Do(ctx, transaction, func(tx pgx.Tx) error {
+			if err := syncLogs(ctx, tx, []catalog.LogID{bySource[number].staleLog}); err != nil {
+				return err
+			}
+			// It looks again, as its lock may have been long in coming.
+			now, err := findRepairs(ctx, tx, m, false)
 			if err != nil {
 				return err
 			}
-			return pg.Run(ctx, tx, now[number]...)
+			return pg.Run(ctx, tx, now[number].statements...)
 		})
 	}
 	return err
 }
 
 // replaceTriggers gives all of an MQT's sources today's triggers, in place of any of the same names.
+// A log keeps those that it has, as replacing one would be a gap for its other readers.
 func replaceTriggers(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	members, err := catalog.Members(ctx, tx, m.ID)
 	for i := 0; i < len(members) && err == nil; i++ {
 		wanted := wantedTriggers(m, members[i])
-		for _, trigger := range wanted {
-			delete(members[i].Triggers, trigger.Name)
+		if members[i].Log == 0 {
+			for _, trigger := range wanted {
+				delete(members[i].Triggers, trigger.Name)
+			}
 		}
 		err = pg.Run(ctx, tx, repairs(members[i], wanted)...)
 	}
 	return err
+}
+
+// syncLogs fits some logs to the readers that they have now, and drops those that have none.
+func syncLogs(ctx context.Context, tx pgx.Tx, logs []catalog.LogID) error {
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(logs))) {
+		if id == 0 {
+			continue
+		}
+		forgotten, err := catalog.ForgetUnreadLog(ctx, tx, id)
+		if err == nil && forgotten {
+			err = DropHidden(ctx, tx, id.Prefix())
+		} else if err == nil {
+			err = staging.SyncLog(ctx, tx, id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

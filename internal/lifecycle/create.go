@@ -194,7 +194,7 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 // fill commits the triggers, and only then loads: a change is either in the load's snapshot, or staged after it.
 func (b Blueprint) fill(ctx context.Context, db *pg.DB, m *catalog.MQT) (*catalog.Run, error) {
 	db.Step("installing triggers for " + m.Name)
-	if err := install.EnsureTriggers(ctx, db, m); err != nil {
+	if err := install.CreateTriggers(ctx, db, m); err != nil {
 		return nil, err
 	}
 	if b.replaces != nil {

@@ -103,7 +103,7 @@ func vacuum(ctx context.Context, db *pg.DB, jobs []deferred.Job, runs []catalog.
 		if *runOf(job, runs).Changes < vacuumAfter {
 			continue
 		}
-		if err := chore(ctx, db, "vacuum the staging tables of "+job.MQT.Name, func(ctx context.Context) error { return staging.Vacuum(ctx, db, job.MQT.ID) }); err != nil {
+		if err := chore(ctx, db, "vacuum the staging tables of "+job.MQT.Name, func(ctx context.Context) error { return staging.ClearUp(ctx, db, job.MQT.ID) }); err != nil {
 			return err
 		}
 	}

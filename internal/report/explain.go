@@ -15,6 +15,7 @@ import (
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/staging"
 )
 
 // Explanation tells how a query is maintained.
@@ -86,6 +87,15 @@ func Explain(ctx context.Context, db *pg.DB, m *catalog.MQT, options ExplainOpti
 		explanation = Explanation{Reason: m.FullRefreshReason, Parts: description.Parts, Advice: currentAdvice(ctx, tx, m, description)}
 		if options.SQL {
 			code, err := catalog.Code(ctx, tx, m.ID)
+			if err != nil {
+				return err
+			}
+			logs, err := catalog.LogsOf(ctx, tx, m.ID)
+			for i := 0; i < len(logs) && err == nil; i++ {
+				var statements []string
+				statements, err = staging.LogCode(ctx, tx, logs[i])
+				code += "\n-- A log, which other tables may share\n\n" + strings.Join(statements, ";\n\n") + ";\n"
+			}
 			if err != nil {
 				return err
 			}

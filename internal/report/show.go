@@ -31,7 +31,11 @@ func Show(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQT) (Sho
 	captures := map[catalog.Capture]string{catalog.ByStatement: "statement triggers", catalog.ByRow: "row triggers", catalog.FromWAL: "the WAL"}
 	sources, err := catalog.Sources(ctx, db, m.ID)
 	for _, source := range sources {
-		shown.Sources = append(shown.Sources, Source{source.Table, captures[source.Capture], source.StagingTable(), source.Obstacle})
+		staging := source.StagingTable()
+		if source.Log != 0 {
+			staging = source.Log.Table()
+		}
+		shown.Sources = append(shown.Sources, Source{source.Table, captures[source.Capture], staging, source.Obstacle})
 	}
 	return shown, err
 }

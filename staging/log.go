@@ -1,0 +1,156 @@
+package staging
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/sqltext"
+)
+
+// findLog gives each column in use its name in the source's log, which may have it already.
+func (s *Source) findLog(ctx context.Context, tx pgx.Tx) error {
+	log, err := catalog.FindLog(ctx, tx, s.Record())
+	s.Log, s.LogFields = log.ID, []string{}
+	for i, column := range s.Columns {
+		field, known := log.Fields[s.names[i]]
+		if !known {
+			field = column.As
+			for n := 2; slices.Contains(log.Taken, field); n++ {
+				field = "field_" + strconv.Itoa(n)
+			}
+			log.Taken = append(log.Taken, field)
+		}
+		s.LogFields = append(s.LogFields, field)
+	}
+	return err
+}
+
+// CreateLog creates a log with no fields. SyncLog gives it those, and its functions.
+func CreateLog(id catalog.LogID) []string {
+	holes := sqltext.Holes{"log": id.Table(), "row": id.RowType(), "options": busyOptions}
+	return []string{
+		"CREATE TYPE " + id.RowType() + " AS ()",
+		sqltext.Fill(`
+			CREATE TABLE {log} (
+			  xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
+			  -- How many rows went and came. It is 0 for a marker.
+			  changes integer NOT NULL,
+			  member oid,
+			  went {row}[] NOT NULL,
+			  came {row}[] NOT NULL
+			) WITH ({options})`, holes),
+		// Compressing would slow the writer.
+		sqltext.Fill("ALTER TABLE {log} ALTER went SET STORAGE EXTERNAL, ALTER came SET STORAGE EXTERNAL", holes),
+		sqltext.Fill("CREATE INDEX ON {log} (xid)", holes),
+	}
+}
+
+// SyncLog has a log take the columns that its readers use now. It waits for the source's writers, so every change that commits later has them all.
+func SyncLog(ctx context.Context, tx pgx.Tx, id catalog.LogID) error {
+	for _, query := range []string{
+		`SELECT format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', oid::regclass)
+		 FROM mqtd_internal.logs JOIN pg_class ON oid = relation WHERE id = $1 FOR NO KEY UPDATE OF logs`,
+		"SELECT mqtd_internal.log_type_repairs($1)",
+		"SELECT mqtd_internal.log_function_repairs($1)",
+	} {
+		statements, err := pg.Column[string](ctx, tx, query, int(id))
+		if err != nil {
+			return err
+		}
+		if err := pg.Run(ctx, tx, statements...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// LogCode prints a log's table, its type and its functions as they are installed.
+func LogCode(ctx context.Context, tx pgx.Tx, id catalog.LogID) ([]string, error) {
+	installed, err := pg.Column[string](ctx, tx, `
+		SELECT format('CREATE TYPE %s AS (%s)', $1::text, string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum))
+		FROM pg_attribute WHERE attrelid = $1::text::regclass AND NOT attisdropped
+		UNION ALL
+		(SELECT rtrim(pg_get_functiondef(oid), E'\n') FROM pg_proc WHERE pronamespace = 'mqtd_internal'::regnamespace AND starts_with(proname, $2) ORDER BY proname)`,
+		id.RowType(), id.Prefix()+"_")
+	if err != nil {
+		return nil, err
+	}
+	return slices.Insert(installed, 1, CreateLog(id)[1:]...), nil
+}
+
+// logTriggers are those that a log needs on one of its source's members. Unlike an MQT's own, they stay when a reader is dropped.
+func logTriggers(member catalog.Member) []Trigger {
+	on := func(job, events, level, function string, firing Firing, conditions ...string) Trigger {
+		return Trigger{member.Log.Trigger(job), events, member.Table, level, conditions, member.Log.Function(function) + "()", firing}
+	}
+	onTruncate := on("truncate", "AFTER TRUNCATE", EachStatement, "row", Always)
+	if member.Capture == catalog.ByRow {
+		return []Trigger{on("row", anyWrite, EachRow, "row", Always), onTruncate}
+	}
+	return []Trigger{
+		on("insert", "AFTER INSERT", withNewRows, "insert", Normally),
+		on("update", "AFTER UPDATE", withOldAndNewRows, "update", Normally),
+		on("delete", "AFTER DELETE", withOldRows, "delete", Normally),
+		on("replica", anyWrite, EachRow, "row", InReplica, ReplicaMode),
+		onTruncate,
+	}
+}
+
+// unread is a query for the rows of its log that the MQT has yet to read.
+func (s Source) unread() string {
+	return sqltext.Fill(`
+		SELECT changes, member, went, came
+		FROM mqtd_position, {log} AS log
+		WHERE mqtd_internal.is_unread(xid, log.cmin, reached)`, sqltext.Holes{"log": s.Log.Table()})
+}
+
+// unpacked selects, one by one, the changes in some rows of the log that bear on the result.
+func (s Source) unpacked(logged, condition string) string {
+	var fields strings.Builder
+	for i, column := range s.Columns {
+		fields.WriteString(", (mqtd_row)." + sqltext.Ident(s.LogFields[i]) + " AS " + column.As)
+	}
+	relevant := ""
+	if s.Relevant != "" {
+		relevant = "WHERE " + s.Relevant
+	}
+	return sqltext.Fill(`
+		SELECT * FROM (
+		  SELECT mqtd_weight{fields}
+		  FROM (
+		    SELECT -1, unnest(went) FROM {logged}{condition}
+		    UNION ALL
+		    SELECT 1, unnest(came) FROM {logged}{condition}
+		  ) AS mqtd_rows (mqtd_weight, mqtd_row)
+		) AS mqtd_unpacked
+		{relevant}`, sqltext.Holes{"fields": fields.String(), "logged": logged, "condition": condition, "relevant": relevant})
+}
+
+// Reached is an expression for the position of an MQT that has read all that the statement sees.
+func Reached(sources []Source) string {
+	var commands []string
+	for _, s := range sources {
+		if s.Log != 0 {
+			commands = append(commands, "(SELECT max(cmin::text::bigint) FROM "+s.Log.Table()+" WHERE xid = pg_current_xact_id())")
+		}
+	}
+	if commands == nil {
+		return "NULL::mqtd_internal.log_position"
+	}
+	return "mqtd_internal.position_now(greatest(" + sqltext.List(commands) + "))"
+}
+
+// RegenerateLogs gives every log the functions that today's routines make.
+func RegenerateLogs(ctx context.Context, tx pgx.Tx) error {
+	statements, err := pg.Column[string](ctx, tx, "SELECT mqtd_internal.log_function_repairs(id) FROM (SELECT id FROM mqtd_internal.logs FOR NO KEY UPDATE) AS logs")
+	if err != nil {
+		return err
+	}
+	return pg.Run(ctx, tx, statements...)
+}
