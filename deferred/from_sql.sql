@@ -2,20 +2,18 @@
 
 -- Within a statement that writes a source, some changes are in the source but not yet staged. A merge would count
 -- them twice. An immediate or commit MQT needs no refresh, and an inserts-only one never reads its source.
-CREATE OR REPLACE FUNCTION mqtd_internal.refresh_for_caller(target integer, wanted text, depth integer) RETURNS void
+CREATE OR REPLACE FUNCTION mqtd_internal.refresh_after_writes(target integer, wanted text, depth integer) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   definition record;
 BEGIN
-  IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
-    SELECT refresh, inserts_only, last_success INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
-    IF NOT (definition.inserts_only AND definition.last_success IS NOT NULL) AND mqtd_internal.is_within_write(target, depth) THEN
-      IF definition.refresh = 'deferred' THEN
-        PERFORM mqtd_internal.refresh_table(target, 'complete');
-        PERFORM mqtd_internal.stage_marker(target, 'it was last refreshed from within a statement that wrote to a source');
-      END IF;
-      RETURN;
+  SELECT refresh, inserts_only, last_success INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
+  IF NOT (definition.inserts_only AND definition.last_success IS NOT NULL) AND mqtd_internal.is_within_write(target, depth) THEN
+    IF definition.refresh = 'deferred' THEN
+      PERFORM mqtd_internal.refresh_table(target, 'complete');
+      PERFORM mqtd_internal.stage_marker(target, 'it was last refreshed from within a statement that wrote to a source');
     END IF;
+    RETURN;
   END IF;
   PERFORM mqtd_internal.refresh_table(target, wanted);
 END $$;
@@ -35,6 +33,7 @@ DECLARE
   target integer;
   wanted text := lower(method);
   stack text;
+  run mqtd_internal.runs;
 BEGIN
   IF wanted IS NULL OR wanted NOT IN ('auto', 'incremental', 'complete') THEN
     RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', method);
@@ -46,7 +45,11 @@ BEGIN
   -- The stack has a line for this function, and more for whatever called it.
   GET DIAGNOSTICS stack = PG_CONTEXT;
   BEGIN
-    PERFORM mqtd_internal.refresh_for_caller(target, wanted, cardinality(string_to_array(stack, E'\n')) - 1);
+    IF pg_current_xact_id_if_assigned() IS NULL THEN
+      run := mqtd_internal.refresh_table(target, wanted);
+    ELSE
+      PERFORM mqtd_internal.refresh_after_writes(target, wanted, cardinality(string_to_array(stack, E'\n')) - 1);
+    END IF;
   EXCEPTION WHEN OTHERS THEN
     IF mqtd_internal.error_text(target, SQLSTATE, SQLERRM) = SQLERRM THEN
       RAISE;

@@ -19,7 +19,10 @@ const Routine = "mqtd_internal.refresh_from_staged"
 
 // RefreshFunction creates the function through which an MQT is refreshed by a routine such as Routine.
 func RefreshFunction(m *catalog.MQT, sources []staging.Source, routine string) string {
-	refusal := ""
+	refusal, quick, declarations := "", "", ""
+	if routine == Routine && m.HasPlan() && !m.InsertsOnly {
+		quick, declarations = quickMerge(m, sources), quickDeclarations
+	}
 	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == catalog.FromWAL }) {
 		refusal = sqltext.Fill(`
 			IF NOT wal_staged THEN
@@ -28,11 +31,14 @@ func RefreshFunction(m *catalog.MQT, sources []staging.Source, routine string) s
 	}
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}(wanted text, quiet boolean, force boolean, wal_staged boolean) RETURNS mqtd_internal.runs
-		LANGUAGE plpgsql AS {body}`, sqltext.Holes{"name": m.ID.RefreshFunction(), "body": sqltext.Dollar(sqltext.Fill(`
+		LANGUAGE plpgsql SET search_path = {path} SET jit = off SET plan_cache_mode = force_generic_plan
+		AS {body}`, sqltext.Holes{"name": m.ID.RefreshFunction(), "path": catalog.SafePath, "body": sqltext.Dollar(sqltext.Fill(`
+			{declarations}
 			BEGIN
 			  {refusal}
+			  {quick}
 			  RETURN {routine}({id}, wanted, quiet, force);
-			END`, sqltext.Holes{"refusal": refusal, "routine": routine, "id": m.ID.String()}))})
+			END`, sqltext.Holes{"refusal": refusal, "quick": quick, "declarations": declarations, "routine": routine, "id": m.ID.String()}))})
 }
 
 // Jobs creates the functions among which a refresh picks. Each takes the staged rows, looks at the
@@ -65,28 +71,28 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 }
 
 func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
-	selection := staging.Selection{Takes: true, Slice: "mqtd_slice", Budget: planner.DefaultBudget()}
+	selection := staging.Selection{Takes: true, Slice: "mqtd_limits.slice", Budget: planner.DefaultBudget()}
 	if m.InsertsOnly {
 		// A slice of one row cannot be cut further.
 		unlessSingle := func(limit string) string { return "CASE WHEN NOT mqtd_single THEN " + limit + " END" }
 		selection.Budget.Rows, selection.Budget.Bytes = unlessSingle(selection.Budget.Rows), unlessSingle(selection.Budget.Bytes)
 	}
-	selection.Budget.Deadline = "mqtd_deadline"
+	selection.Budget.Deadline = "mqtd_limits.deadline"
 	declarations := "mqtd_read record;\nmqtd_counts record;"
 	if m.InsertsOnly {
-		declarations += "\nmqtd_single boolean := coalesce(upper(mqtd_slice) - lower(mqtd_slice) = 1, false);"
+		declarations += "\nmqtd_single boolean := coalesce(upper(mqtd_limits.slice) - lower(mqtd_limits.slice) = 1, false);"
 	}
 	return job(m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
 		{changes};
 		mqtd_counts := {apply}(mqtd_read.changeset);
 		mqtd_result := ROW(mqtd_read.observed, mqtd_read.gap, mqtd_read.truncated, (mqtd_read.changeset).mixed, mqtd_read.changes,
 		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0), mqtd_read.reached);`,
-		sqltext.Holes{"changes": changes(m, plan, sources, selection, "gap IS NULL"), "apply": plan.Apply}))
+		sqltext.Holes{"changes": changes(m, plan, sources, selection, "gap IS NULL AND (changes > mqtd_limits.changes) IS NOT TRUE"), "apply": plan.Apply}))
 }
 
 func job(name string, settings catalog.Settings, declarations, body string) string {
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}(mqtd_deadline timestamptz, mqtd_slice int8range) RETURNS mqtd_internal.job_result LANGUAGE plpgsql
+		CREATE FUNCTION {name}(mqtd_limits mqtd_internal.merge_limits) RETURNS mqtd_internal.job_result LANGUAGE plpgsql
 		{settings}
 		AS {body}`, sqltext.Holes{"name": name, "settings": settings.Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
@@ -124,7 +130,7 @@ func changes(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selec
 	}
 	return sqltext.Fill(`
 		WITH {batch}
-		SELECT observed, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
+		SELECT CASE WHEN changed THEN observed END AS observed, gap, mqtd_found.truncated OR mqtd_batch.truncated AS truncated, changes,
 		  {reached}
 		  CASE WHEN {trusted} AND NOT mqtd_batch.truncated THEN
 		    {changes}

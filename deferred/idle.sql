@@ -8,7 +8,7 @@ BEGIN
   THEN
     RETURN false;
   END IF;
-  RETURN NOT mqtd_internal.has_staged_rows(target) AND (SELECT gap IS NULL AND observed = before FROM mqtd_internal.find_gap(target));
+  RETURN NOT mqtd_internal.has_staged_rows(target) AND (SELECT gap IS NULL AND NOT changed FROM mqtd_internal.find_gap(target));
 EXCEPTION WHEN OTHERS THEN
   RETURN false;
 END $$;

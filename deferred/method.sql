@@ -1,41 +1,51 @@
--- The choice between merging and recomputing.
+-- The choice between merging and recomputing. A refresh merges unless the changes are plainly too many, and gives a merge
+-- up once it has cost most of what recomputing would. So it takes less than twice the quicker method, with no past merge to go by.
 
--- Says why recomputing would be quicker than merging some changes, if it would. It goes by the last merge and the last recomputation.
-CREATE OR REPLACE FUNCTION mqtd_internal.weigh_methods(changes bigint, merge_changes bigint, merge_ms double precision, complete_ms double precision)
-RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-  -- Below this a merge is never worth second thoughts.
-  trifling_ms CONSTANT double precision := 250;
-  -- What one change costs at the least, and at the most when nothing better is known.
-  least_ms CONSTANT double precision := 0.002;
-  most_ms CONSTANT double precision := 0.02;
-  -- About what a merge costs before its first change, in a new connection.
-  fixed_ms CONSTANT double precision := 15;
-  each_ms double precision := greatest(merge_ms - fixed_ms, merge_ms / 2) / greatest(merge_changes, 1);
-  expected_ms double precision := greatest(changes * least_ms, CASE
-    WHEN changes <= merge_changes THEN merge_ms * changes / greatest(merge_changes, 1)
-    ELSE merge_ms + (changes - merge_changes) * least(each_ms, most_ms)
-  END);
-BEGIN
-  IF expected_ms > greatest(trifling_ms, complete_ms) THEN
-    RETURN format('merging %s changes would take about %s ms, and recomputing took %s ms', changes, round(expected_ms), round(complete_ms));
-  END IF;
-  RETURN NULL;
-END $$;
-
--- Counting the changes takes time too, so it is left out after a quick merge with little staged since.
-CREATE OR REPLACE FUNCTION mqtd_internal.merge_is_too_costly(state mqtd_internal.states) RETURNS text
+-- The size of a source, with all its members.
+CREATE OR REPLACE FUNCTION mqtd_internal.source_bytes(source mqtd_internal.sources) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF state.merge_ms > 250 OR EXISTS (
-    SELECT FROM mqtd_internal.sources WHERE mqt = state.mqt AND mqtd_internal.log_bytes(mqt) > 400000)
-  THEN
-    RETURN mqtd_internal.weigh_methods(mqtd_internal.pending_changes(state.mqt), state.merge_changes, state.merge_ms, state.complete_ms);
-  END IF;
-  RETURN NULL;
+  RETURN (SELECT sum(pg_relation_size(member)) FROM mqtd_internal.members(source));
 END $$;
 
--- When a merge is given up. By then it has cost nearly what recomputing does, so the refresh takes less than twice the quicker method.
-CREATE OR REPLACE FUNCTION mqtd_internal.merge_deadline(state mqtd_internal.states) RETURNS timestamptz
-LANGUAGE sql
-RETURN clock_timestamp() + greatest(state.complete_ms * 0.8, 250) * interval '1 millisecond';
+-- What recomputing would take now that the sources have so many bytes. Reading what they have gained costs at least 2 ms a megabyte.
+CREATE OR REPLACE FUNCTION mqtd_internal.recompute_ms(complete_ms double precision, complete_bytes bigint, bytes bigint) RETURNS double precision
+LANGUAGE sql IMMUTABLE
+RETURN complete_ms + greatest(bytes - complete_bytes, 0) * greatest(0.000002::float8, complete_ms / (complete_bytes + 10000000));
+
+-- What merging one more change takes. Changes get cheaper in bulk, so it counts half of what they did in the last large merge.
+CREATE OR REPLACE FUNCTION mqtd_internal.change_ms(merge_ms double precision, merge_changes bigint) RETURNS double precision
+LANGUAGE sql IMMUTABLE
+RETURN greatest(0.002::float8, CASE WHEN merge_changes >= 5000 THEN merge_ms / merge_changes / 2 END);
+
+-- The most changes that are worth merging: fewer than would take as long as recomputing, and than four for every ten rows of the sources.
+CREATE OR REPLACE FUNCTION mqtd_internal.most_changes(recompute_ms double precision, change_ms double precision, source_rows bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN greatest(5000, least(recompute_ms / change_ms, source_rows * 0.4::float8))::bigint;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.auto_limits(state mqtd_internal.states, bytes bigint) RETURNS mqtd_internal.merge_limits
+LANGUAGE plpgsql AS $$
+DECLARE
+  recompute_ms double precision := mqtd_internal.recompute_ms(state.complete_ms, state.complete_bytes, bytes);
+BEGIN
+  -- The fixed part lets a small table's merge start up in a new connection.
+  RETURN ROW(
+    mqtd_internal.most_changes(recompute_ms, mqtd_internal.change_ms(state.merge_ms, state.merge_changes),
+                               CASE WHEN bytes / 2 < state.complete_bytes THEN state.complete_rows END),
+    clock_timestamp() + (0.7 * recompute_ms + 90) * interval '1 millisecond', NULL::int8range);
+END $$;
+
+-- Says what a refresh expected when it chose to recompute, after a merge that found too many changes or was given up.
+CREATE OR REPLACE FUNCTION mqtd_internal.explain_choice(state mqtd_internal.states, changes bigint, started_at timestamptz) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  recompute_ms bigint := mqtd_internal.recompute_ms(state.complete_ms, state.complete_bytes,
+    (SELECT sum(mqtd_internal.source_bytes(sources))::bigint FROM mqtd_internal.sources WHERE mqt = state.mqt));
+BEGIN
+  IF changes IS NULL THEN
+    RETURN format('merging was given up after %s ms, and recomputing should take about %s ms',
+      round(date_part('epoch', clock_timestamp() - started_at) * 1000), recompute_ms);
+  END IF;
+  RETURN format('%s changes are too many, as merging them would take over %s ms, and recomputing should take about %s ms',
+    changes, round(changes * mqtd_internal.change_ms(state.merge_ms, state.merge_changes)), recompute_ms);
+END $$;

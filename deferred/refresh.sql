@@ -29,27 +29,26 @@ BEGIN
   END LOOP;
 END $$;
 
-CREATE OR REPLACE FUNCTION mqtd_internal.run_job(target integer, job text, deadline timestamptz DEFAULT NULL, slice int8range DEFAULT NULL)
-RETURNS mqtd_internal.job_result
+CREATE OR REPLACE FUNCTION mqtd_internal.run_job(target integer, job text, limits mqtd_internal.merge_limits DEFAULT NULL) RETURNS mqtd_internal.job_result
 LANGUAGE plpgsql AS $$
 DECLARE
   result mqtd_internal.job_result;
   was_writing text := mqtd_internal.note('writing', target);
 BEGIN
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
-  EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, job) || '($1, $2)' INTO result USING deadline, slice;
+  EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, job) || '($1)' INTO result USING limits;
   PERFORM mqtd_internal.set_note('writing', target, was_writing);
   RETURN result;
 END $$;
 
 -- Merges the staged changes. Where that raises an error which recomputing may not, nothing has changed.
 CREATE OR REPLACE FUNCTION mqtd_internal.try_merge(
-  target integer, deadline timestamptz, slice int8range DEFAULT NULL, OUT result mqtd_internal.job_result, OUT error text, OUT too_large boolean
+  target integer, limits mqtd_internal.merge_limits, OUT result mqtd_internal.job_result, OUT error text, OUT too_large boolean
 )
 LANGUAGE plpgsql AS $$
 BEGIN
   too_large := false;
-  result := mqtd_internal.run_job(target, 'merge', deadline, slice);
+  result := mqtd_internal.run_job(target, 'merge', limits);
 EXCEPTION WHEN OTHERS THEN
   IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
     RAISE;
@@ -86,27 +85,41 @@ BEGIN
   result := mqtd_internal.run_job(state.mqt, 'replace');
 END $$;
 
--- Adds a run to the record, which keeps about the last thousand of each MQT.
+-- Clearing up costs as much as a small merge, so only a few of those pay for it.
+-- The clock stands in for random(), whose sequence the caller may have seeded.
+CREATE OR REPLACE FUNCTION mqtd_internal.is_time_to_clear_up(run mqtd_internal.runs) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN run.changes > 50000 OR date_part('microseconds', run.finished_at)::integer % 13 = 0;
+
+-- Trims an MQT's logs, and its record to the last thousand runs.
+CREATE OR REPLACE FUNCTION mqtd_internal.clear_up(target integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM mqtd_internal.trim_log(log) FROM mqtd_internal.sources WHERE mqt = target AND log IS NOT NULL;
+  DELETE FROM mqtd_internal.runs
+  WHERE mqt = target AND id IN (SELECT id FROM mqtd_internal.runs WHERE mqt = target ORDER BY id DESC OFFSET 1000 FOR UPDATE SKIP LOCKED);
+END $$;
+
 CREATE OR REPLACE FUNCTION mqtd_internal.record_run(run mqtd_internal.runs) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
   INSERT INTO mqtd_internal.runs (mqt, started_at, finished_at, method, reason, cause, changes, updated, deleted, inserted, error)
   VALUES (run.mqt, run.started_at, run.finished_at, run.method, run.reason, run.cause, run.changes, run.updated, run.deleted, run.inserted, run.error);
-  -- The clock stands in for random(), whose sequence the caller may have seeded.
-  IF date_part('microseconds', run.finished_at)::integer % 53 = 0 THEN
-    DELETE FROM mqtd_internal.runs
-    WHERE mqt = run.mqt AND id IN (SELECT id FROM mqtd_internal.runs WHERE mqt = run.mqt ORDER BY id DESC OFFSET 1000 FOR UPDATE SKIP LOCKED);
+  IF run.error IS NOT NULL AND mqtd_internal.is_time_to_clear_up(run) THEN
+    PERFORM mqtd_internal.clear_up(run.mqt);
   END IF;
 END $$;
 
--- Stores what a refresh saw and what it cost.
-CREATE OR REPLACE FUNCTION mqtd_internal.save_state(state mqtd_internal.states, run mqtd_internal.runs, recomputed boolean) RETURNS void
+-- Stores what a refresh saw and what it cost. A recompute's cost leaves out the merge that was tried before it.
+CREATE OR REPLACE FUNCTION mqtd_internal.save_state(state mqtd_internal.states, run mqtd_internal.runs, recomputed_from timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-  took_ms double precision := date_part('epoch', run.finished_at - run.started_at) * 1000;
+  took_ms double precision := date_part('epoch', run.finished_at - coalesce(recomputed_from, run.started_at)) * 1000;
 BEGIN
-  IF recomputed THEN
+  IF recomputed_from IS NOT NULL THEN
     state.complete_ms := took_ms;
+    SELECT coalesce(sum(pg_relation_size(member)), 0), CASE WHEN min(reltuples) >= 0 THEN sum(reltuples) END INTO state.complete_bytes, state.complete_rows
+    FROM mqtd_internal.sources, mqtd_internal.members(sources) JOIN pg_class ON oid = member AND relkind <> 'p' WHERE mqt = state.mqt;
     -- A slow merge is slowly forgiven, as the index that it lacked may be there by now.
     state.merge_ms := state.merge_ms * 0.9;
   ELSIF run.changes > 0 THEN
@@ -115,13 +128,16 @@ BEGIN
   END IF;
   UPDATE mqtd_internal.states
   SET reached = state.reached, observed = state.observed, needs_recompute = state.needs_recompute, needs_replan = state.needs_replan, marker_reason = NULL,
-      last_success = run.finished_at, last_error = NULL, complete_ms = state.complete_ms, merge_ms = state.merge_ms, merge_changes = state.merge_changes
+      last_success = run.finished_at, last_error = NULL, complete_ms = state.complete_ms, merge_ms = state.merge_ms, merge_changes = state.merge_changes,
+      complete_bytes = state.complete_bytes, complete_rows = state.complete_rows
   WHERE mqt = state.mqt;
 END $$;
 
 -- Wanted is auto, incremental or complete, and why is the reason for complete. A quiet refresh that changes
 -- nothing is not recorded. Force lets an inserts-only MQT be recomputed, and lose its history.
-CREATE OR REPLACE FUNCTION mqtd_internal.refresh_from_staged(target integer, wanted text, quiet boolean, force boolean, why mqtd_internal.why DEFAULT NULL)
+CREATE OR REPLACE FUNCTION mqtd_internal.refresh_from_staged(
+  target integer, wanted text, quiet boolean, force boolean, why mqtd_internal.why DEFAULT NULL, started_at timestamptz DEFAULT NULL
+)
 RETURNS mqtd_internal.runs
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -131,10 +147,11 @@ DECLARE
   result mqtd_internal.job_result;
   run mqtd_internal.runs;
   recomputed boolean;
+  recomputed_from timestamptz;
 BEGIN
   SELECT relation, method, inserts_only, full_refresh_reason INTO STRICT definition
   FROM mqtd_internal.mqts JOIN mqtd_internal.plans ON mqt = id WHERE id = target;
-  run.started_at := clock_timestamp();
+  run.started_at := coalesce(started_at, clock_timestamp());
   run.cause := why.cause;
 
   -- Each of these is a reason to recompute.
@@ -143,7 +160,6 @@ BEGIN
     WHEN wanted = 'complete' THEN coalesce(why.reason, 'it was asked for')
     WHEN state.last_success IS NULL THEN 'it is the first load'
     WHEN definition.inserts_only THEN state.needs_recompute
-    WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.merge_is_too_costly(state)
   END;
   IF wanted = 'incremental' AND definition.full_refresh_reason IS NOT NULL THEN
     RAISE feature_not_supported USING MESSAGE = format('%s has no incremental plan: %s', definition.relation, run.reason);
@@ -151,7 +167,8 @@ BEGIN
     IF definition.inserts_only THEN
       attempt := mqtd_internal.merge_in_slices(target);
     ELSE
-      attempt := mqtd_internal.try_merge(target, CASE WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.merge_deadline(state) END);
+      attempt := mqtd_internal.try_merge(target, CASE WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.auto_limits(
+        state, (SELECT sum(mqtd_internal.source_bytes(sources))::bigint FROM mqtd_internal.sources WHERE mqt = target)) END);
     END IF;
     result := attempt.result;
     run.changes := result.changes;
@@ -160,7 +177,7 @@ BEGIN
     IF result.mixed IS NULL THEN
       run.reason := coalesce(result.gap, CASE
         WHEN result.truncated THEN mqtd_internal.explain_marker(state, result.observed)
-        WHEN attempt.too_large THEN 'merging the changes was given up'
+        WHEN attempt.too_large OR attempt.error IS NULL THEN mqtd_internal.explain_choice(state, result.changes, run.started_at)
         ELSE 'merging the changes raised an error'
       END);
       IF result.gap IS NOT NULL AND wanted = 'incremental' THEN
@@ -172,6 +189,7 @@ BEGIN
   END IF;
 
   recomputed := run.reason IS NOT NULL;
+  recomputed_from := CASE WHEN recomputed THEN clock_timestamp() END;
   IF NOT recomputed THEN
     run.method := CASE WHEN result.mixed THEN 'mixed' ELSE 'incremental' END;
     -- Only an inserts-only MQT merges across a gap, having nothing better to go by.
@@ -196,19 +214,18 @@ BEGIN
     run.changes := greatest(run.changes, result.changes);
   END IF;
 
-  IF result.observed IS DISTINCT FROM state.observed THEN
+  IF (result.observed).facts <> (state.observed).facts THEN
     PERFORM mqtd_internal.follow_renames(target);
   END IF;
-  state.observed := result.observed;
+  state.observed := coalesce(result.observed, state.observed);
   state.reached := result.reached;
   IF current_setting('transaction_isolation') <> 'read committed' OR (state.observed).stamp IS NULL THEN
     PERFORM mqtd_internal.check_snapshot(target);
   END IF;
   run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.cause, run.changes, result.updated, result.deleted, result.inserted, NULL);
-  PERFORM mqtd_internal.save_state(state, run, recomputed);
-  -- A trim costs as much as a small merge, so only a few of those pay for one.
-  IF run.changes > 50000 OR date_part('microseconds', run.finished_at)::integer % 13 = 0 THEN
-    PERFORM mqtd_internal.trim_log(log) FROM mqtd_internal.sources WHERE mqt = target AND log IS NOT NULL;
+  PERFORM mqtd_internal.save_state(state, run, recomputed_from);
+  IF mqtd_internal.is_time_to_clear_up(run) THEN
+    PERFORM mqtd_internal.clear_up(target);
   END IF;
   IF NOT quiet OR NOT recomputed AND run.reason IS NOT NULL OR run.changes + run.updated + run.deleted + run.inserted > 0 THEN
     PERFORM mqtd_internal.record_run(run);
@@ -230,8 +247,6 @@ BEGIN
       MESSAGE = format('%s is broken: something that its query reads was dropped', (SELECT relation FROM mqtd_internal.mqts WHERE id = target)),
       HINT = 'Give it a new query with mqtd alter table, or drop it with mqtd drop table.';
   END IF;
-  -- This keeps an upgrade from replacing the function under way.
-  PERFORM FROM mqtd_internal.plans WHERE mqt = target FOR KEY SHARE;
   EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, 'refresh') || '($1, $2, $3, $4)' INTO run USING wanted, quiet, force, wal_staged;
   RETURN run;
 END $$;

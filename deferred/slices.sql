@@ -3,7 +3,7 @@
 
 CREATE OR REPLACE FUNCTION mqtd_internal.add_results(earlier mqtd_internal.job_result, later mqtd_internal.job_result) RETURNS mqtd_internal.job_result
 LANGUAGE sql IMMUTABLE
-RETURN ROW(later.observed, coalesce(earlier.gap, later.gap), later.truncated, later.mixed OR earlier.mixed IS TRUE,
+RETURN ROW(coalesce(later.observed, earlier.observed), coalesce(earlier.gap, later.gap), later.truncated, later.mixed OR earlier.mixed IS TRUE,
   later.changes + coalesce(earlier.changes, 0), later.updated + coalesce(earlier.updated, 0),
   later.deleted + coalesce(earlier.deleted, 0), later.inserted + coalesce(earlier.inserted, 0), NULL)::mqtd_internal.job_result;
 
@@ -18,7 +18,7 @@ DECLARE
   last_place bigint;
 BEGIN
   LOOP
-    attempt := mqtd_internal.try_merge(target, NULL, slice);
+    attempt := mqtd_internal.try_merge(target, ROW(NULL, NULL, slice));
     IF attempt.too_large AND slice IS NULL AND result.changes IS DISTINCT FROM 0 THEN
       last_place := pg_relation_size(mqtd_internal.source_object(target, 1, 'staged')) / current_setting('block_size')::integer * mqtd_internal.places_in_page();
       slice := int8range(0, width);

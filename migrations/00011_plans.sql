@@ -45,8 +45,8 @@ CREATE TYPE mqtd_internal.fact_kind AS ENUM (
 -- Something that the catalogs say of an object. Part is a source's or a column's number.
 CREATE TYPE mqtd_internal.fact AS (kind mqtd_internal.fact_kind, subject oid, part integer, version text, definition text);
 
--- The catalogs at one snapshot. While the stamp holds, if there is one, so do the facts.
-CREATE TYPE mqtd_internal.observation AS (stamp text, facts mqtd_internal.fact[]);
+-- The catalogs at one snapshot. While the stamp of the relations holds, if there is one, so do the facts.
+CREATE TYPE mqtd_internal.observation AS (stamp bigint, relations oid[], facts mqtd_internal.fact[]);
 
 -- One log for each source, shared by its deferred and real-time MQTs. The hidden objects of log 7 are named l7_….
 CREATE TABLE mqtd_internal.logs (
@@ -72,7 +72,10 @@ CREATE TYPE mqtd_internal.log_position AS (next xid8, open xid8[], own xid8, com
 -- Why an MQT is recomputed, and the error behind that, whose text can quote a source's values.
 CREATE TYPE mqtd_internal.why AS (reason text, cause text);
 
--- What one of an MQT's generated functions found and wrote.
+-- When a merge should give way to recomputing, and the places that it takes of an inserts-only MQT's staging table. NULL sets no limit.
+CREATE TYPE mqtd_internal.merge_limits AS (changes bigint, deadline timestamptz, slice int8range);
+
+-- What one of an MQT's generated functions found and wrote. A merge leaves observed NULL if that has not changed, and mixed if it wrote nothing.
 CREATE TYPE mqtd_internal.job_result AS (
   observed mqtd_internal.observation,
   gap text,
@@ -87,6 +90,9 @@ CREATE TYPE mqtd_internal.job_result AS (
 
 ALTER TABLE mqtd_internal.states
   ADD COLUMN reached mqtd_internal.log_position,
+  -- The size of its sources when it was last recomputed.
+  ADD COLUMN complete_bytes bigint NOT NULL DEFAULT 0,
+  ADD COLUMN complete_rows bigint,
   -- The catalogs as the last refresh saw them.
   ADD COLUMN observed mqtd_internal.observation,
   -- Why the next refresh must recompute, and why the plan no longer fits the query.
@@ -178,6 +184,11 @@ BEGIN
         run record;
       BEGIN
         PERFORM set_config('mqtd.force', CASE WHEN force THEN 'on' ELSE '' END, true), set_config('mqtd.wal', CASE WHEN wal_staged THEN 'staged' ELSE '' END, true);
+        -- An upgrade waits for this lock.
+        PERFORM FROM mqtd_internal.plans WHERE mqt = %1$s AND generator = '' FOR KEY SHARE;
+        IF NOT FOUND THEN
+          RETURN mqtd_internal.refresh_table(%1$s, wanted, quiet, force, wal_staged);
+        END IF;
         UPDATE mqtd_internal.states SET invalid = needs_recompute, needs_recompute = NULL WHERE mqt = %1$s AND needs_recompute IS NOT NULL;
         run := mqtd_internal.refresh(%1$s, wanted, quiet => quiet);
         RETURN ROW(NULL, run.mqt, run.started_at, run.finished_at, run.method, run.reason, NULL,

@@ -128,20 +128,20 @@ BEGIN
     WHERE id = target GROUP BY stored);
 END $$;
 
--- The versions of the catalog rows that the facts of plain tables come from. It is much cheaper to
--- work out than those facts, above all in a new connection.
-CREATE OR REPLACE FUNCTION mqtd_internal.catalog_stamp(target integer) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+-- A hash of the versions of the rows that the facts of plain tables come from. It is much cheaper to work out than those
+-- facts, above all in a new connection, where each further catalog, sort or function would cost half a millisecond.
+CREATE OR REPLACE FUNCTION mqtd_internal.catalog_stamp(target integer, relations oid[]) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
-  RETURN md5(concat(
-    ARRAY(
-      SELECT ROW(cuts, mqtd_internal.is_distributed(relation), row_security_active(relation), has_any_column_privilege(relation, 'SELECT'),
-        ARRAY(SELECT ROW(xmin, ctid) FROM pg_class WHERE oid = relation),
-        ARRAY(SELECT ROW(xmin, ctid) FROM pg_inherits WHERE inhrelid = relation ORDER BY inhseqno),
-        ARRAY(SELECT ROW(xmin, ctid) FROM pg_attribute WHERE attrelid = relation ORDER BY attnum),
-        ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = relation AND starts_with(tgname, mqtd_internal.capture_prefix(sources)) ORDER BY tgname))
-      FROM mqtd_internal.sources WHERE mqt = target ORDER BY number),
-    ARRAY(SELECT ROW(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = (SELECT stored FROM mqtd_internal.mqts WHERE id = target) ORDER BY tgname)));
+  RETURN (
+    SELECT bit_xor(hashtextextended(version, 0))
+    FROM (
+      SELECT concat(xmin, ctid, row_security_active(oid), has_any_column_privilege(oid, 'SELECT')) FROM pg_class WHERE oid = ANY (relations)
+      UNION ALL SELECT concat('a', xmin, ctid) FROM pg_attribute WHERE attrelid = ANY (relations)
+      UNION ALL SELECT concat('i', xmin, ctid) FROM pg_inherits WHERE inhrelid = ANY (relations)
+      UNION ALL SELECT concat('t', xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = ANY (relations)
+      UNION ALL SELECT concat('s', xmin, ctid) FROM mqtd_internal.sources WHERE mqt = target
+    ) AS rows (version));
 END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.observe(state mqtd_internal.states) RETURNS mqtd_internal.observation
@@ -163,7 +163,8 @@ BEGIN
   IF NOT EXISTS (SELECT FROM unnest(observed.facts) WHERE kind NOT IN ('triggers', 'truncate trigger', 'guard', 'column', 'log'))
     AND NOT EXISTS (SELECT FROM mqtd_internal.sources JOIN pg_class ON oid = relation WHERE mqt = state.mqt AND (capture <> 'statements' OR relhassubclass))
   THEN
-    observed.stamp := mqtd_internal.catalog_stamp(state.mqt);
+    observed.relations := ARRAY(SELECT DISTINCT subject FROM unnest(observed.facts) ORDER BY 1);
+    observed.stamp := mqtd_internal.catalog_stamp(state.mqt, observed.relations);
   END IF;
   RETURN observed;
 END $$;

@@ -77,7 +77,7 @@ RETURN coalesce(
 -- that takes the staged rows. Truncated stands for a marker that no trigger could stage, as when a partition
 -- that had no truncate trigger yet got a new file.
 CREATE OR REPLACE FUNCTION mqtd_internal.find_gap(
-  target integer, OUT before mqtd_internal.observation, OUT observed mqtd_internal.observation, OUT gap text, OUT truncated boolean
+  target integer, OUT before mqtd_internal.observation, OUT observed mqtd_internal.observation, OUT gap text, OUT truncated boolean, OUT changed boolean
 )
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -91,12 +91,14 @@ BEGIN
   before := state.observed;
   gap := coalesce(state.needs_replan, state.needs_recompute);
   truncated := false;
-  IF before.stamp = mqtd_internal.catalog_stamp(target) THEN
+  changed := false;
+  IF before.stamp = mqtd_internal.catalog_stamp(target, before.relations) THEN
     observed := before;
     RETURN;
   END IF;
 
   observed := mqtd_internal.observe(state);
+  changed := observed IS DISTINCT FROM before;
   gap := coalesce(gap,
     CASE WHEN before.facts IS NULL THEN 'it was upgraded after this snapshot was taken' END,
     (SELECT mqtd_internal.explain_fact(problem) FROM unnest(observed.facts) AS problem WHERE kind < 'member' ORDER BY kind LIMIT 1));

@@ -8,13 +8,15 @@ LANGUAGE sql STABLE
 RETURN ARRAY(SELECT ROW(mqt, number, fields)::mqtd_internal.log_reader FROM mqtd_internal.sources WHERE log = target ORDER BY mqt, number);
 
 -- The quoted name of the column behind each of a reader's fields. A reader that was dropped has none.
+-- Its body is parsed here, as a writer's standard_conforming_strings would change the pattern.
 CREATE OR REPLACE FUNCTION mqtd_internal.reader_columns(reader mqtd_internal.log_reader) RETURNS TABLE (field text, name text)
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE
+BEGIN ATOMIC
   SELECT reader.fields[position], hit[1]
   FROM pg_catalog.regexp_matches(
     mqtd_internal.select_list(pg_catalog.to_regproc(mqtd_internal.source_object(reader.mqt, reader.source, 'columns'))),
-    'r\.("(?:[^"]|"")*"|\w+) AS mqtd_', 'g') WITH ORDINALITY AS _ (hit, position)
-$$;
+    'r\.("(?:[^"]|"")*"|\w+) AS mqtd_', 'g') WITH ORDINALITY AS _ (hit, position);
+END;
 
 -- The quoted names of the columns behind all fields of a log's row type, with NULL where no reader is left.
 -- It reads no catalog table, since an old snapshot would show it old names.
