@@ -17,7 +17,7 @@ import (
 // Settings are those under which a query is evaluated, whoever writes or refreshes.
 type Settings map[string]string
 
-// WorkMemory is the work_mem of a refresh, whose comparisons of whole rows spill to disk under the default.
+// WorkMemory is the work_mem of a recompute, whose comparisons of whole rows spill to disk under the default.
 const WorkMemory = "64MB"
 
 // SafePath lets no user's object stand in for a built-in one.
@@ -109,7 +109,7 @@ func (s Settings) ForMerging() Settings {
 	merging := maps.Clone(s)
 	maps.Copy(merging, Settings{
 		"random_page_cost": "1.1", "cpu_tuple_cost": "0.03", "join_collapse_limit": "11", "from_collapse_limit": "11",
-		"constraint_exclusion": "off", "work_mem": WorkMemory,
+		"constraint_exclusion": "off", "work_mem": planner.WorkMemory,
 	})
 	return merging
 }
