@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"path/filepath"
 	"regexp"
@@ -14,9 +16,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/mqtd/mqtd/internal/casefile"
-	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
-	"github.com/mqtd/mqtd/internal/install"
+	"github.com/mqtd/mqtd/internal/daemon"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtemp"
@@ -24,6 +25,8 @@ import (
 )
 
 const workloads = "testdata/workloads"
+
+func workloadFile(name string) string { return filepath.Join(workloads, name+".sql") }
 
 // database is a workload, loaded. After its first error it does nothing, and err holds that error.
 type database struct {
@@ -34,9 +37,9 @@ type database struct {
 	err    error
 }
 
-func load(ctx context.Context, server *pgtemp.Server, name, workload string, scale float64) *database {
+func load(ctx context.Context, server *pgtemp.Server, name, file string, scale float64) *database {
 	db := &database{ctx: ctx, server: server, name: name}
-	if db.Case, db.err = casefile.Read(filepath.Join(workloads, workload+".sql")); db.err == nil {
+	if db.Case, db.err = casefile.Read(file); db.err == nil {
 		db.err = server.CreateDatabase(ctx, name)
 	}
 	db.program("psql", "CREATE SCHEMA native;\n"+db.Setup, []string{"SCALE=" + fmt.Sprint(scale)}, "-Xq", "-v", "ON_ERROR_STOP=1")
@@ -67,23 +70,45 @@ func (db *database) program(name, input string, environment []string, args ...st
 	return string(output)
 }
 
+// connected runs work in a new connection.
+func (db *database) connected(work func(*pgconn.PgConn)) {
+	if db.err != nil {
+		return
+	}
+	conn, err := pgconn.Connect(db.ctx, db.url())
+	if db.err = err; err == nil {
+		defer conn.Close(db.ctx)
+		work(conn)
+	}
+}
+
 // time runs statements in one new connection, as a cron job would, and returns the milliseconds that each took.
 func (db *database) time(statements ...string) []float64 {
 	took := make([]float64, len(statements))
-	if db.err != nil {
-		return took
-	}
-	conn, err := pgconn.Connect(db.ctx, db.url())
-	if db.err = err; err != nil {
-		return took
-	}
-	defer conn.Close(db.ctx)
+	db.connected(func(conn *pgconn.PgConn) { took = db.timeIn(conn, statements...) })
+	return took
+}
+
+func (db *database) timeIn(conn *pgconn.PgConn, statements ...string) []float64 {
+	took := make([]float64, len(statements))
 	for i := 0; i < len(statements) && db.err == nil; i++ {
 		started := time.Now()
 		db.err = conn.Exec(db.ctx, statements[i]).Close()
 		took[i] = float64(time.Since(started)) / float64(time.Millisecond)
 	}
 	return took
+}
+
+// withDaemon runs work beside a daemon.
+func (db *database) withDaemon(work func()) {
+	running, stop := context.WithCancel(db.ctx)
+	stopped := make(chan error)
+	go func() {
+		stopped <- daemon.Run(running, daemon.Options{URL: db.url(), Listen: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)})
+	}()
+	work()
+	stop()
+	db.err = errors.Join(db.err, <-stopped)
 }
 
 // warm is the median time of a statement in a connection that has run it before.
@@ -149,10 +174,7 @@ func (db *database) create(name, query string, mode casefile.Mode, schedule stri
 // verify fails the benchmark if a table differs from its query: a wrong result has no speed.
 func (db *database) verify() {
 	db.withMqtd(func(mqtd *pg.DB) error {
-		if installed, err := install.Open(db.ctx, mqtd); !installed {
-			return err
-		}
-		all, err := catalog.Load(db.ctx, mqtd)
+		all, err := lifecycle.Open(db.ctx, mqtd)
 		for i := 0; i < len(all) && err == nil; i++ {
 			var verdict report.Verdict
 			if verdict, err = report.Verify(db.ctx, mqtd, all[i]); err == nil && !verdict.Equal {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtemp"
@@ -72,10 +73,20 @@ func printRace(tables []casefile.Table, results []speedUps) {
 
 func (b *bench) retail(ctx context.Context) error {
 	return onServer(ctx, nil, func(server *pgtemp.Server) error {
-		db := load(ctx, server, "retail", "retail", 2*b.scale)
+		db := load(ctx, server, "retail", workloadFile("retail"), 2*b.scale)
 		results := race(db)
 		idle := db.warm("REFRESH MATERIALIZED VIEW native.rollup") / db.warm(refresh("rollup"))
 
+		const oneRow = "UPDATE sales SET amount = amount + 1 WHERE id = 101"
+		db.time("CREATE UNIQUE INDEX ON native.latest (buyer)", "CREATE UNIQUE INDEX ON native.rollup (store)")
+		var warm []string
+		for _, table := range []string{"rollup", "latest"} {
+			took := db.time(slices.Repeat([]string{oneRow, refresh(table)}, 5)...)
+			native := db.time("REFRESH MATERIALIZED VIEW native."+table, oneRow, "REFRESH MATERIALIZED VIEW CONCURRENTLY native."+table)
+			ours := median([]float64{took[5], took[7], took[9]})
+			warm = append(warm, fmt.Sprintf("One changed row of %s, in a warm connection: native time ÷ mqtd's = %s, and with CONCURRENTLY %s\n",
+				table, figure(native[0]/ours), figure(native[2]/ours)))
+		}
 		db.create("live", db.query("rollup"), casefile.Realtime, "")
 		db.time("CREATE VIEW plain AS "+db.query("rollup"), "UPDATE sales SET amount = amount + 1 WHERE id IN (SELECT id FROM sales LIMIT 500)")
 		lookup := db.warm("SELECT * FROM plain WHERE store = 7") / db.warm("SELECT * FROM live WHERE store = 7")
@@ -84,6 +95,7 @@ func (b *bench) retail(ctx context.Context) error {
 		}
 		printRace(db.Tables, results)
 		fmt.Printf("\nA refresh of rollup with nothing pending, in a warm connection: native time ÷ mqtd's = %s\n", figure(idle))
+		fmt.Print(strings.Join(warm, ""))
 		fmt.Printf("A real-time read of one key of rollup with 1,000 changes pending: a plain view's time ÷ mqtd's = %s\n", figure(lookup))
 		if b.chart == "" {
 			return nil
@@ -92,12 +104,25 @@ func (b *bench) retail(ctx context.Context) error {
 	})
 }
 
-func (b *bench) tpch(ctx context.Context) error {
+func (b *bench) tpch(ctx context.Context) error  { return raceWorkload(ctx, "tpch", 0.5*b.scale) }
+func (b *bench) forum(ctx context.Context) error { return raceWorkload(ctx, "forum", b.scale) }
+
+// sizes are those of the sources, the MQTs and their stores, each with its indexes.
+const sizes = `
+	SELECT string_agg(format('%s %s MB', kind, bytes / 1000000), ', ' ORDER BY kind)
+	FROM (
+	  SELECT CASE WHEN relname LIKE 'm%\_state' THEN 'stored state' WHEN relname IN (SELECT name FROM mqtd.tables) THEN 'MQTs' ELSE 'sources' END,
+	         sum(pg_total_relation_size(oid))::bigint
+	  FROM pg_class WHERE relkind = 'r' AND (relnamespace = 'public'::regnamespace OR relname LIKE 'm%\_state') GROUP BY 1
+	) AS _ (kind, bytes)`
+
+func raceWorkload(ctx context.Context, name string, scale float64) error {
 	return onServer(ctx, nil, func(server *pgtemp.Server) error {
-		db := load(ctx, server, "tpch", "tpch", 0.5*b.scale)
+		db := load(ctx, server, name, workloadFile(name), scale)
 		results := race(db)
 		if db.verify(); db.err == nil {
 			printRace(db.Tables, results)
+			fmt.Printf("\nSizes: %s\n", db.value(sizes))
 		}
 		return db.err
 	})
@@ -106,7 +131,7 @@ func (b *bench) tpch(ctx context.Context) error {
 // growth makes the same change to sources of two sizes.
 func (b *bench) growth(ctx context.Context) error {
 	return onServer(ctx, nil, func(server *pgtemp.Server) error {
-		small, large := load(ctx, server, "small", "retail", 0.1*b.scale), load(ctx, server, "large", "retail", b.scale)
+		small, large := load(ctx, server, "small", workloadFile("retail"), 0.1*b.scale), load(ctx, server, "large", workloadFile("retail"), b.scale)
 		printHeader("100 rows updated", fmt.Sprintf("Time among %.0f sales ÷ time among %.0f", 1e6*b.scale, 1e5*b.scale))
 		for _, table := range small.Tables {
 			var took [2]float64

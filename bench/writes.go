@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/casefile"
@@ -24,16 +25,20 @@ const peer casefile.Mode = "pg_ivm"
 type writeCase struct {
 	mode   casefile.Mode
 	tables string
+	// copies is how many there are of each table, and schedule when a daemon refreshes them, if one does.
+	copies   int
+	schedule string
 }
 
 // writes measures the share of its throughput that a table keeps, against a bare copy.
 func (b *bench) writes(ctx context.Context) error {
 	cases := []writeCase{
-		{casefile.Logical, "rollup"}, {casefile.Deferred, "rollup"}, {casefile.Deferred, "rollup star wide daily_people buyer_cards latest"},
-		{casefile.Immediate, "rollup"}, {casefile.Commit, "rollup"}, {casefile.Immediate, "star"},
+		{casefile.Logical, "rollup", 1, ""}, {casefile.Deferred, "rollup", 1, ""},
+		{casefile.Deferred, "rollup star wide daily_people buyer_cards latest", 1, ""}, {casefile.Deferred, "rollup", 50, ""}, {casefile.Deferred, "rollup", 1, "every 1s"},
+		{casefile.Immediate, "rollup", 1, ""}, {casefile.Commit, "rollup", 1, ""}, {casefile.Immediate, "star", 1, ""},
 	}
 	if hasPeer() {
-		cases = append(cases, writeCase{peer, "rollup"}, writeCase{peer, "star"})
+		cases = append(cases, writeCase{peer, "rollup", 1, ""}, writeCase{peer, "star", 1, ""})
 	}
 	printHeader("Share of bare throughput", "Tables", "1 client", "8 clients", "Bulk")
 	for _, c := range cases {
@@ -61,17 +66,43 @@ func hasPeer() bool {
 
 func (b *bench) writeShares(ctx context.Context, server *pgtemp.Server, c writeCase) error {
 	sales := int(200_000 * b.scale)
-	bare := load(ctx, server, "bare", "retail", 0.2*b.scale)
+	bare := load(ctx, server, "bare", workloadFile("retail"), 0.2*b.scale)
 	db := bare.copy("summarised")
 	for table := range strings.FieldsSeq(c.tables) {
 		if c.mode == peer {
 			db.value(`\connect - ` + pgtemp.Superuser + "\nCREATE EXTENSION pg_ivm; GRANT ALL ON SCHEMA pgivm TO " + pgtemp.AppRole)
 			db.time("SELECT pgivm.create_immv('" + table + "', $query$" + db.query(table) + "$query$)")
 		} else {
-			db.create(table, db.query(table), c.mode, "")
+			for n := range c.copies {
+				db.create(table+strconv.Itoa(n), db.query(table), c.mode, c.schedule)
+			}
 		}
 	}
 	cells := []string{string(c.mode), c.tables}
+	if c.copies > 1 {
+		cells[1] = fmt.Sprintf("%d of %s", c.copies, c.tables)
+	}
+	measure := func() { cells = append(cells, b.shares(bare, db, sales)...) }
+	if c.schedule == "" {
+		measure()
+	} else {
+		cells[1] += ", refreshed " + c.schedule
+		db.withDaemon(measure)
+	}
+	// The copies are alike, so the first stands for all.
+	for n := 1; n < c.copies; n++ {
+		db.time("DROP TABLE " + c.tables + strconv.Itoa(n) + " CASCADE")
+	}
+	db.verify()
+	if err := cmp.Or(bare.err, db.err); err != nil {
+		return err
+	}
+	printRow(cells...)
+	return nil
+}
+
+// shares gives that of each load.
+func (b *bench) shares(bare, db *database, sales int) (cells []string) {
 	for _, speed := range []func(*database) float64{
 		func(db *database) float64 { return db.pgbench(updateOne(sales), "-c", "1", "-T", "1") },
 		func(db *database) float64 { return db.pgbench(updateOne(sales), "-c", "8", "-T", "1") },
@@ -88,10 +119,5 @@ func (b *bench) writeShares(ctx context.Context, server *pgtemp.Server, c writeC
 		}
 		cells = append(cells, figure(median(shares)))
 	}
-	db.verify()
-	if err := cmp.Or(bare.err, db.err); err != nil {
-		return err
-	}
-	printRow(cells...)
-	return nil
+	return cells
 }
