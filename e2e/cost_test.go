@@ -38,6 +38,7 @@ var growingQueries = map[string]string{
 	"commonest":   "SELECT mode() WITHIN GROUP (ORDER BY points DESC) FROM scores",
 	"tags":        "SELECT team, array_agg(DISTINCT tag), string_agg(DISTINCT tag, ', ' ORDER BY tag DESC) FROM scores GROUP BY team",
 	"team_cards":  "SELECT id, (SELECT count(*) FROM scores WHERE team = t.id), (SELECT max(points) FROM scores WHERE team = t.id), EXISTS (SELECT FROM scores WHERE team = t.id AND points < 0) FROM teams t",
+	"leagues":     "SELECT league, count(*), sum(points), avg(points) FROM scores JOIN teams t ON t.id = team GROUP BY league",
 	"either_side": "SELECT count(*) FROM scores a, scores b WHERE a.id = b.id AND a.team = 1 OR a.id = b.id AND b.points > 50",
 }
 
@@ -45,6 +46,7 @@ var growingQueries = map[string]string{
 var smallChanges = []string{
 	"DELETE FROM scores WHERE id = (SELECT max(id) FROM scores)",
 	"DELETE FROM scores WHERE id = (SELECT max(id) FROM scores); INSERT INTO scores SELECT id + 9, 0, points + 90, 0.5, 'new', day + 9 FROM scores ORDER BY id DESC LIMIT 1",
+	"UPDATE teams SET league = 2 WHERE id = 1",
 	// Two rows trade their points, early in the order.
 	"UPDATE scores SET points = 2040 - points WHERE id IN (100, 104)",
 }

@@ -31,7 +31,7 @@ func openSkewed(t *testing.T) *pgx.Conn {
 func TestAMergeKeepsToItsBudget(t *testing.T) {
 	const (
 		join   = "SELECT name, amount FROM sales JOIN stores ON stores.id = store"
-		rollup = "SELECT name, sum(amount) FROM sales JOIN stores ON stores.id = store GROUP BY name"
+		rollup = "SELECT name, sum(amount * length(name)) FROM sales JOIN stores ON stores.id = store GROUP BY name"
 		rename = "UPDATE stores SET name = upper(name) WHERE id = "
 	)
 	conn := openSkewed(t)

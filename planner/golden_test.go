@@ -26,6 +26,9 @@ const tables = `
 	CREATE TABLE stores (id int PRIMARY KEY, region text);
 	CREATE TABLE sales (id int PRIMARY KEY, store int, amount numeric(10,2), weight float8, at timestamptz);
 	CREATE INDEX ON sales (store);
+	CREATE TABLE visits AS SELECT n % 4 AS store, n / 2 AS visitor, n AS seconds FROM generate_series(1, 1000) AS n;
+	CREATE INDEX ON visits (visitor);
+	ANALYZE visits;
 	CREATE MATERIALIZED VIEW native AS TABLE stores;
 	CREATE FUNCTION rate() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(id) FROM public.stores); END'`
 

@@ -31,7 +31,7 @@ var spanColumn = &rel.Column{Name: "mqtd_span", Type: bigint}
 
 func (w *sliding) findPosition() bool {
 	order, shifts := rel.WithinKeys(w.Calls[0].Sequence(), w.Keys), len(w.back.distances)+len(w.ahead.distances) > 0
-	if len(order) == 0 || !isPosition(order[0]) || slices.ContainsFunc(order, func(sort rel.Sort) bool { return sort.Using != "" }) {
+	if len(order) == 0 || !isPosition(order[0]) || !rel.ByOwnOperators(order) {
 		return false
 	}
 	w.position = position{order[0]}
@@ -54,7 +54,7 @@ func (w *sliding) compute(p *rel.Printer, input rel.Select) rel.Select {
 
 func (w *sliding) maintain(b *builder) {
 	changed := b.held(w.Input)
-	s := b.newTable(w.Window, "windows", w.Columns(), w.Keys)
+	s := b.newTable(w.Window, "sorted_rows", w.Columns(), w.Keys)
 	s.updatable = ""
 	b.indexInOrder(s.table, w.Keys, "("+w.position.value()+")")
 	b.describe("window functions"+listed(" by ", w.Keys)+" in order of "+w.position.Column.Name+" over "+label(w.Input), InOrder,

@@ -3,6 +3,7 @@ package planner
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
@@ -33,8 +34,8 @@ type firstRows struct {
 func (c chooser) chooseForTop(top *rel.Top) rel.Node {
 	limit, known := rel.Count(top.Limit)
 	offset, skips := rel.Count(top.Offset)
-	if known && (top.Offset == nil || skips && top.Ranking == rel.RowNumber) && sortable(top.Keys) {
-		c.operators[top] = &firstRows{Top: top, offset: offset, limit: limit, hidden: c.names.Column("hidden", bigint), more: c.names.Column("more", boolean)}
+	if known && (top.Offset == nil || skips && top.Ranking == rel.RowNumber) && sortable(top.Keys) && rel.ByOwnOperators(top.Order) {
+		c.operators[top] = &firstRows{Top: top, offset: offset, limit: limit, hidden: c.names.Column("hidden", integer), more: c.names.Column("more", boolean)}
 	}
 	return top
 }
@@ -46,6 +47,9 @@ func (f *firstRows) columns() []*rel.Column {
 }
 
 func (f *firstRows) capacity() int { return f.offset + f.limit + f.spares }
+
+// isSingle tells whether it stores one row for each key. That row then stands for no others, and there may always be more.
+func (f *firstRows) isSingle() bool { return f.capacity() == 1 && f.KeepsOne() }
 
 func (f *firstRows) maintain(b *builder) {
 	b.delta(f.Input) // The stores beneath come first.
@@ -60,8 +64,13 @@ func (f *firstRows) maintain(b *builder) {
 	b.describe("the first "+strconv.Itoa(f.offset+f.limit)+listed(" in order of ", rel.Sorted(rel.WithinKeys(f.Order, f.Keys)))+
 		listed(" by ", f.Keys)+" over "+label(f.Input), InOrder, how)
 
-	s := b.newStore(f.Top, "first_rows", f.columns(), f.Keys)
-	s.shown, s.onePerKey = f.hidden.Name+" < 1", f.capacity() == 1 && f.KeepsOne()
+	// Statistics may change the choice, and a store that has spares must not be taken for one that has none.
+	hint := "first_rows"
+	if f.isSingle() {
+		hint = "first_row"
+	}
+	s := b.newStore(f.Top, hint, f.columns(), f.Keys)
+	s.shown, s.onePerKey = f.hidden.Name+" < 1", f.isSingle()
 	if !s.onePerKey {
 		s.updatable = ""
 	}
@@ -79,45 +88,72 @@ func (f *firstRows) maintain(b *builder) {
 // merge selects the store's changes for a delta, and a row of weight 0 for each key that is short of rows.
 func (f *firstRows) merge(b *builder, delta rel.Select, step string) rel.Select {
 	p, s, carried, more := b.printer, b.stores[f.Top], f.Carried(), f.more.Name
-	changes := named{"mqtd_changes", net(p, delta, carried)}
-	touched := grouped(p, changes.read(p), f.Keys, asWanted(f.Keys)...).Only(keyNames(f.Keys)...)
-	stored := named{"mqtd_kept", b.metered(s.ofKeys(p, touched), step)}
+	keysOf := func(rows named) rel.Select {
+		return grouped(p, rows.read(p), f.Keys, asWanted(f.Keys)...).Only(keyNames(f.Keys)...)
+	}
+	all := named{"mqtd_changes", net(p, delta, carried)}
+	changes := named{"mqtd_within", f.within(p, s, all.read(p), keysOf(all))}
+	stored := named{"mqtd_kept", b.metered(s.ofKeys(p, keysOf(changes)), step)}
 
-	// In a row that is not stored, more is NULL.
 	rows := byImage(p, p.UnionAll([]rel.Select{
 		selecting(p, stored.read(p), carried, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, "")),
-		selecting(p, changes.read(p), carried, item(Weight, ""), item(more, "NULL")),
-	}), carried, "", item("mqtd_copies", "sum(mqtd_weight)::bigint"), item(more, "bool_or("+more+")"))
-	onwards := rel.PartitionBy(f.Keys, f.OrderBy(), "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING")
-	if len(f.Keys)+len(f.Order) == 0 {
-		onwards = "()" // Any rows will do, so none is passed over.
-	}
-	rows = p.Extend(rows, item("mqtd_more", "bool_or("+more+") OVER "+rel.PartitionBy(f.Keys)+" IS TRUE"), item("mqtd_within", "count("+more+") OVER "+onwards+" > 0"))
-	placed := named{"mqtd_placed", f.place(p, p.Where(rows, "mqtd_copies > 0", "(mqtd_within OR NOT mqtd_more)"), "mqtd_more OR ")}
+		selecting(p, changes.read(p), carried, item(Weight, ""), item(more, "mqtd_more")),
+	}), carried, "sum(mqtd_weight) > 0", item("mqtd_copies", "sum(mqtd_weight)::integer"), item("mqtd_more", "bool_or("+more+")"))
+	placed := named{"mqtd_placed", f.place(p, rows, "mqtd_more OR ")}
 
 	short := selecting(p, p.UnionAll([]rel.Select{
 		selecting(p, p.Where(stored.read(p), more), f.Keys, item("mqtd_enough", "false")),
 		selecting(p, p.Where(placed.read(p), "mqtd_through >= "+strconv.Itoa(f.offset+f.limit)), f.Keys, item("mqtd_enough", "true")),
 	}), f.Keys)
 	short.Tail = rel.GroupBy(rel.NamesOf(f.Keys)) + "\nHAVING NOT bool_or(mqtd_enough)"
-	return with(p, p.UnionAll([]rel.Select{s.difference(p, stored.read(p), f.keep(p, placed.read(p))), s.markers(p, short)}), changes, stored, placed)
+	return with(p, p.UnionAll([]rel.Select{s.difference(p, stored.read(p), f.keep(p, placed.read(p))), s.markers(p, short)}), all, changes, stored, placed)
+}
+
+// within keeps the changes that sort no later than their key's last stored row, or whose key has no more
+// than those. It adds mqtd_more, which tells the two apart.
+func (f *firstRows) within(p *rel.Printer, s *store, changes, keys rel.Select) rel.Select {
+	carried := f.Carried()
+	last := s.rows()
+	last.Where = append(sameKey(f.Keys, qualify("mqtd_stored", f.Keys), keyNames(f.Keys)), f.more.Name)
+	last.Tail = strings.TrimSpace(f.Backwards() + "\nLIMIT 1")
+	rows := p.UnionAll([]rel.Select{
+		changes.Only(withWeight(carried)...),
+		weighted(p, p.Lateral(rel.Inner, p.Open(keys), p.Nest(last.String()).From), "0", carried),
+	})
+	order := f.Backwards()
+	if len(f.Keys)+len(f.Order) == 0 {
+		order = "" // Any rows will do, so none is passed over.
+	}
+	const isLast = "bool_or(mqtd_weight = 0) OVER "
+	rows = p.Extend(rows, item("mqtd_more", isLast+rel.PartitionBy(f.Keys)), item("mqtd_within", isLast+rel.PartitionBy(f.Keys, order)))
+	return p.Where(rows, "mqtd_weight <> 0", "(mqtd_within OR NOT mqtd_more)")
 }
 
 func (f *firstRows) compute(p *rel.Printer, input rel.Select) rel.Select {
-	// Ranking by every column keeps all copies of the last row.
-	wider := rel.With(&rel.Top{Keys: f.Keys, Order: f.Order, Ranking: f.Ranking, Limit: rel.Literal(f.capacity())}, f.Carried())
-	if f.Ranking == rel.RowNumber && len(f.Keys) > 0 && f.capacity() > 1 {
+	switch {
+	case f.isSingle():
+		return f.keep(p, f.place(p, input, ""))
+	case f.Ranking == rel.RowNumber && len(f.Keys) > 0:
+		// Ranking by every column keeps all copies of the last row.
 		input = p.Extend(input, item("mqtd_place", "rank() OVER "+rel.PartitionBy(f.Keys, f.OrderBy())))
 		input = p.Where(input, "mqtd_place <= "+strconv.Itoa(f.capacity()))
-	} else {
-		input = p.Keyed(wider, input)
+	default:
+		input = p.Keyed(f.first(f.capacity()), input)
 	}
-	return f.keep(p, f.place(p, byImage(p, input, f.Carried(), "count(*) > 0", item("mqtd_copies", "count(*)")), ""))
+	return f.keep(p, f.place(p, byImage(p, input, f.Carried(), "count(*) > 0", item("mqtd_copies", "count(*)::integer")), ""))
+}
+
+// first keeps so many places, and only the columns of the input.
+func (f *firstRows) first(limit int) *rel.Top {
+	return rel.With(&rel.Top{Keys: f.Keys, Order: f.Order, Ranking: f.Ranking, Limit: rel.Literal(limit)}, f.Carried())
 }
 
 // place gives distinct rows, which have their count in mqtd_copies, the places that are taken before
 // them and through them. Unless is a condition and an OR, under which there is more in any case.
 func (f *firstRows) place(p *rel.Printer, rows rel.Select, unless string) rel.Select {
+	if f.isSingle() {
+		return p.Extend(p.Keyed(f.first(1), rows), item("mqtd_copies", "1"), item("mqtd_before", "0::bigint"), item("mqtd_through", "1"), item(f.more.Name, "true"))
+	}
 	sum := func(frame string) string {
 		return "sum(mqtd_copies) OVER " + rel.PartitionBy(f.Keys, f.OrderBy(), frame)
 	}
@@ -130,7 +166,7 @@ func (f *firstRows) place(p *rel.Printer, rows rel.Select, unless string) rel.Se
 	case rel.RowNumber:
 	}
 	return selecting(p, rows, f.Carried(), item("mqtd_copies", ""),
-		item("mqtd_before", "("+through+" - "+taken+")::bigint"), item("mqtd_through", "("+through+")::bigint"),
+		item("mqtd_before", through+" - "+taken), item("mqtd_through", through),
 		item(f.more.Name, unless+"sum(mqtd_copies) OVER "+rel.PartitionBy(f.Keys)+" >= "+strconv.Itoa(f.capacity())))
 }
 
@@ -142,13 +178,12 @@ func (f *firstRows) keep(p *rel.Printer, placed rel.Select) rel.Select {
 		shown, place = `greatest(least(mqtd_through, {end}) - greatest(mqtd_before, {offset}), 0)`, "mqtd_before + mqtd_copy"
 	}
 	rows := p.Extend(p.Where(placed, "mqtd_before < "+strconv.Itoa(f.capacity())), item("mqtd_shown", sqltext.Fill(shown, holes)))
-	hidden := "mqtd_copies - mqtd_shown"
-	if f.capacity() == 1 && f.KeepsOne() {
-		rows, hidden = p.Extend(rows, item("mqtd_copy", "1")), "0"
-	} else {
-		rows = p.Extend(rows, item("mqtd_copy", "generate_series((mqtd_copies = mqtd_shown)::integer, mqtd_shown)"))
+	copies := "generate_series((mqtd_copies = mqtd_shown)::integer, mqtd_shown)"
+	if f.isSingle() {
+		copies = "1"
 	}
-	computed := []rel.Item{item(f.hidden.Name, "CASE WHEN mqtd_copy = 0 THEN "+hidden+" ELSE 0::bigint END"), item(f.more.Name, "")}
+	rows = p.Extend(rows, item("mqtd_copy", copies))
+	computed := []rel.Item{item(f.hidden.Name, "CASE WHEN mqtd_copy = 0 THEN (mqtd_copies - mqtd_shown)::integer ELSE 0 END"), item(f.more.Name, "")}
 	if f.Place != nil {
 		computed = slices.Insert(computed, 0, item(f.Place.Name, "CASE WHEN mqtd_copy > 0 THEN "+place+" END"))
 	}

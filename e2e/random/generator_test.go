@@ -32,12 +32,31 @@ const (
 	maxGrownRows = 5000
 )
 
+// subject draws what one check tries.
+type subject interface {
+	schema() string
+	// smallQuery draws a query. The function number runs SQL.
+	smallQuery(number func(sql string) int) string
+	changes() []string
+	// rounds is how many times the tables change.
+	rounds() int
+}
+
+// subject is mostly tangled queries over tiny tables, and else sorted ones over longer tables.
+func (g *generator) subject() subject {
+	if g.upTo(2) == 2 {
+		return newSorter(g)
+	}
+	return g
+}
+
+func (*generator) rounds() int { return 3 }
+
 // countUpTo counts a query's rows, as far as is needed to tell that they are more than a limit.
 func countUpTo(query string, limit int) string {
 	return fmt.Sprintf("SELECT count(*) FROM (SELECT FROM (%s) AS query LIMIT %d) AS few", query, limit+1)
 }
 
-// smallQuery draws a query. The function number runs SQL.
 func (g *generator) smallQuery(number func(sql string) int) string {
 	for {
 		g.scans = 0
@@ -98,7 +117,7 @@ func (g *generator) expand(depth int, outer string, patterns ...string) string {
 
 var ties = []string{
 	"x.a = o.a", "x.a = o.b", "x.c = o.c", "x.a = o.a AND x.b = o.b", "x.a = o.a AND x.b < o.b", "x.b > o.a", "x.a + 1 = o.b AND x.b > 0",
-	"x.a = o.a AND o.b > 1", "x.b IS NOT DISTINCT FROM o.b", "(x.a = o.a OR x.b = o.b)",
+	"x.a = o.a AND o.b > 1", "x.b IS NOT DISTINCT FROM o.b", "(x.a = o.a OR x.b = o.b)", "(x.a = o.a AND x.b > 1 OR x.a = o.a AND o.b > 1)",
 }
 
 var aggregates = []string{
@@ -106,6 +125,7 @@ var aggregates = []string{
 	"sum(DISTINCT x.a) + max(x.b)", "count(*) FILTER (WHERE x.b > 1)", "sum(x.a) FILTER (WHERE x.b IS NULL)", "bool_and(x.b > 0)", "bool_or(x.a = x.b)",
 	"bit_or(x.b)", "bit_xor(x.b)", "bit_and(x.a)", "sum(x.b::float8)", "sum(x.b / 8.0) * 8", "hashtext(avg(x.b / 3.0 ^ abs(x.a % 3))::text) % 9",
 	"hashtext(stddev(x.b)::text) % 9", "hashtext(var_pop(x.b * 1.5)::text) % 9", "hashtext(string_agg(x.b::text, ',' ORDER BY x.b)) % 9",
+	"percentile_cont(0.25) WITHIN GROUP (ORDER BY x.a DESC) * 4", "mode() WITHIN GROUP (ORDER BY x.b)", "cardinality(array_agg(DISTINCT x.c))", "avg(x.a::float8) * 7",
 	"percentile_disc(0.5) WITHIN GROUP (ORDER BY x.b)", "cardinality(array_agg(x.a))", "count(DISTINCT (x.a, x.b))",
 }
 
@@ -231,6 +251,7 @@ func (g *generator) query(depth int) string {
 		"SELECT x.a, <window> AS b, x.c FROM <from> AS x",
 		"SELECT DISTINCT ON (x.a) x.a, x.b, x.c FROM <from> AS x ORDER BY x.a, x.b DESC, x.c",
 		"SELECT x.* FROM <from> AS x ORDER BY x.b, x.a DESC, x.c LIMIT 3 OFFSET <n>",
+		"SELECT y.a, y.b::int AS b, y.c FROM (SELECT x.a, "+g.pick("row_number", "rank", "dense_rank")+"() OVER (PARTITION BY x.c ORDER BY x.a DESC) AS b, x.c FROM <from> AS x) AS y WHERE y.b <= <n>",
 		"SELECT x.* FROM <from> AS x ORDER BY x.b FETCH FIRST 2 ROWS WITH TIES",
 		"SELECT x.* FROM <from> AS x "+g.pick("UNION", "UNION ALL", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL")+" SELECT y.* FROM <from> AS y",
 		"SELECT x.a, y.n AS b, x.c FROM <from> AS x, generate_series(1, x.b % 3) AS y (n)",

@@ -29,18 +29,19 @@ func TestRandomPlans(t *testing.T) {
 			db.Exec(t, "VACUUM")
 		}
 		g, session := &generator{t: r}, plannertest.Begin(r, db.Connect(check{t, r}))
+		subject := g.subject()
 		number := func(query string) int { return session.Number(r, query) }
-		session.Exec(r, "SET LOCAL TimeZone = '"+g.pick("UTC", "America/New_York", "Pacific/Kiritimati")+"'; "+g.schema())
+		session.Exec(r, "SET LOCAL TimeZone = '"+g.pick("UTC", "America/New_York", "Pacific/Kiritimati")+"'; "+subject.schema())
 		session.SetClock(r, g.pick(times...))
 		var queries []string
 		var tables []*plannertest.Table
 		for range plansPerCheck {
-			query := g.smallQuery(number)
+			query := subject.smallQuery(number)
 			session.Streams = g.upTo(1) == 1
 			queries, tables = append(queries, query), append(tables, session.Create(r, query))
 		}
-		for range 3 {
-			session.Exec(r, strings.Join(slices.Concat(g.changes(), g.changes()), "; "))
+		for range subject.rounds() {
+			session.Exec(r, strings.Join(slices.Concat(subject.changes(), subject.changes()), "; "))
 			session.SetClock(r, g.pick(times...))
 			for i, table := range tables {
 				if number(countUpTo(queries[i], maxGrownRows)) > maxGrownRows {

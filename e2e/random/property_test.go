@@ -27,7 +27,8 @@ func TestRandomQueries(t *testing.T) {
 	shortByDefault(t)
 	rapid.Check(t, func(r *rapid.T) {
 		_, db := open(check{t, r})
-		(&trial{r: r, ctx: t.Context(), db: db, g: &generator{t: r}}).run()
+		g := &generator{t: r}
+		(&trial{r: r, ctx: t.Context(), db: db, g: g, subject: g.subject()}).run()
 	})
 }
 
@@ -41,12 +42,13 @@ func (c check) Cleanup(cleanup func()) { c.r.Cleanup(cleanup) }
 
 // trial is one schema with its tables and changes.
 type trial struct {
-	r      *rapid.T
-	ctx    context.Context
-	db     *pg.DB
-	g      *generator
-	tables []config.Table
-	script []string
+	r       *rapid.T
+	ctx     context.Context
+	db      *pg.DB
+	g       *generator
+	subject subject
+	tables  []config.Table
+	script  []string
 }
 
 func (t *trial) fail(format string, args ...any) {
@@ -68,12 +70,12 @@ func (t *trial) number(query string) (number int) {
 }
 
 func (t *trial) run() {
-	t.exec("CREATE EXTENSION IF NOT EXISTS citext; " + t.g.schema())
+	t.exec("CREATE EXTENSION IF NOT EXISTS citext; " + t.subject.schema())
 	for i := range queriesPerCheck {
 		t.create(fmt.Sprintf("v%d", i))
 	}
-	for range 3 {
-		t.exec(strings.Join(t.g.changes(), "; "))
+	for range t.subject.rounds() {
+		t.exec(strings.Join(t.subject.changes(), "; "))
 		for _, table := range t.tables {
 			if t.number(countUpTo(table.Query, maxGrownRows)) > maxGrownRows {
 				return
@@ -91,7 +93,7 @@ func (t *trial) run() {
 }
 
 func (t *trial) create(name string) {
-	table := incremental(name, t.g.smallQuery(t.number))
+	table := incremental(name, t.subject.smallQuery(t.number))
 	switch mode := t.g.pick("deferred", "realtime", "immediate", "commit"); {
 	case mode == "realtime":
 		table.Realtime = true

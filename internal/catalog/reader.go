@@ -116,9 +116,22 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 	if err != nil {
 		return nil, err
 	}
+	if relation.Spreads, err = r.spreads(ctx, relation); err != nil {
+		return nil, err
+	}
 	relation.Columns, err = r.columns(ctx, key.String())
 	r.relations[key] = relation
 	return relation, err
+}
+
+// spreads reads the statistics of a table's columns, which include its partitions' if it has any.
+func (r *Reader) spreads(ctx context.Context, of *schema.Relation) (spreads map[string]schema.Spread, err error) {
+	err = r.tx.QueryRow(ctx, `
+		SELECT coalesce(jsonb_object_agg(attname, jsonb_build_object(
+		         'values', distinct_values, 'commonest', greatest(most_common_freqs[1] * $3::float8, $3 / distinct_values)) ORDER BY inherited), '{}')
+		FROM pg_stats, LATERAL (SELECT greatest(n_distinct, -n_distinct * $3::float8, 1)) AS estimate (distinct_values)
+		WHERE schemaname = $1 AND tablename = $2`, of.Schema, of.Name, of.Rows).Scan(&spreads)
+	return spreads, err
 }
 
 func orCatalog(schemaName string) string {

@@ -68,6 +68,14 @@ func (t *translator) windowTerm(node *pg.Node, s *scope) *rel.Column {
 	return def.Column
 }
 
+// fieldsIfRow takes ROW(…) apart, since no column can hold it. It sorts and groups as its fields do.
+func fieldsIfRow(term *pg.Node) []*pg.Node {
+	if row := term.GetRowExpr(); len(row.GetArgs()) > 0 {
+		return slices.Concat(rel.Each(row.Args, fieldsIfRow)...)
+	}
+	return []*pg.Node{term}
+}
+
 func (t *translator) windowCall(node *pg.Node, s *scope) *rel.Expr {
 	node = proto.CloneOf(node)
 	function := node.GetFuncCall()
@@ -75,11 +83,20 @@ func (t *translator) windowCall(node *pg.Node, s *scope) *rel.Expr {
 	function.Over = nil
 
 	var call windowCall
-	for _, term := range over.PartitionClause {
+	for _, term := range slices.Concat(rel.Each(over.PartitionClause, fieldsIfRow)...) {
 		call.keys = rel.Merge(call.keys, []*rel.Column{t.windowTerm(term, s)})
 	}
 	for _, term := range over.OrderClause {
-		call.Order = append(call.Order, sortBy(term.GetSortBy(), t.windowTerm(term.GetSortBy().Node, s)))
+		by := term.GetSortBy()
+		for _, field := range fieldsIfRow(by.Node) {
+			sort := sortBy(by, t.windowTerm(field, s))
+			if field != by.Node {
+				if sort.NullsFirst = sort.Descending; sort.Using != "" { // NULLS FIRST is about the row, which is never NULL.
+					unsupported("it sorts a window by ROW(…) with USING")
+				}
+			}
+			call.Order = append(call.Order, sort)
+		}
 	}
 	call.Arrival, call.Frame, call.IsAggregate = s.windows.order, t.frame(over, s), t.functionKind(function) == schema.Aggregate
 	schemaName, name := qualified(function.Funcname)

@@ -42,6 +42,11 @@ func (s Sort) Reversed() Sort {
 	return Sort{Column: s.Column, Descending: !s.Descending, NullsFirst: !s.NullsFirst}
 }
 
+// ByOwnOperators tells whether no term of an order has a Using, so that it can be reversed.
+func ByOwnOperators(order []Sort) bool {
+	return !slices.ContainsFunc(order, func(s Sort) bool { return s.Using != "" })
+}
+
 // Ascending sorts by each column.
 func Ascending(columns []*Column) []Sort {
 	return Each(columns, func(column *Column) Sort { return Sort{Column: column} })
@@ -59,12 +64,17 @@ func WithinKeys(order []Sort, keys []*Column) []Sort {
 // OrderBy prints the clause, and breaks ties by the given columns. The same rows then always
 // give the same result, which spares needless writes and lets two runs be compared.
 func OrderBy(order []Sort, ties []*Column) string {
-	terms := Each(order, func(sort Sort) string { return sort.Column.Name + sort.Direction() })
-	for _, column := range Without(ties, Sorted(order)) {
-		if column.Type.Sortable {
-			terms = append(terms, column.Name)
+	return orderBy(slices.Concat(order, Ascending(Without(ties, Sorted(order)))), len(order))
+}
+
+// orderBy sorts the columns after the first few by their text, if they have no order.
+func orderBy(order []Sort, first int) string {
+	var terms []string
+	for i, sort := range order {
+		if name := sort.Column.Name; i < first || sort.Column.Type.Sortable {
+			terms = append(terms, name+sort.Direction())
 		} else {
-			terms = append(terms, column.Name+"::text")
+			terms = append(terms, name+"::text"+sort.Direction())
 		}
 	}
 	if len(terms) == 0 {

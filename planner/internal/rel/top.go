@@ -45,11 +45,21 @@ func (t *Top) KeepsOne() bool {
 func (t *Top) Carried() []*Column { return Without(t.out, []*Column{t.Place}) }
 
 // OrderBy is the clause that gives the rows of one key their places.
-func (t *Top) OrderBy() string {
+func (t *Top) OrderBy() string { return orderBy(t.terms()) }
+
+// Backwards is OrderBy the other way round.
+func (t *Top) Backwards() string {
+	terms, own := t.terms()
+	return orderBy(Each(terms, Sort.Reversed), own)
+}
+
+// terms are the Order's own, and then those that break its ties.
+func (t *Top) terms() (terms []Sort, own int) {
+	terms = WithinKeys(t.Order, t.Keys)
 	if t.Ranking != RowNumber {
-		return OrderBy(WithinKeys(t.Order, t.Keys), nil)
+		return terms, len(terms)
 	}
-	return OrderBy(WithinKeys(t.Order, t.Keys), Without(t.Carried(), t.Keys))
+	return slices.Concat(terms, Ascending(Without(t.Carried(), Merge(t.Keys, Sorted(terms))))), len(terms)
 }
 
 // Clause prints OFFSET and LIMIT.

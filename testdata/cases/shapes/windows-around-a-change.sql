@@ -13,6 +13,8 @@ FROM entries WINDOW w AS (ORDER BY at DESC NULLS LAST, id)
 SELECT id, count(*) OVER (PARTITION BY account ORDER BY at RANGE BETWEEN interval '1 month' PRECEDING AND interval '1 week' FOLLOWING) FROM entries
 -- @table standings
 SELECT id, rank() OVER (ORDER BY amount DESC), dense_rank() OVER (ORDER BY amount, account) FROM entries
+-- @table by_rows
+SELECT id, rank() OVER (PARTITION BY (account, id % 3) ORDER BY (amount, at) DESC NULLS LAST) FROM entries
 -- @table in_arrival_order
 SELECT id, row_number() OVER () FROM (SELECT id FROM entries ORDER BY at, id) e
 -- @table numbered
