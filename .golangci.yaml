@@ -25,11 +25,16 @@ linters:
         # Deferred after a commit, it has nothing to report.
         - (github.com/jackc/pgx/v5.Tx).Rollback
 
-    # A package imports only those on rows below its own. From the top: cmd/mqtd, daemon, apply, lifecycle and report,
+    # A package imports only those on rows below its own. From the top: cmd/mqtd, daemon, apply and console, lifecycle and report,
     # feed, install, immediate, deferred, staging, catalog, planner, parse, rel, and then the leaves.
     # Each rule names the next row up; the compiler refuses the others as cycles. Tests may reach upwards.
     depguard:
       rules:
+        console:
+          list-mode: lax
+          files: ["${config-path}/internal/console/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/internal/lifecycle, desc: the web page only reads}
         apply:
           list-mode: lax
           files: ["${config-path}/internal/apply/**", "!$test"]

@@ -13,7 +13,8 @@ build:
 	$(BUILD) -o bin/mqtd ./cmd/mqtd
 
 # -count=1, because go test's cache cannot see which server PG_BIN leads to.
-test: tools
+test:
+	@scripts/install-tools test
 	go test -count=1 -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) ./...
 
 # Kills mqtd, its connections and the server at random points, FAULTS times.

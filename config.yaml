@@ -7,6 +7,9 @@
 # Where /metrics, /healthz and /readyz are served.
 listen: 127.0.0.1:9188
 
+# Where the web page is served, or off. Beyond loopback it needs MQTD_CONSOLE_TOKEN.
+console: 127.0.0.1:9189
+
 # How many scheduled refreshes run side by side.
 max_parallel: 4
 

@@ -46,7 +46,7 @@ func startSidecar(t testing.TB, db *pgtest.DB, args ...string) sidecar {
 // launchSidecar does not wait for it to reach the database.
 func launchSidecar(t testing.TB, db *pgtest.DB, args ...string) sidecar {
 	t.Helper()
-	p := db.Start(t, append([]string{"run", "--listen", "127.0.0.1:0"}, args...)...)
+	p := db.Start(t, append([]string{"run", "--listen", "127.0.0.1:0", "--console", "off"}, args...)...)
 	p.WaitForLog(t, "msg=listening")
 	return sidecar{p, regexp.MustCompile(`msg=listening address=(\S+)`).FindStringSubmatch(p.Stderr())[1]}
 }

@@ -63,12 +63,17 @@ func (a *app) demo() *cobra.Command {
 			if err := a.runDemo(ctx, rows); err != nil || !keep {
 				return err
 			}
-			return a.printf("\nThe server is still running. To go on:\n  export MQTD_DATABASE_URL='%s'\n  mqtd status\nTo end it:\n  kill -INT $(head -1 %s/postmaster.pid) && rm -r %s\n",
-				a.databaseURL, server.DataDir(), server.Dir())
+			page, err := a.startLiveDemo(ctx, rows)
+			if err != nil {
+				return err
+			}
+			return a.printf("\nThe server is still running, with a daemon and a trickle of writes. Watch them at\n  %s\nTo go on:\n  export MQTD_DATABASE_URL='%s'\n  mqtd status\nTo end it:\n  kill -INT $(head -1 %s/postmaster.pid) && rm -r %s\n",
+				page, a.databaseURL, server.DataDir(), server.Dir())
 		}),
 	}
-	command.Flags().BoolVar(&keep, "keep", false, "leave the server running, to try more")
-	command.Flags().Uint32Var(&rows, "rows", 1_000_000, "how many sales to load")
+	command.Flags().BoolVar(&keep, "keep", false, "leave the server running, with a daemon and its web page")
+	command.PersistentFlags().Uint32Var(&rows, "rows", 1_000_000, "how many sales to load")
+	command.AddCommand(a.liveDemo(&rows))
 	return command
 }
 

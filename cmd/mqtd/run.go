@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/console"
 	"github.com/mqtd/mqtd/internal/daemon"
 	"github.com/mqtd/mqtd/internal/pg"
 )
@@ -26,12 +27,18 @@ func (a *app) daemonCommands() []*cobra.Command {
 }
 
 func (a *app) run() *cobra.Command {
-	var listen, format, level string
+	var listen, page, format, level string
 	command := &cobra.Command{
 		Use: "run", Short: "Apply the config file, run schedules, vacuum staging tables and repair gaps", Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			if _, _, err := net.SplitHostPort(cmp.Or(listen, daemon.DefaultListen)); err != nil {
 				return usagef("--listen needs a host and port, such as %s", daemon.DefaultListen)
+			}
+			token := os.Getenv(console.TokenVariable)
+			if page != "" && page != "off" {
+				if err := console.CheckAddress(page, token); err != nil {
+					return usageError{err}
+				}
 			}
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
@@ -43,10 +50,13 @@ func (a *app) run() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return daemon.Run(ctx, daemon.Options{URL: url, Listen: listen, Config: loaded, Reread: a.config, Reload: reload, Log: newLogger(format, level)})
+			return daemon.Run(ctx, daemon.Options{
+				URL: url, Listen: listen, Console: page, ConsoleToken: token, Config: loaded, Reread: a.config, Reload: reload, Log: newLogger(format, level),
+			})
 		}),
 	}
 	command.Flags().StringVar(&listen, "listen", "", "where to serve /metrics, /healthz and /readyz (default: the config file's, else "+daemon.DefaultListen+")")
+	command.Flags().StringVar(&page, "console", "", "where to serve the web page, or off (default: the config file's, else "+console.DefaultAddress+")")
 	choose(command, &format, "log-format", "how to write the log", "text", "json")
 	choose(command, &level, "log-level", "the least that is logged", "info", "debug", "warn", "error")
 	return command

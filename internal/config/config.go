@@ -4,10 +4,11 @@ package config
 
 import "time"
 
-// Config is a checked config file. The three settings are zero where the file leaves them out.
+// Config is a checked config file. The settings are zero where the file leaves them out.
 type Config struct {
 	DatabaseURL string
 	Listen      string
+	Console     string
 	MaxParallel int
 	Tables      []Table
 	Feeds       []Feed

@@ -33,6 +33,7 @@ func Load(path string) (Config, error) {
 type file struct {
 	DatabaseURL string     `yaml:"database_url"`
 	Listen      string     `yaml:"listen"`
+	Console     string     `yaml:"console"`
 	MaxParallel string     `yaml:"max_parallel"`
 	Tables      []rawEntry `yaml:"tables"`
 	Feeds       []rawEntry `yaml:"feeds"`
@@ -53,7 +54,7 @@ func parse(text, folder string) (Config, error) {
 		return Config{}, err
 	}
 
-	config := Config{DatabaseURL: top.DatabaseURL, Listen: top.Listen}
+	config := Config{DatabaseURL: top.DatabaseURL, Listen: top.Listen, Console: top.Console}
 	var parallelErr, tablesErr, feedsErr, inletsErr error
 	config.MaxParallel, parallelErr = parseMaxParallel(top.MaxParallel)
 	config.Tables, tablesErr = entries("table", top.Tables, func(e tableEntry) (Table, error) { return e.check(folder) })

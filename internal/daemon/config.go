@@ -44,8 +44,8 @@ func (d *daemon) reload(ctx context.Context, options Options) error {
 		return err
 	}
 	d.setLimit(c)
-	if c.DatabaseURL != options.Config.DatabaseURL || c.Listen != options.Config.Listen {
-		d.log.Warn("a new database_url or listen takes effect only after a restart")
+	if c.DatabaseURL != options.Config.DatabaseURL || c.Listen != options.Config.Listen || c.Console != options.Config.Console {
+		d.log.Warn("a new database_url, listen or console takes effect only after a restart")
 	}
 	d.log.Info("reloaded the config", "max_parallel", d.maxParallel.Load())
 	return nil

@@ -10,6 +10,7 @@ package daemon
 import (
 	"context"
 	"log/slog"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,10 @@ type Options struct {
 	URL string
 	// Listen overrides the address in Config.
 	Listen string
-	Config config.Config
+	// Console overrides the web page's address in Config, and ConsoleListener overrides both.
+	Console, ConsoleToken string
+	ConsoleListener       net.Listener
+	Config                config.Config
 	// Reread reads the config file again, whenever a signal arrives on Reload.
 	Reread func() (config.Config, error)
 	Reload <-chan os.Signal
@@ -54,7 +58,12 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	if listener != nil {
-		defer d.serve(listener).Close()
+		defer d.serve(listener, d.monitoring()).Close()
+	}
+	if listener, err = d.listenForConsole(options); err != nil {
+		return err
+	} else if listener != nil {
+		defer d.serve(listener, d.console(options.ConsoleToken)).Close()
 	}
 	if err := d.run(ctx, options); ctx.Err() == nil {
 		return err

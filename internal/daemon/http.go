@@ -31,7 +31,7 @@ func (d *daemon) listen(options Options) (net.Listener, error) {
 	return listener, nil
 }
 
-func (d *daemon) serve(listener net.Listener) io.Closer {
+func (d *daemon) monitoring() http.Handler {
 	mux := http.NewServeMux()
 	// Each scrape takes a connection to the database.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(d.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 3, ErrorHandling: promhttp.ContinueOnError}))
@@ -46,10 +46,14 @@ func (d *daemon) serve(listener net.Listener) io.Closer {
 			_, _ = io.WriteString(w, "ok\n")
 		}
 	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	return mux
+}
+
+func (d *daemon) serve(listener net.Listener, handler http.Handler) io.Closer {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			d.log.Error("stopped serving metrics", "error", err)
+			d.log.Error("stopped serving", "address", listener.Addr().String(), "error", err)
 		}
 	}()
 	return server
