@@ -60,12 +60,6 @@ BEGIN
   RETURN total;
 END $$;
 
-CREATE OR REPLACE FUNCTION mqtd_internal.log_bytes(target integer) RETURNS bigint
-LANGUAGE sql STABLE
-RETURN (
-  SELECT coalesce(sum(pg_total_relation_size(to_regclass(mqtd_internal.source_object(mqt, number, 'staged')))), 0)
-  FROM mqtd_internal.sources WHERE mqt = target);
-
 CREATE OR REPLACE FUNCTION mqtd_internal.has_staged_rows(target integer) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -25,7 +25,7 @@ const demoTrickle = "UPDATE sales SET amount = round(random() * 10000) / 100 WHE
 
 var demoStack = []config.Table{
 	{Name: "top_stores", Query: "SELECT store, total FROM by_store ORDER BY total DESC LIMIT 10", Schedule: "lag 5s"},
-	{Name: "grand_total", Query: "SELECT sum(total) AS total FROM by_store", Realtime: true},
+	{Name: "grand_total", Query: "SELECT sum(total) AS total FROM by_store", Realtime: true, Schedule: "every 30s"},
 }
 
 // startLiveDemo gives the demo's tables a lag, leaves a process behind that writes and runs the daemon, and returns its page.
