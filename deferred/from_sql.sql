@@ -6,6 +6,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.refresh_after_writes(target integer, wa
 LANGUAGE plpgsql AS $$
 DECLARE
   definition record;
+  run mqtd_internal.runs;
 BEGIN
   SELECT refresh, inserts_only, last_success INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
   IF NOT (definition.inserts_only AND definition.last_success IS NOT NULL) AND mqtd_internal.is_within_write(target, depth) THEN
@@ -15,7 +16,10 @@ BEGIN
     END IF;
     RETURN;
   END IF;
-  PERFORM mqtd_internal.refresh_table(target, wanted);
+  run := mqtd_internal.refresh_table(target, wanted);
+  IF run.reason IS NOT NULL THEN
+    PERFORM mqtd_internal.mend_triggers(run);
+  END IF;
 END $$;
 
 -- Later runs of this file keep the grants that users have made.
@@ -40,13 +44,20 @@ BEGIN
   END IF;
   SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
   IF NOT FOUND THEN
-    RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = refresh.name AND relkind = 'm') THEN
+      RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
+    END IF;
+    PERFORM mqtd_internal.refresh_native(name);
+    RETURN;
   END IF;
   -- The stack has a line for this function, and more for whatever called it.
   GET DIAGNOSTICS stack = PG_CONTEXT;
   BEGIN
     IF pg_current_xact_id_if_assigned() IS NULL THEN
       run := mqtd_internal.refresh_table(target, wanted);
+      IF run.reason IS NOT NULL THEN
+        PERFORM mqtd_internal.mend_triggers(run);
+      END IF;
     ELSE
       PERFORM mqtd_internal.refresh_after_writes(target, wanted, cardinality(string_to_array(stack, E'\n')) - 1);
     END IF;
@@ -57,4 +68,4 @@ BEGIN
     RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('could not refresh %s: %s', name, mqtd_internal.error_text(target, SQLSTATE, SQLERRM));
   END;
 END $$;
-COMMENT ON FUNCTION mqtd.refresh IS 'Refreshes one materialized query table. The method is auto, incremental or complete.';
+COMMENT ON FUNCTION mqtd.refresh IS 'Refreshes one materialized query table, or a native materialized view. The method is auto, incremental or complete.';

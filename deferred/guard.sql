@@ -2,17 +2,19 @@
 
 -- Lets mqtd's own writes pass, and refuses those of others. A session in replica mode, such as a test
 -- suite's cleaner, expects no trigger to object, so there the MQT is recomputed instead, if it can be.
-CREATE OR REPLACE FUNCTION mqtd_internal.note_edit(target integer, edited regclass, holds_history boolean) RETURNS boolean
+-- The same goes for a TRUNCATE, with which test suites empty every table.
+CREATE OR REPLACE FUNCTION mqtd_internal.note_edit(target integer, edited regclass, holds_history boolean, operation text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
   IF mqtd_internal.note('writing', target) <> '' THEN
     RETURN false;
-  ELSIF holds_history OR current_setting('session_replication_role') <> 'replica' THEN
+  ELSIF holds_history OR operation <> 'TRUNCATE' AND current_setting('session_replication_role') <> 'replica' THEN
     RAISE wrong_object_type USING
       MESSAGE = format('cannot change materialized query table %s', edited),
       HINT = 'Change the tables that its query reads.';
   END IF;
-  UPDATE mqtd_internal.states SET needs_recompute = 'it was written to in replica mode' WHERE mqt = target AND needs_recompute IS NULL;
+  UPDATE mqtd_internal.states SET needs_recompute = CASE operation WHEN 'TRUNCATE' THEN 'it was truncated' ELSE 'it was written to in replica mode' END
+  WHERE mqt = target AND needs_recompute IS NULL;
   RETURN true;
 END $$;
 
@@ -20,7 +22,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.guard_deferred() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  edited boolean := mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean);
+  edited boolean := mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean, TG_OP);
 BEGIN
   RETURN NULL;
 END $$;

@@ -243,9 +243,14 @@ DECLARE
   run mqtd_internal.runs;
 BEGIN
   IF mqtd_internal.is_broken(target) THEN
-    RAISE object_not_in_prerequisite_state USING
-      MESSAGE = format('%s is broken: something that its query reads was dropped', (SELECT relation FROM mqtd_internal.mqts WHERE id = target)),
-      HINT = 'Give it a new query with mqtd alter table, or drop it with mqtd drop table.';
+    PERFORM mqtd_internal.rebind(target);
+  END IF;
+  IF pg_catalog.to_regproc(mqtd_internal.hidden_name(target, 'refresh')) IS NULL THEN
+    -- A bare MQT has no such function, unless it has been planned by the time that its state is free.
+    PERFORM FROM mqtd_internal.states WHERE mqt = target FOR NO KEY UPDATE;
+    IF mqtd_internal.is_bare(target) THEN
+      RETURN mqtd_internal.refresh_bare(target, wanted);
+    END IF;
   END IF;
   EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, 'refresh') || '($1, $2, $3, $4)' INTO run USING wanted, quiet, force, wal_staged;
   RETURN run;

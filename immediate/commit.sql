@@ -95,7 +95,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.guard_inline() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  IF mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean) THEN
+  IF mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean, TG_OP) THEN
     PERFORM mqtd_internal.settle_at_commit(TG_ARGV[0]::integer, recomputing => true);
   END IF;
   RETURN NULL;

@@ -72,12 +72,13 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 
 // defineDomainCast creates a function that gives a column its domain back, under whatever name
 // that has by then. An outer join can make a NULL that the domain forbids, which a materialized
-// view holds all the same, so NULL goes round the cast.
+// view holds all the same, so NULL goes round the cast. To take it from a
+// NULL of the view's row type would block ALTER DOMAIN.
 func (b *builder) defineDomainCast(of schema.Type, column, view string) string {
 	name := b.object("as_" + column)
 	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}({base}) RETURNS {domain} LANGUAGE sql STABLE
-		RETURN CASE WHEN num_nulls($1) = 1 THEN (NULL::{view}).{column} ELSE $1::{domain} END`,
+		RETURN CASE WHEN num_nulls($1) = 1 THEN (SELECT {column} FROM {view} WHERE false) ELSE $1::{domain} END`,
 		sqltext.Holes{"name": name, "base": of.Name, "domain": of.Domain, "view": view, "column": column}))
 	return name
 }

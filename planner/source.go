@@ -38,7 +38,7 @@ func (b *builder) defineSources(query *parse.Query) {
 		source.Relevant = b.relevant(query.Root, same)
 		b.plan.Sources = append(b.plan.Sources, source)
 		b.plan.Program.Parameters = append(b.plan.Program.Parameters, Variable{source.Parameter, source.ChangeType})
-		b.addCode(source.viewSQL())
+		b.addCode(source.viewSQL(b.request.View))
 	}
 }
 
@@ -95,8 +95,10 @@ func (c SourceColumn) item() rel.Item {
 }
 
 // viewSQL creates the alias view, whose names stay put when the table's are changed.
-func (s Source) viewSQL() string {
-	return "CREATE VIEW " + s.View + " AS\n" + rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: s.table()}.String()
+// It depends on the query view, so that it goes with that.
+func (s Source) viewSQL(queryView string) string {
+	tie := sqltext.Literal(queryView) + "::regclass IS NOT NULL"
+	return "CREATE VIEW " + s.View + " AS\n" + rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: s.table(), Where: []string{tie}}.String()
 }
 
 // CreateChangeType is apart from Plan.Code, as a staging table may hold values of the type.

@@ -2,6 +2,7 @@ package staging
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
@@ -33,8 +34,11 @@ func Partition(table string) string {
 
 // ColumnsFunction creates a function whose body follows the renames of some of a table's columns,
 // for mqtd_internal.select_list to read.
-func ColumnsFunction(name, table string, columns []string) string {
-	selected := ""
+func ColumnsFunction(name, table string, columns []string, conditions ...string) string {
+	selected, where := "", ""
+	if len(conditions) > 0 {
+		where = " WHERE " + strings.Join(conditions, " AND ")
+	}
 	for i, column := range columns {
 		// An alias that no column has makes the server print every name the same way.
 		selected += ", r." + sqltext.Ident(column) + " AS mqtd_" + strconv.Itoa(i+1)
@@ -42,6 +46,6 @@ func ColumnsFunction(name, table string, columns []string) string {
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}() RETURNS void LANGUAGE sql
 		BEGIN ATOMIC
-		  SELECT 0 AS mqtd_first{columns}, 0 AS mqtd_last FROM {table} AS r, (SELECT) AS other;
-		END`, sqltext.Holes{"name": name, "columns": selected, "table": table})
+		  SELECT 0 AS mqtd_first{columns}, 0 AS mqtd_last FROM {table} AS r, (SELECT) AS other{where};
+		END`, sqltext.Holes{"name": name, "columns": selected, "table": table, "where": where})
 }

@@ -179,10 +179,12 @@ func CreateTable(name string, columns []schema.Column, options string) string {
 }
 
 // NameFunctions create the functions through which a trigger follows the renames of the table and its columns.
+// They depend on the query view, so that they go with that.
 func (s Source) NameFunctions() []string {
+	tie := sqltext.Literal(s.MQT.ID.QueryView()) + "::regclass IS NOT NULL"
 	return []string{
-		ColumnsFunction(s.ID.ColumnsFunction(), s.Table, s.names),
-		"CREATE FUNCTION " + s.ID.TableFunction() + "() RETURNS regclass LANGUAGE sql IMMUTABLE RETURN " + sqltext.Literal(s.Table) + "::regclass",
+		ColumnsFunction(s.ID.ColumnsFunction(), s.Table, s.names, tie),
+		"CREATE FUNCTION " + s.ID.TableFunction() + "() RETURNS regclass LANGUAGE sql IMMUTABLE\nRETURN CASE WHEN " + tie + " THEN " + sqltext.Literal(s.Table) + "::regclass END",
 	}
 }
 

@@ -12,9 +12,13 @@ import (
 
 func (a *app) install() *cobra.Command {
 	options := install.Options{MayGoBack: true}
+	var asSQL bool
 	command := &cobra.Command{
 		Use: "install", Short: "Install or upgrade mqtd in the database, with every table's generated code", Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
+			if asSQL {
+				return a.printf("%s", install.Script())
+			}
 			if err := a.connect(ctx); err != nil {
 				return err
 			}
@@ -37,6 +41,8 @@ func (a *app) install() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&options.Force, "force", false, "go on although a publication takes in every new table, now and later")
+	command.Flags().BoolVar(&asSQL, "sql", false, "print a script for a migration to run, and connect to nothing")
+	command.MarkFlagsMutuallyExclusive("force", "sql")
 	return command
 }
 

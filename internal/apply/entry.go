@@ -128,7 +128,7 @@ func (p *tablePlan) sameQuery(ctx context.Context, e *entry) (same bool, err err
 		if e.old.Broken {
 			return nil
 		}
-		return tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass) = pg_get_viewdef($2::regclass)", id.QueryView(), e.old.ID.QueryView()).Scan(&same)
+		return tx.QueryRow(ctx, "SELECT mqtd_internal.query_text($1) = mqtd_internal.query_text($2)", id.QueryView(), e.old.ID.QueryView()).Scan(&same)
 	})
 	if errors.Is(err, errInvalidQuery) && unchanged {
 		// The file is not at fault, and the other entries should not suffer.

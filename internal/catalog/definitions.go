@@ -141,7 +141,7 @@ func Leftovers(ctx context.Context, q pg.Querier) ([]Leftover, error) {
 		WHERE NOT pg_catalog.pg_is_in_recovery() AND CASE
 		  WHEN NOT published THEN pg_catalog.pg_try_advisory_xact_lock($1, id)
 		  WHEN NOT present THEN true
-		  ELSE mqtd_internal.is_broken(id) AND (code <> '' OR generator <> (TABLE mqtd_internal.generator))
+		  ELSE mqtd_internal.is_broken(id) AND generator <> 'none' AND (code <> '' OR generator <> (TABLE mqtd_internal.generator))
 		END`, ClaimLock)
 }
 
@@ -149,4 +149,35 @@ func Leftovers(ctx context.Context, q pg.Querier) ([]Leftover, error) {
 func SetRelation(ctx context.Context, tx pgx.Tx, m *MQT) error {
 	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET relation = $2 WHERE id = $1", int(m.ID), m.Relation)
 	return err
+}
+
+// TieQuery has an MQT's query view, and with it all that names a source, go when its relation does.
+func TieQuery(ctx context.Context, tx pgx.Tx, id ID) error {
+	_, err := tx.Exec(ctx, "SELECT mqtd_internal.tie_query($1)", int(id))
+	return err
+}
+
+// Untie lets an MQT's relation be dropped without CASCADE.
+func Untie(ctx context.Context, tx pgx.Tx, id ID) error {
+	_, err := tx.Exec(ctx, "SELECT mqtd_internal.untie($1)", int(id))
+	return err
+}
+
+// SetDefaultComment gives a relation that has no comment the one of an MQT, or else takes that one away.
+func SetDefaultComment(ctx context.Context, tx pgx.Tx, relation string, wanted bool) error {
+	_, err := tx.Exec(ctx, "SELECT mqtd_internal.set_default_comment($1, $2)", relation, wanted)
+	return err
+}
+
+// Rebind binds a broken MQT's query to what has its names now, which leaves it bare.
+func Rebind(ctx context.Context, tx pgx.Tx, id ID) error {
+	_, err := tx.Exec(ctx, "SELECT mqtd_internal.rebind($1)", int(id))
+	return err
+}
+
+// UsesOtherDefinitions tells whether a view or a function in an MQT's query has changed since it was planned.
+func UsesOtherDefinitions(ctx context.Context, tx pgx.Tx, id ID) (other bool, err error) {
+	err = tx.QueryRow(ctx, `
+		SELECT definitions <> '' AND definitions <> (mqtd_internal.watch(states)).definitions FROM mqtd_internal.states WHERE mqt = $1`, int(id)).Scan(&other)
+	return other, err
 }

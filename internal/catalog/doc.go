@@ -9,6 +9,7 @@
 //	mode        when an MQT is brought up to date: deferred, real-time, immediate or commit; the last two are inline
 //	method      how a refresh works: by merging the staged changes, or by recomputing
 //	definition  the MQT itself, its query and its options, which a new format migrates
+//	bare        said of an MQT that has only its definition, and is kept right by recomputing until it is planned
 //	state       staging tables and stores, which an upgrade keeps if their shape stays the same
 //	code        routines, which all MQTs share, and the generated views, types, functions and triggers of each
 //	generator   the templates and routines of one build

@@ -31,6 +31,8 @@ type MQT struct {
 	// HasOldCode is set until it has been upgraded to the generator that is installed.
 	HasOldCode                                      bool
 	Published, Indexed, Paused, Applied, ReadsClock bool
+	// IsBare is set while it has only its definition, and is recomputed. That counts as old code too.
+	IsBare bool
 	// Filled is set once it has been refreshed.
 	Filled bool
 	// OverInlet is set when it reads an inlet, and so is InsertsOnly whether that was asked for or not.
@@ -62,7 +64,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		       query, refresh, method, realtime, capture, schedule, (extract(epoch FROM timeout) * 1e9)::bigint, inserts_only,
 		       settings, depends_on, reads, coalesce(full_refresh_reason, ''), coalesce(needs_replan, ''), mqtd_internal.is_broken(id),
 		       generator <> (TABLE mqtd_internal.generator), published, plans.indexed, paused, applied, reads_clock, last_success IS NOT NULL,
-		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation))
+		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation)), generator = 'none'
 		FROM mqtd_internal.mqts
 		JOIN mqtd_internal.names USING (id)
 		JOIN mqtd_internal.states ON mqt = id
@@ -76,7 +78,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		var timeout int64
 		err := row.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
 			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.FullRefreshReason, &m.NeedsReplan, &m.Broken,
-			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet)
+			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet, &m.IsBare)
 		m.Timeout, m.Timezone = time.Duration(timeout), m.Settings["TimeZone"]
 		return m, err
 	})

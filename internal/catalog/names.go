@@ -81,6 +81,8 @@ func (id ID) IndexPrefix() string { return "mqtd_" + id.Prefix() + "_index_" }
 const (
 	GuardTrigger        = "mqtd_refuse_writes"
 	ReplicaGuardTrigger = "mqtd_replicated_writes"
+	// TruncateGuardTrigger is only on an immediate MQT.
+	TruncateGuardTrigger = "mqtd_truncate"
 )
 
 // Trigger names a trigger of an MQT or a feed. Triggers fire in the order of their names, so the ID is padded.

@@ -187,8 +187,8 @@ func LockSources(ctx context.Context, tx pgx.Tx, ids ...ID) error {
 
 // GuardStates maps the triggers of an MQT's guard to their states in pg_trigger.
 func GuardStates(ctx context.Context, tx pgx.Tx, m *MQT) (states map[string]string, err error) {
-	err = tx.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}') FROM pg_trigger WHERE tgrelid = $1::regclass AND tgname IN ($2, $3)",
-		m.Stored, GuardTrigger, ReplicaGuardTrigger).Scan(&states)
+	err = tx.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}') FROM pg_trigger WHERE tgrelid = $1::regclass AND tgname IN ($2, $3, $4)",
+		m.Stored, GuardTrigger, ReplicaGuardTrigger, TruncateGuardTrigger).Scan(&states)
 	return states, err
 }
 

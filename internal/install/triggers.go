@@ -12,13 +12,19 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/immediate"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/staging"
 )
 
 func guard(m *catalog.MQT) []staging.Trigger {
-	if m.Inline() {
+	if m.Refresh == config.RefreshImmediate {
+		return append(deferred.Guard(m, immediate.GuardFunction), staging.Trigger{
+			Name: catalog.TruncateGuardTrigger, Events: "AFTER TRUNCATE", Table: m.Stored, Level: staging.EachStatement, Firing: staging.Always,
+			Conditions: []string{sqltext.Literal(m.ID.Anchor()) + "::regclass IS NOT NULL"}, Call: "mqtd_internal.recompute_truncated('" + m.ID.String() + "')",
+		})
+	} else if m.Inline() {
 		return deferred.Guard(m, immediate.GuardFunction)
 	}
 	return deferred.Guard(m, deferred.GuardFunction)

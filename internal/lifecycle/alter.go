@@ -165,8 +165,8 @@ func presentQuery(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (query string,
 		return "", err
 	}
 	err = tx.QueryRow(ctx, `
-		SELECT CASE WHEN bool_and(shown.attname = selected.attname) THEN pg_get_viewdef($1::regclass)
-		       ELSE format('SELECT * FROM (%s) AS query (%s)', rtrim(pg_get_viewdef($1::regclass), ';'), string_agg(quote_ident(shown.attname), ', ' ORDER BY attnum)) END
+		SELECT CASE WHEN bool_and(shown.attname = selected.attname) THEN mqtd_internal.query_text($1::regclass)
+		       ELSE format('SELECT * FROM (%s) AS query (%s)', rtrim(mqtd_internal.query_text($1::regclass), ';'), string_agg(quote_ident(shown.attname), ', ' ORDER BY attnum)) END
 		FROM pg_attribute AS selected JOIN pg_attribute AS shown USING (attnum)
 		WHERE selected.attrelid = $1::regclass AND shown.attrelid = $2::regclass AND attnum > 0`, m.ID.QueryView(), m.Relation).Scan(&query)
 	return query, err

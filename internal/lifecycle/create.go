@@ -182,6 +182,9 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	if err := catalog.Insert(ctx, tx, m); err != nil {
 		return description, err
 	}
+	if err := catalog.TieQuery(ctx, tx, m.ID); err != nil {
+		return description, err
+	}
 	if description, err = install.Create(ctx, tx, all, m); err != nil {
 		return description, err
 	}
@@ -225,6 +228,9 @@ func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name) (err 
 		return err
 	}
 	if err := withholdDefaultGrants(ctx, tx, m, name.String()); err != nil {
+		return err
+	}
+	if err := catalog.SetDefaultComment(ctx, tx, name.String(), true); err != nil {
 		return err
 	}
 	return catalog.Publish(ctx, tx, m, name)

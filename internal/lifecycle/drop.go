@@ -51,6 +51,9 @@ func remove(ctx context.Context, tx pgx.Tx, id catalog.ID, cascade bool) error {
 	if err != nil {
 		return err
 	}
+	if err := catalog.Untie(ctx, tx, id); err != nil {
+		return err
+	}
 	// A view depends on the hidden objects, and those depend on a table.
 	if named.IsView {
 		if err := pg.Run(ctx, tx, "DROP VIEW "+named.Relation+behaviour); err != nil {

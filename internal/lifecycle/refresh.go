@@ -8,6 +8,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/immediate"
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/staging"
@@ -113,11 +114,16 @@ func vacuum(ctx context.Context, db *pg.DB, jobs []deferred.Job, runs []catalog.
 // prepare mends what it can of an MQT's code and triggers. The refresh is right without that, only slower.
 func prepare(ctx context.Context, db *pg.DB, job deferred.Job) error {
 	m := job.MQT
-	if m.Broken || m.HasOldCode {
-		return nil
-	}
 	var err error
 	switch {
+	case m.Broken:
+		if err = rebind(ctx, db, m); m.Broken {
+			return nil // The refresh says why.
+		}
+	case m.HasOldCode:
+		return nil
+	case !m.HasPlan() && m.Method == config.MethodAuto:
+		err = reconsider(ctx, db, m)
 	case m.NeedsReplan != "" && job.Method != deferred.Incremental:
 		err = replan(ctx, db, m)
 	case m.InsertsOnly && m.Filled && m.Inline():

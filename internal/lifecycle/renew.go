@@ -14,6 +14,12 @@ import (
 
 // renew gives an MQT today's code for its query view. If that needs a view in front of its table, it gets one, and the MQTs above it follow.
 func renew(ctx context.Context, tx pgx.Tx, m *catalog.MQT, renewal install.Renewal) (renewed install.Renewed, err error) {
+	if m.IsBare {
+		// It has missed nothing, so its new plan starts from a marker and not from a gap.
+		if err := catalog.StartWatching(ctx, tx, m.ID, ""); err != nil {
+			return renewed, err
+		}
+	}
 	needsView, err := install.NeedsView(ctx, tx, m)
 	if err != nil {
 		return renewed, err
@@ -32,6 +38,13 @@ func renew(ctx context.Context, tx pgx.Tx, m *catalog.MQT, renewal install.Renew
 		return renewed, err
 	}
 	if renewed, err = install.Renew(ctx, tx, all, m, renewal); err != nil {
+		return renewed, err
+	}
+	m.IsBare = false
+	if err := catalog.TieQuery(ctx, tx, m.ID); err != nil {
+		return renewed, err
+	}
+	if err := catalog.SetDefaultComment(ctx, tx, m.Relation, true); err != nil {
 		return renewed, err
 	}
 	for _, reader := range all.Sorted(all.WithIDs(above)) {
@@ -80,4 +93,33 @@ func followRenames(ctx context.Context, db *pg.DB, m *catalog.MQT) (changed bool
 		return err
 	})
 	return changed && err == nil, err
+}
+
+// reconsider plans an MQT that is always recomputed again, if a view or a function that may have been the cause has changed.
+func reconsider(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+	return renewAlone(ctx, db, m, chorePatience, func(tx pgx.Tx, m *catalog.MQT) error {
+		if other, err := catalog.UsesOtherDefinitions(ctx, tx, m.ID); err != nil || !other || m.HasPlan() {
+			return err
+		}
+		if err := catalog.StartWatching(ctx, tx, m.ID, ""); err != nil {
+			return err
+		}
+		_, err := renew(ctx, tx, m, install.Renewal{})
+		return err
+	})
+}
+
+// rebind binds a broken MQT to what has the names in its query now, and plans it.
+func rebind(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+	err := db.Do(ctx, pg.Transaction{Concerns: m.ID, Patience: chorePatience}, func(tx pgx.Tx) error { return catalog.Rebind(ctx, tx, m.ID) })
+	if err != nil {
+		return err
+	}
+	m.Broken, m.IsBare, m.HasOldCode = false, true, true
+	return renewAlone(ctx, db, m, chorePatience, func(tx pgx.Tx, m *catalog.MQT) (err error) {
+		if m.IsBare {
+			_, err = renew(ctx, tx, m, install.Renewal{})
+		}
+		return err
+	})
 }

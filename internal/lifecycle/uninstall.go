@@ -118,6 +118,9 @@ func release(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name, force
 			return err
 		}
 	}
+	if err := catalog.SetDefaultComment(ctx, tx, m.Relation, false); err != nil {
+		return err
+	}
 	if err := install.DropGuard(ctx, tx, m.Relation); err != nil {
 		return err
 	}

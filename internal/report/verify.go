@@ -36,6 +36,9 @@ func Verify(ctx context.Context, db *pg.DB, m *catalog.MQT) (verdict Verdict, er
 	if m.Broken {
 		return verdict, fmt.Errorf("%s is broken: something that its query reads was dropped", m.Name)
 	}
+	if m.IsBare {
+		return verdict, fmt.Errorf("%s has no plan to verify yet; mqtd install makes one, or says why it cannot", m.Name)
+	}
 	if m.HoldsHistory() {
 		return Verdict{Name: m.Name, Equal: true, Note: "not compared: it holds history that its query no longer gives"}, nil
 	}

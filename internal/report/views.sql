@@ -20,7 +20,11 @@ BEGIN
     wal_bytes := mqtd_internal.wal_held();
   END IF;
   pending_changes := mqtd_internal.pending_changes(target);
-  IF this.generator <> (TABLE mqtd_internal.generator) THEN
+  IF this.generator = 'none' THEN
+    state := CASE WHEN this.last_error IS NOT NULL THEN 'failed' WHEN this.last_success IS NULL THEN 'empty' ELSE 'unplanned' END;
+    detail := 'it is recomputed until the daemon or a command has planned it';
+    RETURN;
+  ELSIF this.generator <> (TABLE mqtd_internal.generator) THEN
     state := 'old code';
     detail := 'it still runs the code of another mqtd; mqtd install upgrades it';
     RETURN;
@@ -74,7 +78,8 @@ CROSS JOIN LATERAL mqtd_internal.condition(id)
 CROSS JOIN LATERAL mqtd_internal.timeliness(id, state, detail, pending_changes)
 LEFT JOIN LATERAL (
   SELECT string_agg(what #>> '{}', '; ') FROM jsonb_path_query(description, '$.parts[*] ? (@.rule == "recomputed whole").what') AS what
-) AS _ (recomputed_whole) ON true;
+) AS _ (recomputed_whole) ON true
+WHERE NOT published OR EXISTS (SELECT FROM pg_class WHERE oid = relation);
 COMMENT ON VIEW mqtd.tables IS 'Each materialized query table and its state.';
 
 CREATE OR REPLACE VIEW mqtd.refreshes AS

@@ -1,0 +1,69 @@
+package install
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd"
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/migrations"
+)
+
+// Script does what Shared does, for a migration to run. It is a single statement, since some tools take no more.
+// It leaves alone a database that has had this generator or a newer mqtd, so an old migration can be replayed.
+func Script() string {
+	var additions, routines, cleanups strings.Builder
+	all := migrations.All()
+	for _, migration := range all {
+		steps := &additions
+		if migration.IsCleanup {
+			steps = &cleanups
+		}
+		fmt.Fprintf(steps, "IF NOT EXISTS (SELECT FROM mqtd_internal.migrations WHERE version_id = %d) THEN\n%sEND IF;\n\n", migration.Version, execute(migration.SQL()))
+	}
+	for _, file := range routineFiles {
+		text := readFile(file)
+		fmt.Fprintf(&routines, "%sINSERT INTO mqtd_internal.routines VALUES ('%s', '%x') ON CONFLICT (file) DO UPDATE SET checksum = excluded.checksum;\n\n",
+			execute(text), file, sha256.Sum256([]byte(text)))
+	}
+	return sqltext.Fill(`
+		-- Installs or upgrades mqtd. This is the output of mqtd install --sql.
+		DO $mqtd_install$
+		DECLARE
+		  callers_path text := pg_catalog.current_setting('search_path');
+		  callers_role text := pg_catalog.current_setting('role');
+		BEGIN
+		SET LOCAL search_path = pg_catalog, pg_temp;
+		PERFORM set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'mqtd_internal';
+		PERFORM pg_advisory_xact_lock({lock});
+		IF to_regclass('mqtd_internal.migrations') IS NULL THEN
+		{start}
+		END IF;
+
+		IF NOT EXISTS (SELECT FROM mqtd_internal.migrations WHERE version_id > {latest}) THEN
+		{additions}
+		IF NOT EXISTS (SELECT FROM mqtd_internal.generators WHERE hash = {generator}) THEN
+		{routines}
+		INSERT INTO mqtd_internal.generators (hash) VALUES ({generator});
+		{grants}
+		END IF;
+
+		IF NOT EXISTS (SELECT generator FROM mqtd_internal.plans UNION SELECT generator FROM mqtd_internal.feeds EXCEPT TABLE mqtd_internal.generator) THEN
+		{cleanups}
+		END IF;
+		END IF;
+		PERFORM set_config('role', callers_role, true), set_config('search_path', callers_path, true);
+		END
+		$mqtd_install$;`, sqltext.Holes{
+		"lock": strconv.Itoa(catalog.ClaimLock), "start": execute(migrations.StartSQL), "latest": strconv.FormatInt(all[len(all)-1].Version, 10),
+		"additions": additions.String(), "generator": sqltext.Literal(mqtd.Generator()), "routines": routines.String(),
+		"grants": execute(readFile(grantsFile)), "cleanups": cleanups.String(),
+	}) + "\n"
+}
+
+func execute(statements string) string {
+	return "EXECUTE $mqtd_step$\n" + strings.TrimSpace(statements) + "\n$mqtd_step$;\n"
+}
