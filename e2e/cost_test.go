@@ -35,10 +35,12 @@ var growingQueries = map[string]string{
 	"numbered":    "SELECT max(n), count(DISTINCT n), sum(id) FROM (SELECT id, row_number() OVER () AS n FROM scores) s",
 	"floats":      "SELECT team, sum(seconds), avg(seconds), round(stddev(seconds)::numeric, 3) AS spread FROM scores GROUP BY team",
 	"percentiles": "SELECT team, percentile_cont(0.5) WITHIN GROUP (ORDER BY seconds), percentile_disc(0.9) WITHIN GROUP (ORDER BY day DESC) FROM scores GROUP BY team",
+	"quartiles":   "SELECT percentile_cont(ARRAY[0.25, 0.75]) WITHIN GROUP (ORDER BY points) FROM scores",
 	"commonest":   "SELECT mode() WITHIN GROUP (ORDER BY points DESC) FROM scores",
 	"tags":        "SELECT team, array_agg(DISTINCT tag), string_agg(DISTINCT tag, ', ' ORDER BY tag DESC) FROM scores GROUP BY team",
 	"team_cards":  "SELECT id, (SELECT count(*) FROM scores WHERE team = t.id), (SELECT max(points) FROM scores WHERE team = t.id), EXISTS (SELECT FROM scores WHERE team = t.id AND points < 0) FROM teams t",
 	"leagues":     "SELECT league, count(*), sum(points), avg(points) FROM scores JOIN teams t ON t.id = team GROUP BY league",
+	"every_team":  "SELECT t.id, league, count(*), sum(points) FROM teams t LEFT JOIN scores ON t.id = team GROUP BY t.id",
 	"either_side": "SELECT count(*) FROM scores a, scores b WHERE a.id = b.id AND a.team = 1 OR a.id = b.id AND b.points > 50",
 }
 

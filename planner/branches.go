@@ -143,6 +143,29 @@ func (a *accumulation) mode(order rel.Sort) *rel.Expr {
 	}))
 }
 
+// percentiles is percentile for one fraction, or for each of an ARRAY[…] of them.
+func (a *accumulation) percentiles(aggregate rel.Aggregate, order rel.Sort) *rel.Expr {
+	list := aggregate.Fraction
+	if strings.Join(list.Text, "?") == "?::double precision[]" {
+		list = list.Args[0]
+	}
+	if len(list.Text) == 0 || !strings.HasPrefix(list.Text[0], "ARRAY[") {
+		return a.percentile(aggregate, order)
+	}
+	fractions := strings.Split(strings.TrimSuffix(strings.TrimPrefix(rel.ConstantText(list), "ARRAY["), "]"), ", ")
+	if len(fractions) > maxBranches {
+		return nil
+	}
+	values := rel.Each(fractions, func(fraction string) *rel.Expr {
+		aggregate.Fraction = rel.Verbatim(fraction)
+		return a.percentile(aggregate, order)
+	})
+	if slices.Contains(values, nil) {
+		return nil
+	}
+	return rel.Format("CASE WHEN ? THEN ? END", rel.NotNull(values[0].Column), rel.Joined("ARRAY[", ", ", "]", values))
+}
+
 // percentile is nil unless its fraction is a literal, and an index can hold its values in order.
 func (a *accumulation) percentile(aggregate rel.Aggregate, order rel.Sort) *rel.Expr {
 	x := order.Column
@@ -210,5 +233,5 @@ func (a *accumulation) branched(aggregate rel.Aggregate) *rel.Expr {
 	if order.Column = x; aggregate.Function == "mode" {
 		return a.mode(order)
 	}
-	return a.percentile(aggregate, order)
+	return a.percentiles(aggregate, order)
 }

@@ -35,10 +35,9 @@ func (c cursor) maintain(b *builder) {
 	touched := grouped(p, moved, c.Keys, append(asWanted(c.Keys), item("mqtd_steps", "sum(mqtd_moved)::bigint + 3"))...)
 	old := named{"mqtd_cursors", s.ofKeys(p, touched.Only(append(keyNames(c.Keys), "mqtd_steps")...), "mqtd_steps")}
 
-	counted := c.Input.Columns()
+	counted, about := c.Input.Columns(), "Step to the new "+s.name
 	rows := byImage(p, p.UnionAll([]rel.Select{
-		c.around(b, old, c.Value.Reversed(), "", count),
-		c.around(b, old, c.Value, "=", "0"),
+		b.metered(p.UnionAll([]rel.Select{c.around(b, old, c.Value.Reversed(), "", count), c.around(b, old, c.Value, "=", "0")}), about),
 		selecting(p, b.read(changed), counted, item(Weight, ""), item("mqtd_passed", "NULL"), item("mqtd_before", "NULL"), item("mqtd_total", "NULL")),
 	}), counted, "", item(Weight, "sum(mqtd_weight)"), item("mqtd_gained", "sum(mqtd_weight * "+count+") FILTER (WHERE mqtd_total IS NULL)"),
 		item("mqtd_passed", "sum(mqtd_passed)"), item("mqtd_before", "max(mqtd_before)"), item("mqtd_total", "max(mqtd_total)"))
@@ -51,7 +50,7 @@ func (c cursor) maintain(b *builder) {
 		item(c.Total.Name, "(coalesce(max(mqtd_total)"+all+", 0) + coalesce(sum(mqtd_gained)"+all+", 0))::bigint"),
 		item("mqtd_known", unread+" = 0 OR count(mqtd_total)"+sorted+" > 0"))
 	fresh := p.Pick(c.Percentile, p.Where(rows, "mqtd_weight > 0", "mqtd_known"))
-	b.assign(s.changes, changed.guard().String(), "Step to the new "+s.name, with(p, s.difference(p, old.read(p), fresh), old))
+	b.assign(s.changes, changed.guard().String(), about, with(p, s.difference(p, old.read(p), fresh), old))
 }
 
 // around reads the stored counts from each cursor on in one direction. Passed is what a row counts for

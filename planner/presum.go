@@ -21,8 +21,8 @@ func (c chooser) presum(group *rel.Group) rel.Node {
 		}
 		operands = append(operands, aggregate.Operands...)
 	}
-	facts, keys, above := findFacts(group, rel.Uses(operands...))
-	if facts == nil {
+	facts := findFacts(group, rel.Uses(operands...))
+	if facts.place == nil {
 		return nil
 	}
 
@@ -34,10 +34,13 @@ func (c chooser) presum(group *rel.Group) rel.Node {
 			filters = []*rel.Expr{of.Filter}
 		}
 		partial := c.aggregate(function, of.Argument, filters...)
+		part := rel.Ref(partial.Column)
 		if function == "count" {
-			function = "sum"
+			if function = "sum"; facts.mayLack && of.Argument == nil {
+				part = rel.Format("coalesce(?, 1)", part) // A row with no match counts too.
+			}
 		}
-		partials, totals = append(partials, partial), append(totals, c.aggregate(function, rel.Ref(partial.Column)))
+		partials, totals = append(partials, partial), append(totals, c.aggregate(function, part))
 		return rel.Ref(totals[len(totals)-1].Column)
 	}
 	for _, aggregate := range group.Aggregates {
@@ -53,12 +56,12 @@ func (c chooser) presum(group *rel.Group) rel.Node {
 		results = append(results, rel.Def{Column: aggregate.Column, Expr: rel.Cast(value, aggregate.Column.Type)})
 	}
 
-	summed := rel.NewGroup(*facts, keys, partials)
-	gone := rel.Without((*facts).Columns(), keys)
-	for _, n := range above {
+	summed := rel.NewGroup(*facts.place, facts.keys, partials)
+	gone := rel.Without(summed.Input.Columns(), facts.keys)
+	for _, n := range facts.above {
 		rel.With(n, rel.Without(n.Columns(), gone), rel.Defined(summed.Defs()))
 	}
-	*facts = c.chooseForGroup(summed)
+	*facts.place = c.chooseForGroup(summed)
 	return narrowed(c.chooseForGroup(rel.NewGroup(group.Input, group.Keys, totals)), results, group.Columns())
 }
 
@@ -80,34 +83,48 @@ func addsUp(aggregate rel.Aggregate) bool {
 	return slices.Contains([]string{"min", "max", "bool_and", "bool_or", "every"}, aggregate.Function)
 }
 
-// findFacts returns the place of the lowest operand of a join that is worth summing, its columns that are
-// used other than as operands, and the nodes between it and the group. The place is nil if there is none.
-func findFacts(group *rel.Group, operands []*rel.Column) (facts *rel.Node, keys []*rel.Column, above []rel.Node) {
-	var passed []rel.Node
+// facts is an operand of a join beneath a GROUP BY.
+type facts struct {
+	place *rel.Node
+	// keys are its columns that are used other than by the aggregates.
+	keys []*rel.Column
+	// above are the nodes between it and the group.
+	above []rel.Node
+	// mayLack is set when an outer join gives the group rows that have none of its own.
+	mayLack bool
+}
+
+// findFacts returns the lowest that has all the aggregates' operands and is worth summing. Its place is nil if there is none.
+func findFacts(group *rel.Group, operands []*rel.Column) (found facts) {
+	// Any other operand might have a value in a row that an outer join made up.
+	onlyColumns := !slices.ContainsFunc(group.Aggregates, func(a rel.Aggregate) bool {
+		return a.Filter != nil || a.Argument != nil && a.Argument.Column == nil
+	})
+	var at facts
 	used := group.Keys
-	for n := group.Input; ; {
-		var next *rel.Node
+	for n := group.Input; ; n = *at.place {
+		at.place = nil
 		switch n := n.(type) {
 		case *rel.Filter:
-			next = &n.Input
+			at.place = &n.Input
 		case *rel.Map:
 			if !n.TestsClock {
-				next = &n.Input
+				at.place = &n.Input
 			}
 		case *rel.Join:
-			if next = &n.Left; n.Kind == rel.Inner && rel.LargestTable(n.Right) > rel.LargestTable(n.Left) {
-				next = &n.Right
-			} else if n.Kind == rel.Full {
-				next = nil
+			if rel.LargestTable(n.Right) > rel.LargestTable(n.Left) && (n.Kind == rel.Inner || n.Kind == rel.Left && onlyColumns) {
+				at.place, at.mayLack = &n.Right, at.mayLack || n.Kind == rel.Left
+			} else if n.Kind != rel.Full {
+				at.place = &n.Left
 			}
 		}
-		if next == nil || !rel.Within(operands, (*next).Columns()) {
-			return facts, keys, above
+		if at.place == nil || !rel.Within(operands, (*at.place).Columns()) {
+			return found
 		}
-		passed, used = append(passed, n), rel.Merge(used, rel.Uses(rel.Exprs(n)...))
-		if join, ok := n.(*rel.Join); ok && !rel.SingleRow(join.Right) && rel.Condenses(*next, rel.Common(used, (*next).Columns())) {
-			facts, keys, above = next, rel.Common(used, (*next).Columns()), passed
+		used = rel.Merge(used, rel.Uses(rel.Exprs(n)...))
+		at.above, at.keys = append(at.above, n), rel.Common(used, (*at.place).Columns())
+		if join, ok := n.(*rel.Join); ok && !rel.SingleRow(join.Right) && rel.Condenses(*at.place, at.keys) {
+			found = at
 		}
-		n = *next
 	}
 }

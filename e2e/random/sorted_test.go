@@ -135,6 +135,7 @@ func (s *sorter) summary() string {
 		"round("+s.pick("stddev", "var_pop", "variance", "stddev_pop")+"(b)::numeric, 3)",
 		"percentile_disc("+fraction+") WITHIN GROUP (ORDER BY c"+s.direction()+")"+filter,
 		"percentile_cont("+fraction+") WITHIN GROUP (ORDER BY b::float8"+s.direction()+")"+filter,
+		"percentile_disc("+s.pick("ARRAY[0.25, 1]", "ARRAY[0.5::float8, 0]")+") WITHIN GROUP (ORDER BY b)"+filter,
 		"mode() WITHIN GROUP (ORDER BY c"+s.direction()+")"+filter,
 		"array_agg(DISTINCT c ORDER BY c"+s.direction()+")"+filter, "jsonb_agg(DISTINCT b)"+filter)
 }
@@ -169,7 +170,7 @@ func (s *sorter) smallQuery(func(string) int) string {
 		func() string { return "SELECT a, " + several(s.summary) + " FROM " + s.from() + " GROUP BY a" },
 		func() string { return "SELECT " + several(s.summary) + " FROM " + s.from() },
 		func() string {
-			return "SELECT z.d, " + several(s.aggregate) + " FROM t1 " + s.pick("JOIN", "LEFT JOIN") +
+			return "SELECT z.d, " + several(s.aggregate) + " FROM t1 " + s.pick("JOIN", "LEFT JOIN", "RIGHT JOIN") +
 				" (SELECT a AS k, b AS d FROM t2) AS z ON " + s.pick("a = k", "a = k AND d > 1 OR a = k AND d < 1") + " GROUP BY " + s.pick("z.d", "z.d, a", "ROLLUP (z.d)")
 		},
 		func() string {

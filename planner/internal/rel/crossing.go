@@ -99,13 +99,13 @@ func (c *Crossing) follow(e *Expr) bool {
 		}
 		return c.follow(e.Args[0])
 	case pattern == "date_trunc(?, ?)":
-		span := spans[strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(constantText(e.Args[0]), "'"), "'::text"))]
+		span := spans[strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(ConstantText(e.Args[0]), "'"), "'::text"))]
 		c.Spans = append(c.Spans, "interval '"+span+"'")
 		return span != "" && c.follow(e.Args[1])
 	case strings.Trim(pattern, "()") == "? AT TIME ZONE ?":
 		// The zone moves it by less than a day, either way.
 		c.Shifts, c.Spans = append(c.Shifts, "- interval '1 day'"), append(c.Spans, "interval '2 days'")
-		return zoneName.MatchString(constantText(e.Args[1])) && c.follow(e.Args[0])
+		return zoneName.MatchString(ConstantText(e.Args[1])) && c.follow(e.Args[0])
 	case (e.Operator == "+" || e.Operator == "-") && e.isBuiltIn():
 		shift, constant := asInterval(e.Args[1])
 		c.Shifts = append(c.Shifts, map[string]string{"+": "- ", "-": "+ "}[e.Operator]+shift)
@@ -125,15 +125,15 @@ func (e *Expr) isBuiltIn() bool {
 
 // asInterval reads a literal interval, or a number of days.
 func asInterval(e *Expr) (string, bool) {
-	text := constantText(e)
+	text := ConstantText(e)
 	if daysLiteral.MatchString(text) {
 		return "make_interval(days => " + text + ")", true
 	}
 	return text, intervalLiteral.MatchString(text)
 }
 
-// constantText is empty for an expression that is no constant.
-func constantText(e *Expr) string {
+// ConstantText is empty for an expression that is no constant.
+func ConstantText(e *Expr) string {
 	if len(Uses(e)) > 0 || len(e.Subqueries()) > 0 || e.HasClock() {
 		return ""
 	}

@@ -98,7 +98,7 @@ func Number(e *Expr) (float64, bool) {
 	if e == nil {
 		return 0, false
 	}
-	match := numberLiteral.FindStringSubmatch(constantText(e))
+	match := numberLiteral.FindStringSubmatch(ConstantText(e))
 	if match == nil || strings.Contains(match[1], ".") && strings.Contains(match[0], "int") {
 		return 0, false
 	}

@@ -9,6 +9,10 @@ SELECT region, count(*) AS n, count(amount) AS priced, sum(amount), avg(amount),
 FROM sales s LEFT JOIN shops ON shops.id = shop GROUP BY region
 -- @table southern
 SELECT count(*), sum(amount) FROM sales JOIN shops ON shops.id = shop WHERE region = 'south'
+-- @table every_shop
+SELECT shops.id, region, count(*) AS n, count(s.id) AS sold, sum(amount), min(amount) FROM shops LEFT JOIN sales s ON shops.id = shop GROUP BY 1, 2
+-- @table with_defaults
+SELECT region, sum(coalesce(amount, 1)) FROM shops LEFT JOIN sales ON shops.id = shop GROUP BY 1
 -- @step
 UPDATE shops SET region = 'east' WHERE region = 'south';
 UPDATE sales SET amount = 1.255 WHERE id = 1;
