@@ -53,7 +53,7 @@ func (b *builder) findStreamable(root rel.Node) {
 			mustHold[n] = true
 		}
 		for i, input := range rel.Inputs(n) {
-			if i >= len(rel.Operands(n)) || mustHold[n] && !(keepsRows(n) && b.operator(n).sumsUp()) {
+			if i >= len(rel.Operands(n)) || mustHold[n] && (!keepsRows(n) || !b.operator(n).sumsUp()) {
 				mustHold[*input] = true
 			}
 		}
