@@ -32,9 +32,8 @@ const tables = `
 	CREATE MATERIALIZED VIEW native AS TABLE stores;
 	CREATE FUNCTION rate() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(id) FROM public.stores); END'`
 
-// TestGolden compares plans with testdata/*.golden: a query, a line of dashes, and its plan.
-// After a change that is meant, run it with -update and read the difference.
-func TestGolden(t *testing.T) {
+func openTables(t *testing.T) pgx.Tx {
+	t.Helper()
 	db := pgtest.New(t)
 	db.Exec(t, tables)
 	tx, err := db.Connect(t).Begin(t.Context())
@@ -44,6 +43,13 @@ func TestGolden(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return tx
+}
+
+// TestGolden compares plans with testdata/*.golden: a query, a line of dashes, and its plan.
+// After a change that is meant, run it with -update and read the difference.
+func TestGolden(t *testing.T) {
+	tx := openTables(t)
 	files, err := filepath.Glob("testdata/*.golden")
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no golden files: %v", err)
@@ -67,7 +73,35 @@ func TestGolden(t *testing.T) {
 	}
 }
 
-func describe(t *testing.T, tx pgx.Tx, query string) string {
+// An inserts-only table's stores hold history. Each paragraph of the file is a query and the stores that
+// the first release gave it, and must stay as it is.
+func TestInsertsOnlyStoresKeepTheirShape(t *testing.T) {
+	tx := openTables(t)
+	content, err := os.ReadFile("testdata/inserts_only.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for paragraph := range strings.SplitSeq(strings.TrimSpace(string(content)), "\n\n") {
+		query, _, _ := strings.Cut(paragraph, "\n")
+		plan, err := build(t, tx, query, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := query
+		for _, store := range plan.Stores {
+			var columns []string
+			for _, column := range store.Columns {
+				columns = append(columns, column.Name+" "+column.Type.Declaration())
+			}
+			got += "\n" + strings.TrimPrefix(store.Table, planner.Schema+".m1_") + ": " + strings.Join(columns, ", ")
+		}
+		if got != paragraph {
+			t.Errorf("the stores have changed to:\n%s", got)
+		}
+	}
+}
+
+func build(t *testing.T, tx pgx.Tx, query string, insertsOnly bool) (*planner.Plan, error) {
 	t.Helper()
 	if err := pg.Run(t.Context(), tx, "SET search_path = public", "DROP VIEW IF EXISTS query", "CREATE VIEW query AS "+query, "SET search_path = pg_catalog"); err != nil {
 		t.Fatal(err)
@@ -77,8 +111,13 @@ func describe(t *testing.T, tx pgx.Tx, query string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	request.Prefix, request.Table = "m1", "result"
-	plan, err := planner.Build(t.Context(), reader, request)
+	request.Prefix, request.Table, request.InsertsOnly = "m1", "result", insertsOnly
+	return planner.Build(t.Context(), reader, request)
+}
+
+func describe(t *testing.T, tx pgx.Tx, query string) string {
+	t.Helper()
+	plan, err := build(t, tx, query, false)
 	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
 		return "no plan: " + unsupported.Reason + "\n"
 	} else if err != nil {
