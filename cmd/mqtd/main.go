@@ -59,7 +59,7 @@ func (a *app) root() *cobra.Command {
 		group("show", "Show a definition", a.showTable(), a.showFeed(), a.showInlet()),
 		group("explain", "Explain how something is maintained", a.explainTable(), a.explainQuery(), a.explainWrites()),
 		group("verify", "Compare tables with their queries", a.verifyTable()),
-		a.status(), a.history(), a.demo(),
+		a.status(), a.history(), a.advise(), a.demo(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			RunE: a.action(func(context.Context, []string) error { return a.printf("mqtd %s\n", buildVersion()) }),

@@ -1,0 +1,145 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/install"
+	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/staging"
+)
+
+// CaptureSeconds is about what capture adds to a statement that writes one row.
+const CaptureSeconds = 70e-6
+
+// Basis is what the gain is estimated from.
+type Basis struct {
+	// QueryCost is the server's estimate, in its own units.
+	QueryCost float64 `json:"query_cost"`
+	// SourceRows are those of the largest source, and AllRows those of all.
+	AllRows    float64 `json:"all_rows"`
+	SourceRows float64 `json:"source_rows"`
+	ResultRows float64 `json:"result_rows"`
+	// SearchingParts are those that look at a changed row's neighbours or group.
+	SearchingParts int `json:"searching_parts"`
+	// Steps counts the statements of a merge.
+	Steps int `json:"steps"`
+	// WholeShare is the rows that the parts which are recomputed whole would read, as a share of all sources' rows.
+	WholeShare float64 `json:"whole_share"`
+}
+
+// gain divides two times in milliseconds. The constants were fitted to the workloads of the benchmark, each refresh in a new connection.
+func (b Basis) gain(change float64) float64 {
+	const (
+		nativeFixed, perUnitOfWork, perRowWritten = 14, 0.0017, 0.002
+		mergeFixed, perStep                       = 18, 0.43
+		perChange, perSearch                      = 0.034, 0.021
+	)
+	// The server's cost is far too high for lookups in cached rows, and the rows alone ignore the query. Their geometric mean fits better.
+	recomputing := perUnitOfWork*math.Sqrt(b.QueryCost*b.AllRows) + perRowWritten*b.ResultRows
+	merging := mergeFixed + perStep*float64(b.Steps) + change*b.SourceRows*(perChange+perSearch*float64(b.SearchingParts)) + b.WholeShare*recomputing
+	// The method auto gives up a merge that costs more than recomputing.
+	const leastGain = 0.3
+	return max((nativeFixed+recomputing)/merging, leastGain)
+}
+
+// planNode is a node of EXPLAIN (FORMAT JSON).
+type planNode struct {
+	Type     string  `json:"Node Type"`
+	Relation string  `json:"Relation Name"`
+	Role     string  `json:"Parent Relationship"`
+	Cost     float64 `json:"Total Cost"`
+	Rows     float64 `json:"Plan Rows"`
+	Width    float64 `json:"Plan Width"`
+	Plans    []planNode
+}
+
+func explain(ctx context.Context, tx pgx.Tx, statement string) (planNode, error) {
+	var plans [1]struct{ Plan planNode }
+	err := tx.QueryRow(ctx, "EXPLAIN (FORMAT JSON) "+statement).Scan(&plans)
+	return plans[0].Plan, err
+}
+
+// inserted finds the node whose rows go into a hidden table. It has none if there is no such node.
+func (n planNode) inserted(table string) planNode {
+	for _, child := range n.Plans {
+		if n.Type == "ModifyTable" && planner.Schema+"."+n.Relation == table && child.Role == "Outer" {
+			return child
+		} else if found := child.inserted(table); found.Rows > 0 {
+			return found
+		}
+	}
+	return planNode{}
+}
+
+// measure has the server estimate the query and the first load. For that it creates the plan's tables, empty, but no trigger and no log.
+func measure(ctx context.Context, tx pgx.Tx, p *install.Planned, sources []SourceUsage, view matview) (b Basis, stateBytes int64, err error) {
+	const rowHeader, indexEntry, emptyStore = 28, 32, 24 << 10
+	plan := p.Plan
+	statements := []string{"CREATE TABLE " + p.Stored + " AS TABLE " + p.ID.QueryView() + " WITH NO DATA"}
+	for _, store := range plan.Stores {
+		statements = append(statements, staging.CreateTable(store.Table, store.Columns, "fillfactor = 85"))
+	}
+	for _, source := range plan.Sources {
+		statements = append(statements, source.CreateChangeType())
+	}
+	if err := pg.Run(ctx, tx, slices.Concat(statements, plan.Code)...); err != nil {
+		return b, 0, err
+	}
+	// A function with settings of its own is not inlined, and would hide its estimate.
+	resets, err := pg.Column[string](ctx, tx, `
+		SELECT format('ALTER FUNCTION %s RESET ALL', oid::regprocedure) FROM pg_proc
+		WHERE pronamespace = 'mqtd_internal'::regnamespace AND starts_with(proname, $1) AND proretset`, p.ID.Prefix()+"_")
+	if err == nil {
+		err = pg.Run(ctx, tx, resets...)
+	}
+	if err != nil {
+		return b, 0, err
+	}
+	query, err := explain(ctx, tx, "TABLE "+p.ID.QueryView())
+	if err != nil {
+		return b, 0, err
+	}
+	load, err := explain(ctx, tx, "WITH "+plan.Load.With+" SELECT "+plan.Load.Counts)
+	if err != nil {
+		return b, 0, err
+	}
+	b = Basis{QueryCost: query.Cost, ResultRows: view.Rows, Steps: len(plan.Program.Steps) + len(plan.Program.Writes)}
+	if view.Rows <= 0 { // It has not been analyzed, or is not populated.
+		b.ResultRows = cmp.Or(view.Bytes/(query.Width+rowHeader), query.Rows)
+	}
+	isMixed := false
+	for _, part := range plan.Parts {
+		if part.Rule == planner.InOrder || part.Rule == planner.ByKey {
+			b.SearchingParts++
+		}
+		isMixed = isMixed || part.Rule == planner.Whole
+	}
+	isReadWhole := func(relation string) bool {
+		return isMixed && slices.ContainsFunc(plan.Program.Steps, func(s planner.Step) bool { return s.Whole && strings.Contains(s.SQL, relation+" ") })
+	}
+	var wholeRows float64
+	for i, source := range sources {
+		b.SourceRows, b.AllRows = max(b.SourceRows, source.Rows), b.AllRows+max(source.Rows, 0)
+		if isReadWhole(plan.Sources[i].View) {
+			wholeRows += max(source.Rows, 0)
+		}
+	}
+	for _, store := range plan.Stores {
+		rows := load.inserted(store.Table)
+		// Without statistics on what lies beneath a store, the server's guess can be far too high.
+		rows.Rows = min(rows.Rows, b.SourceRows)
+		stateBytes += int64(rows.Rows*(rows.Width+rowHeader+indexEntry)) + emptyStore
+		if isReadWhole(store.Table) {
+			wholeRows += rows.Rows
+		}
+	}
+	b.WholeShare = min(wholeRows/max(b.AllRows, 1), 1)
+	return b, stateBytes, nil
+}
