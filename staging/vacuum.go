@@ -14,6 +14,8 @@ import (
 // DeadRows is how many make a staging table or a log worth vacuuming.
 const DeadRows = 500
 
+const largeBytes = 64_000_000
+
 // Trim deletes from some logs what all their readers have read.
 func Trim(ctx context.Context, db *pg.DB, logs []catalog.LogID) (err error) {
 	for i := 0; i < len(logs) && err == nil; i++ {
@@ -25,14 +27,22 @@ func Trim(ctx context.Context, db *pg.DB, logs []catalog.LogID) (err error) {
 	return err
 }
 
+// TrimLarge trims the logs that are large enough to cut a reader loose, for a database in which nothing else may run.
+func TrimLarge(ctx context.Context, db *pg.DB) error {
+	logs, err := catalog.FilledLogs(ctx, db, largeBytes)
+	if err != nil {
+		return err
+	}
+	return Trim(ctx, db, logs)
+}
+
 // Vacuum frees the room that merged changes took, for later ones. Autovacuum comes by once a minute at best.
 //
 // Shrinking a file takes a lock that stops writers, and readers on a standby. A log is read through its index, so it never shrinks.
 // A staging table is read whole, and shrinks only after a burst.
 func Vacuum(ctx context.Context, db *pg.DB, tables []catalog.BusyTable) error {
-	const burstBytes = 64_000_000
 	for _, table := range tables {
-		_, err := db.Exec(ctx, fmt.Sprintf("VACUUM (SKIP_LOCKED, TRUNCATE %t) %s", !table.IsLog && table.Bytes > burstBytes, table.Name))
+		_, err := db.Exec(ctx, fmt.Sprintf("VACUUM (SKIP_LOCKED, TRUNCATE %t) %s", !table.IsLog && table.Bytes > largeBytes, table.Name))
 		// Its MQT may have been dropped since.
 		if err != nil && pg.Code(err) != pgerrcode.UndefinedTable {
 			return err

@@ -58,9 +58,12 @@ func LogsOf(ctx context.Context, q pg.Querier, id ID) ([]LogID, error) {
 	return pg.Column[LogID](ctx, q, "SELECT log FROM mqtd_internal.sources WHERE mqt = $1 AND log IS NOT NULL ORDER BY number", int(id))
 }
 
-// Logs returns all logs.
-func Logs(ctx context.Context, q pg.Querier) ([]LogID, error) {
-	return pg.Column[LogID](ctx, q, "SELECT id FROM mqtd_internal.logs ORDER BY id")
+// FilledLogs returns the logs in which the server counts some rows, and that take more than so many bytes.
+func FilledLogs(ctx context.Context, q pg.Querier, bytes int64) ([]LogID, error) {
+	return pg.Column[LogID](ctx, q, `
+		SELECT id FROM mqtd_internal.logs, pg_catalog.to_regclass(mqtd_internal.log_object(id, 'log')) AS log
+		WHERE CASE WHEN pg_catalog.pg_stat_get_live_tuples(log) > 0 AND NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_table_size(log) > $1 END
+		ORDER BY id`, bytes)
 }
 
 // ForgetUnreadLog takes a log out of mqtd's own tables if it has no reader, and tells whether it did.

@@ -9,7 +9,7 @@ import (
 
 // vacuum trims the logs, and frees the room that merged changes and writers' locks took. The server's own counts cover every refresh, whoever ran it.
 func (d *daemon) vacuum(ctx context.Context) error {
-	logs, err := catalog.Logs(ctx, d.db)
+	logs, err := catalog.FilledLogs(ctx, d.db, 0)
 	if err != nil {
 		return err
 	}
