@@ -67,7 +67,14 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 		"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,
 		"rebuild": recompute(m, sources, plan.Rebuild), "load": recompute(m, sources, plan.Load),
 	}))
-	return []string{merge(m, plan, sources, settings), rebuild, replace}
+	jobs := []string{merge(m, plan, sources, settings), rebuild, replace}
+	if restore := plan.Restore; restore != nil {
+		jobs = append(jobs, job(m.ID.RestoreFunction(), settings, "", sqltext.Fill(`
+			WITH {writes}
+			SELECT {counts}
+			INTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;`, sqltext.Holes{"writes": restore.With, "counts": restore.Counts})))
+	}
+	return jobs
 }
 
 func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {

@@ -165,6 +165,10 @@ BEGIN
     RAISE feature_not_supported USING MESSAGE = format('%s has no incremental plan: %s', definition.relation, run.reason);
   ELSIF run.reason IS NULL THEN
     IF definition.inserts_only THEN
+      -- The gap may be an edit of the MQT itself, which its stores can undo.
+      IF to_regproc(mqtd_internal.hidden_name(target, 'restore')) IS NOT NULL AND (mqtd_internal.find_gap(target)).gap IS NOT NULL THEN
+        result := mqtd_internal.run_job(target, 'restore');
+      END IF;
       attempt := mqtd_internal.merge_in_slices(target);
     ELSE
       attempt := mqtd_internal.try_merge(target, CASE WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.auto_limits(

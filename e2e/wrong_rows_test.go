@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgerrcode"
@@ -162,4 +163,39 @@ func TestPreparedTransactionDoesNotBlockItsConnection(t *testing.T) {
 	s.Exec(t, "COMMIT PREPARED 'first'")
 	s.Exec(t, "ROLLBACK PREPARED 'second'")
 	s.check(t)
+}
+
+func TestTimesThatMoveInTheData(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE TABLE events (raw text); INSERT INTO events VALUES ('2020-01-01')")
+	s.createEach(t, "latest", "SELECT max(raw::timestamptz) FROM events", casefile.Deferred, casefile.Immediate)
+	s.Exec(t, "INSERT INTO events VALUES (' NOW')")
+	s.Mqtd(t, "refresh", "table", "--all")
+	s.expect(t, "SELECT name FROM mqtd.tables WHERE state = 'fresh'", "")
+	s.Exec(t, "DELETE FROM events WHERE raw = ' NOW'")
+	s.compareFresh(t)
+	s.Mqtd(t, "refresh", "table", "--all")
+	s.compare(t, casefile.AllModes...)
+	s.expect(t, "SELECT DISTINCT state FROM mqtd.tables", "fresh")
+}
+
+func TestDeleteThroughAParentWithNoColumns(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.createEach(t, "totals", shopTotals, casefile.Deferred, casefile.Commit)
+	s.Exec(t, "CREATE TABLE parent (); ALTER TABLE sales INHERIT parent; DELETE FROM parent WHERE ctid < '(0,4)'; ALTER TABLE sales NO INHERIT parent; DROP TABLE parent")
+	s.expect(t, "SELECT DISTINCT state FROM mqtd.tables", "gap")
+	s.repair(t)
+}
+
+func TestEditedHistoryIsPutBack(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.Mqtd(t, "create", "table", "totals", "--inserts-only", "--as", shopTotals)
+	s.Exec(t, `
+		CREATE TABLE ever AS TABLE sales; TRUNCATE sales;
+		ALTER TABLE totals DISABLE TRIGGER USER; DELETE FROM totals WHERE store = 1; UPDATE totals SET n = 0; ALTER TABLE totals ENABLE TRIGGER USER;
+		WITH added AS (INSERT INTO sales (store, amount) VALUES (1, 5) RETURNING *) INSERT INTO ever TABLE added`)
+	s.Mqtd(t, "refresh", "table", "totals")
+	s.AssertEqual(t, "totals", strings.Replace(shopTotals, "FROM sales", "FROM ever", 1))
 }

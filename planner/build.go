@@ -106,7 +106,11 @@ func translate(ctx context.Context, catalog schema.Catalog, request Request) (*p
 	if err := checkPure(request.Functions); err != nil {
 		return nil, err
 	}
-	query, err := parse.Translate(ctx, catalog, request.Query)
+	translate := parse.Translate
+	if request.InsertsOnly {
+		translate = parse.TranslateOnce
+	}
+	query, err := translate(ctx, catalog, request.Query)
 	if err != nil {
 		return nil, err
 	}

@@ -82,6 +82,8 @@ type Plan struct {
 	Load, Rebuild Statement
 	// Reload is set if the request was InsertsOnly.
 	Reload Reload
+	// Restore rewrites Request.Table from the Stores. It is set if the request was InsertsOnly, and they hold all that it takes.
+	Restore *Statement
 	// Canonical is the query with every tie broken as the plan breaks it.
 	Canonical string
 	// Unordered is set when an aggregate collects values in an order that the query leaves open,

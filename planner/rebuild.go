@@ -23,6 +23,7 @@ func (b *builder) defineRebuild(query *parse.Query) {
 	})
 	if b.request.InsertsOnly {
 		b.defineReload(query)
+		b.defineRestore(query)
 	}
 }
 
@@ -74,6 +75,22 @@ func (b *builder) defineReload(query *parse.Query) {
 		stored.Where = []string{test(keys)}
 		return s.replace(p, stored, p.Where(fresh, stored.Where...), prefix)
 	})
+}
+
+func (b *builder) defineRestore(query *parse.Query) {
+	p, readsSource := &rel.Printer{}, false
+	p.Read = func(n rel.Node) (rel.Select, bool) {
+		if s := b.stores[n]; s != nil {
+			return s.visible(p, s.rows().Only(rel.NamesOf(s.columns)...)), true
+		}
+		rows, isSource := b.readSource(n)
+		readsSource = readsSource || isSource
+		return rows, isSource
+	}
+	output := b.plan.Output.store
+	if statement := output.replace(p, output.rows(), result(p, p.Select(query.Root), query.Columns, output.columns), ""); !readsSource {
+		b.plan.Restore = &statement
+	}
 }
 
 // afresh computes every store, as far as its rows meet some conditions, and the output, and has each

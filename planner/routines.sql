@@ -12,3 +12,12 @@ LANGUAGE plpgsql AS $$
 BEGIN
   RAISE data_corrupted USING MESSAGE = 'a row that should leave the table is not in it';
 END $$;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.fixed_time(value text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+  IF value COLLATE "C" ~* '(now|today|tomorrow|yesterday)' THEN
+    RAISE SQLSTATE 'MQ002' USING MESSAGE = 'a source holds a word such as ''now'' as a time, so the result moves with the clock';
+  END IF;
+  RETURN value;
+END $$;

@@ -174,3 +174,23 @@ BEGIN
     END IF;
   END LOOP;
 END $$;
+
+-- Inheriting from a table that has no columns leaves no trace once it has ended, and a DELETE on that table fires no statement
+-- trigger of its child. So a row trigger waits for that. This is called IMMUTABLE so that it runs once for each statement.
+CREATE OR REPLACE FUNCTION mqtd_internal.has_parent(child regclass) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  PERFORM FROM pg_catalog.pg_inherits WHERE inhrelid OPERATOR(pg_catalog.=) child::pg_catalog.oid;
+  RETURN FOUND;
+END $$;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.note_parent() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = TG_RELID AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = inhparent AND attnum > 0 AND NOT attisdropped)) THEN
+    UPDATE mqtd_internal.states SET needs_recompute = mqtd_internal.explain_fact(mqtd_internal.new_fact('column', TG_RELID))
+    WHERE needs_recompute IS NULL AND mqt IN (
+      SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.mqts ON id = mqt WHERE sources.relation = TG_RELID AND NOT inserts_only);
+  END IF;
+  RETURN NULL;
+END $$;

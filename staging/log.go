@@ -99,6 +99,7 @@ func logTriggers(member catalog.Member) []Trigger {
 		on("delete", "AFTER DELETE", withOldRows, "delete", Normally),
 		on("replica", anyWrite, EachRow, "row", InReplica, ReplicaMode),
 		onTruncate,
+		watchForParent(on("parent", "AFTER DELETE", EachRow, "row", Normally, sqltext.Literal(member.Log.Table())+"::regclass IS NOT NULL")),
 	}
 }
 

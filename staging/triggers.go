@@ -74,6 +74,12 @@ func SourceTrigger(id catalog.SourceID, table, job, events, level string, firing
 	}
 }
 
+// watchForParent has a trigger that already depends on its owner's objects note the deletes that come through a parent.
+func watchForParent(t Trigger) Trigger {
+	t.Conditions, t.Call = append(t.Conditions, "mqtd_internal.has_parent("+sqltext.Literal(t.Table)+")"), "mqtd_internal.note_parent()"
+	return t
+}
+
 // Triggers are those that capture the changes to one of a source's members.
 func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 	if member.Log != 0 {
@@ -105,7 +111,7 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 	// Other MQTs are planned anew and recomputed when their source becomes a partition.
 	if insertsOnly {
 		triggers[0].Conditions = append(triggers[0].Conditions, "NOT "+Partition(member.Table))
-		triggers = append(triggers, on("attached", "AFTER INSERT", EachRow, Normally, Partition(member.Table)))
+		return append(triggers, on("attached", "AFTER INSERT", EachRow, Normally, Partition(member.Table)))
 	}
-	return triggers
+	return append(triggers, watchForParent(on("parent", "AFTER DELETE", EachRow, Normally)))
 }

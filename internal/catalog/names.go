@@ -56,6 +56,9 @@ func (id ID) RebuildFunction() string { return id.object("rebuild") }
 // ReplaceFunction recomputes through the plain query.
 func (id ID) ReplaceFunction() string { return id.object("replace") }
 
+// RestoreFunction rewrites an inserts-only MQT from its stores.
+func (id ID) RestoreFunction() string { return id.object("restore") }
+
 // PendingFunction returns what a refresh would write.
 func (id ID) PendingFunction() string { return id.object("pending") }
 

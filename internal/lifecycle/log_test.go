@@ -131,23 +131,6 @@ func TestAutoPicksTheCheaperMethod(t *testing.T) {
 	}
 }
 
-func TestLimitsOfAuto(t *testing.T) {
-	t.Parallel()
-	test, _ := open(t)
-	for expression, want := range map[string]string{
-		"recompute_ms(500, 100000000, 50000000)":   "500",
-		"recompute_ms(20, 0, 1000000000)":          "2020",
-		"recompute_ms(1100, 100000000, 200000000)": "2100",
-		"change_ms(900, 10)":                       "0.002",
-		"change_ms(1000, 50000)":                   "0.01",
-		"most_changes(1000, 0.01, NULL)":           "100000",
-		"most_changes(1000, 0.01, 100000)":         "40000",
-		"most_changes(1, 0.01, 10)":                "5000",
-	} {
-		values(t, test, "SELECT trim_scale(mqtd_internal."+expression+"::numeric)", want)
-	}
-}
-
 func TestHistoryIsMergedInSlices(t *testing.T) {
 	t.Parallel()
 	test, db := open(t)

@@ -25,7 +25,7 @@ BEGIN
     detail := 'it is recomputed until the daemon or a command has planned it';
     RETURN;
   ELSIF this.generator <> (TABLE mqtd_internal.generator) THEN
-    state := 'old code';
+    state := CASE WHEN this.last_error IS NULL THEN 'old code' ELSE 'failed' END;
     detail := 'it still runs the code of another mqtd; mqtd install upgrades it';
     RETURN;
   END IF;

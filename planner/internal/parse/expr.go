@@ -70,6 +70,7 @@ func (t *translator) byKind(node *pg.Node, s *scope) *rel.Expr {
 		}
 		e := plain()
 		e.Clock = namesTheTime(n.TypeCast)
+		t.refuseMovingTimes(e, n.TypeCast)
 		return e
 	case *pg.Node_FuncCall:
 		if args := n.FuncCall.Args; len(args) == 1 && n.FuncCall.Over == nil && collectsRows(args[0]) {
@@ -102,15 +103,29 @@ var MovingTime = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b`)
 // namesTheTime tells whether a cast is one like 'today'::text::date, which reads the clock each time.
 // It refuses one that does so for some rows only.
 func namesTheTime(cast *pg.TypeCast) bool {
-	schemaName, to := qualified(cast.TypeName.Names)
-	isTime := schemaName == "" && (strings.HasPrefix(to, "date") || strings.HasPrefix(to, "time") || strings.HasPrefix(to, "ts") && strings.HasSuffix(to, "range"))
-	if !isTime || !mayNameTheTime(cast.Arg) {
+	if !makesTime(cast) || !mayNameTheTime(cast.Arg) {
 		return false
 	}
 	if cast.Arg.GetTypeCast().GetArg().GetAConst() == nil {
 		unsupported("it may cast a word such as 'now' to a time; now() and current_date are maintained")
 	}
 	return true
+}
+
+func makesTime(cast *pg.TypeCast) bool {
+	schemaName, to := qualified(cast.TypeName.Names)
+	return schemaName == "" && (strings.HasPrefix(to, "date") || strings.HasPrefix(to, "time") || strings.HasPrefix(to, "ts") && strings.HasSuffix(to, "range"))
+}
+
+// refuseMovingTimes has a cast of a source's text to a time raise an error for a word such as 'now', whose value
+// would differ when its row leaves. The plain query then takes over for as long as a source has such a word.
+func (t *translator) refuseMovingTimes(e *rel.Expr, cast *pg.TypeCast) {
+	if !t.isRepeated || !makesTime(cast) || len(e.Args) != 1 || len(rel.Uses(e)) == 0 {
+		return
+	}
+	if from := t.typeOf(e.Args[0]).Base; from == "text" || from == "varchar" || from == "bpchar" {
+		e.Args[0] = rel.Format("mqtd_internal.fixed_time(?)", e.Args[0])
+	}
 }
 
 // mayNameTheTime tells whether such a word of the query's own can be a part of an expression's value.

@@ -51,6 +51,8 @@ type translator struct {
 	bound  []*rel.Expr
 	blocks int
 	ties   Ties
+	// isRepeated is set if an expression must give the same value each time that it meets a row.
+	isRepeated bool
 }
 
 // Ties is the direction in which sorted aggregates break ties.
@@ -67,13 +69,22 @@ type failure struct{ err error }
 
 // Translate plans a query that pg_get_viewdef printed under an empty search_path.
 func Translate(ctx context.Context, catalog schema.Catalog, sql string) (*Query, error) {
+	return (&translator{ctx: ctx, catalog: catalog, isRepeated: true}).translate(sql)
+}
+
+// TranslateOnce is Translate for a query that meets each row only once.
+func TranslateOnce(ctx context.Context, catalog schema.Catalog, sql string) (*Query, error) {
 	return TranslateBreakingTies(ctx, catalog, sql, leftAlone)
 }
 
 // TranslateBreakingTies also has each sorted aggregate break its ties by what it collects.
-func TranslateBreakingTies(ctx context.Context, catalog schema.Catalog, sql string, ties Ties) (query *Query, err error) {
+func TranslateBreakingTies(ctx context.Context, catalog schema.Catalog, sql string, ties Ties) (*Query, error) {
+	return (&translator{ctx: ctx, catalog: catalog, ties: ties}).translate(sql)
+}
+
+func (t *translator) translate(sql string) (query *Query, err error) {
 	defer recoverFailure(&err)
-	t := &translator{ctx: ctx, catalog: catalog, ties: ties, query: Query{Names: NewNames()}}
+	t.query.Names = NewNames()
 	result := t.statement(sql)
 	t.query.Root, t.query.Columns = result.node, result.columns()
 	return &t.query, nil
