@@ -120,7 +120,7 @@ func recompute(m *catalog.MQT, sources []staging.Source, statement planner.State
 		  {counts},
 		  {reached}
 		INTO mqtd_result
-		FROM mqtd_batch;`, sqltext.Holes{"batch": batch.With, "writes": statement.With, "id": m.ID.String(), "counts": statement.Counts, "reached": staging.Reached(sources)})
+		FROM mqtd_batch;`, sqltext.Holes{"batch": batch.With, "writes": statement.With, "id": m.ID.String(), "counts": statement.Counts, "reached": staging.Reached})
 }
 
 // changes computes a changeset into mqtd_read, or NULL where the staged changes do not tell the whole story.
@@ -129,7 +129,7 @@ func changes(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selec
 	batch := selection.Of(sources)
 	reached := ""
 	if selection.Takes {
-		reached = staging.Reached(sources) + " AS reached,"
+		reached = staging.Reached + " AS reached,"
 	}
 	trusted += " AND NOT mqtd_found.truncated"
 	if m.InsertsOnly {

@@ -199,3 +199,16 @@ func TestEditedHistoryIsPutBack(t *testing.T) {
 	s.Mqtd(t, "refresh", "table", "totals")
 	s.AssertEqual(t, "totals", strings.Replace(shopTotals, "FROM sales", "FROM ever", 1))
 }
+
+func TestWritesAroundARefreshSurviveACrash(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{})), shopSchema)
+	s.create(t, "totals", shopTotals, casefile.Deferred)
+	session := s.Session(t, "BEGIN;"+shopWrites)
+	session.Exec(t, "SELECT mqtd.refresh('totals')")
+	session.Exec(t, shopWrites+"SET LOCAL synchronous_commit = on; COMMIT")
+	if err := s.Server.Crash(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	s.check(t)
+}

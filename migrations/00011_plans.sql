@@ -65,9 +65,8 @@ ALTER TABLE mqtd_internal.sources
 
 CREATE TYPE mqtd_internal.log_reader AS (mqt integer, source integer, fields text[]);
 
--- How far an MQT has read its logs. It has yet to read the transactions from next on and those that were open,
--- but of the one that it was refreshed in, own, only the commands after command.
-CREATE TYPE mqtd_internal.log_position AS (next xid8, open xid8[], own xid8, command bigint);
+-- How far an MQT has read its logs. It has yet to read the transactions from next on, and those that were open.
+CREATE TYPE mqtd_internal.log_position AS (next xid8, open xid8[]);
 
 -- Why an MQT is recomputed, and the error behind that, whose text can quote a source's values.
 CREATE TYPE mqtd_internal.why AS (reason text, cause text);

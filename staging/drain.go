@@ -69,6 +69,9 @@ func (c Selection) Of(sources []Source) Batch {
 		rows, logged := selected+name, "mqtd_logged_"+number
 		if s.Log != 0 {
 			queries, weights = append(queries, logged+" AS MATERIALIZED "+sqltext.Parens(s.unread())), append(weights, "SELECT changes FROM "+logged)
+			if c.Takes {
+				queries = append(queries, logged+"_own AS ("+s.takeOwn()+")")
+			}
 		}
 		if s.Capture == catalog.ByRow && !c.Own && !s.InsertsOnly() {
 			// All that a new partition holds is its change, whatever was staged for it.

@@ -42,6 +42,7 @@ func CreateLog(id catalog.LogID) []string {
 			  -- How many rows went and came. It is 0 for a marker.
 			  changes integer NOT NULL,
 			  member oid,
+			  taken_by integer[] NOT NULL DEFAULT '{}',
 			  went {row}[] NOT NULL,
 			  came {row}[] NOT NULL
 			) WITH ({options})`, holes),
@@ -107,8 +108,15 @@ func logTriggers(member catalog.Member) []Trigger {
 func (s Source) unread() string {
 	return sqltext.Fill(`
 		SELECT changes, member, went, came
-		FROM mqtd_position, {log} AS log
-		WHERE mqtd_internal.is_unread(xid, log.cmin, reached)`, sqltext.Holes{"log": s.Log.Table()})
+		FROM mqtd_position, {log}
+		WHERE mqtd_internal.is_beyond(xid, reached) AND {id} <> ALL (taken_by)`, sqltext.Holes{"log": s.Log.Table(), "id": s.MQT.ID.String()})
+}
+
+// takeOwn marks the rows that the refresh's own transaction has logged so far. No position tells them from those that it logs later:
+// the number of a row's command does not survive a crash, and a sequence would change the writer's lastval().
+func (s Source) takeOwn() string {
+	return sqltext.Fill("UPDATE {log} SET taken_by = taken_by || {id} WHERE xid = pg_current_xact_id() AND {id} <> ALL (taken_by)",
+		sqltext.Holes{"log": s.Log.Table(), "id": s.MQT.ID.String()})
 }
 
 // unpacked selects, one by one, the changes in some rows of the log that bear on the result.
@@ -134,18 +142,7 @@ func (s Source) unpacked(logged, condition string) string {
 }
 
 // Reached is an expression for the position of an MQT that has read all that the statement sees.
-func Reached(sources []Source) string {
-	var commands []string
-	for _, s := range sources {
-		if s.Log != 0 {
-			commands = append(commands, "(SELECT max(cmin::text::bigint) FROM "+s.Log.Table()+" WHERE xid = pg_current_xact_id())")
-		}
-	}
-	if commands == nil {
-		return "NULL::mqtd_internal.log_position"
-	}
-	return "mqtd_internal.position_now(greatest(" + sqltext.List(commands) + "))"
-}
+const Reached = "mqtd_internal.position_now()"
 
 // RegenerateLogs gives every log the functions that today's routines make.
 func RegenerateLogs(ctx context.Context, tx pgx.Tx) error {

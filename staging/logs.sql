@@ -1,23 +1,22 @@
 -- Reading a log, and keeping it small. A row of a log is what one statement did to the source: the rows that went and
 -- those that came, with the id of its transaction. Each reader has a position, which tells the transactions that it has yet to read.
+-- A refresh in a transaction that has written a source takes those rows too, and adds its MQT to their taken_by.
 
--- The position of a reader that has read all that the present snapshot sees. Command is the last one of this transaction that it found in a log.
-CREATE OR REPLACE FUNCTION mqtd_internal.position_now(command bigint) RETURNS mqtd_internal.log_position
+-- The position of a reader that has read all that the present snapshot sees. Its own transaction stays open, as it may write more.
+CREATE OR REPLACE FUNCTION mqtd_internal.position_now() RETURNS mqtd_internal.log_position
 LANGUAGE sql STABLE
-RETURN ROW(
-  pg_snapshot_xmax(pg_current_snapshot()), ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())) || pg_current_xact_id(), pg_current_xact_id(), coalesce(command, -1)
-)::mqtd_internal.log_position;
+RETURN ROW(pg_snapshot_xmax(pg_current_snapshot()), ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())) || pg_current_xact_id())::mqtd_internal.log_position;
 
 -- The upper bound only tells the server that such rows are few, so that it uses the log's index.
-CREATE OR REPLACE FUNCTION mqtd_internal.is_unread(xid xid8, command cid, reached mqtd_internal.log_position) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN (xid >= reached.next AND xid <= '18446744073709551615' OR xid = ANY (reached.open)) AND (xid <> reached.own OR command::text::bigint > reached.command);
+CREATE OR REPLACE FUNCTION mqtd_internal.is_beyond(xid xid8, reached mqtd_internal.log_position) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN xid >= reached.next AND xid <= '18446744073709551615' OR xid = ANY (reached.open);
 
 -- A FROM item of the rows that a source has yet to read in its log.
 CREATE OR REPLACE FUNCTION mqtd_internal.unread_rows(source mqtd_internal.sources) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN mqtd_internal.log_object(source.log, 'log') || ' AS log JOIN mqtd_internal.states ON mqt = ' || source.mqt::text
-  || ' AND mqtd_internal.is_unread(xid, log.cmin, reached)';
+  || ' AND mqtd_internal.is_beyond(xid, reached) AND mqt <> ALL (taken_by)';
 
 -- The room that an MQT's staging tables and logs take. Other MQTs may share the logs.
 CREATE OR REPLACE FUNCTION mqtd_internal.log_bytes(target integer) RETURNS bigint
@@ -94,7 +93,7 @@ DECLARE
   log integer;
 BEGIN
   FOR log IN SELECT sources.log FROM mqtd_internal.sources WHERE mqt = target AND sources.log IS NOT NULL LOOP
-    EXECUTE format('DELETE FROM %s WHERE xid <> pg_current_xact_id() AND mqtd_internal.is_unread(xid, cmin, (SELECT mqtd_internal.position_now(NULL)))',
+    EXECUTE format('DELETE FROM %s WHERE xid <> pg_current_xact_id() AND mqtd_internal.is_beyond(xid, (SELECT mqtd_internal.position_now()))',
       mqtd_internal.log_object(log, 'log'));
   END LOOP;
 END $$;

@@ -49,7 +49,7 @@ func SaveLog(ctx context.Context, tx pgx.Tx, s Source) (isNew bool, err error) {
 
 // StartReading has an MQT read its logs from now on.
 func StartReading(ctx context.Context, tx pgx.Tx, id ID) error {
-	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.states SET reached = mqtd_internal.position_now(NULL) WHERE mqt = $1", int(id))
+	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.states SET reached = mqtd_internal.position_now() WHERE mqt = $1", int(id))
 	return err
 }
 
