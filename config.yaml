@@ -22,6 +22,7 @@ tables:
       FROM sales
       GROUP BY store_id
     schedule: every 5s
+    indexes: [UNIQUE (store_id)]
 
   # It reads sales_by_store, and so is refreshed after it.
   - name: sales_by_region

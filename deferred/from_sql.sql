@@ -44,6 +44,10 @@ BEGIN
   END IF;
   SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
   IF NOT FOUND THEN
+    PERFORM mqtd_internal.restore_definitions();
+    SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
+  END IF;
+  IF target IS NULL THEN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = refresh.name AND relkind = 'm') THEN
       RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
     END IF;

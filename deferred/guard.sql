@@ -13,6 +13,7 @@ BEGIN
       MESSAGE = format('cannot change materialized query table %s', edited),
       HINT = 'Change the tables that its query reads.';
   END IF;
+  PERFORM mqtd_internal.restore_definitions();
   UPDATE mqtd_internal.states SET needs_recompute = CASE operation WHEN 'TRUNCATE' THEN 'it was truncated' ELSE 'it was written to in replica mode' END
   WHERE mqt = target AND needs_recompute IS NULL;
   RETURN true;

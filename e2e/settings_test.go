@@ -33,5 +33,5 @@ func TestRestoreLeavesNothingOpen(t *testing.T) {
 	restored := restore("--no-privileges")
 	restored.Exec(t, "SELECT mqtd.refresh('totals_deferred')")
 	restored.expect(t, "SELECT has_schema_privilege('public', 'mqtd_internal', 'USAGE'), has_function_privilege('public', 'mqtd.refresh'::regproc, 'EXECUTE')", "f|f")
-	restore("--schema-only").refused(t, []string{"status"}, "--schema-only", "DROP SCHEMA")
+	shopMentions(t, restore("--schema-only").Mqtd(t, "status"), "totals_deferred", "empty")
 }

@@ -17,10 +17,17 @@ DECLARE
 BEGIN
   IF current_setting('transaction_isolation') = 'read committed' THEN
     SELECT duty INTO current FROM mqtd_internal.duties WHERE mqt = target;
+    IF NOT FOUND THEN
+      PERFORM mqtd_internal.restore_definitions();
+      SELECT duty INTO current FROM mqtd_internal.duties WHERE mqt = target;
+    END IF;
     RETURN current;
   END IF;
   SELECT duty INTO current FROM mqtd_internal.duties WHERE mqt = target FOR KEY SHARE;
   IF NOT FOUND THEN
+    IF mqtd_internal.restore_definitions() THEN
+      RETURN mqtd_internal.duty(target);
+    END IF;
     PERFORM mqtd_internal.too_old(target);
   END IF;
   PERFORM mqtd_internal.check_snapshot(target);

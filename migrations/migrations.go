@@ -56,7 +56,7 @@ func Pending(ctx context.Context, q pg.Querier) ([]Migration, error) {
 		return nil, err
 	}
 	if len(applied) == 0 {
-		return nil, errors.New("mqtd's schemas are here without their rows, as after restoring pg_dump --schema-only; " +
+		return nil, errors.New("mqtd's schemas are here without their rows, as after restoring an older release's pg_dump --schema-only; " +
 			"run DROP SCHEMA mqtd, mqtd_internal CASCADE, drop the tables that mqtd kept, and create or apply them again")
 	}
 	if found, latest := slices.Max(applied), known[len(known)-1].Version; found > latest {

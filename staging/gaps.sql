@@ -86,7 +86,13 @@ DECLARE
 BEGIN
   SELECT * INTO state FROM mqtd_internal.states WHERE mqt = target;
   IF NOT FOUND THEN
-    PERFORM mqtd_internal.too_old(target);
+    IF NOT mqtd_internal.awaits_restore() THEN
+      PERFORM mqtd_internal.too_old(target);
+    END IF;
+    gap := 'it was restored without its rows';
+    truncated := false;
+    changed := false;
+    RETURN;
   END IF;
   before := state.observed;
   gap := coalesce(state.needs_replan, state.needs_recompute);

@@ -16,11 +16,13 @@ import (
 func (a *app) adopt() *cobra.Command {
 	var options config.Table
 	var dryRun bool
+	var picked lifecycle.Selection
 	command := &cobra.Command{
 		Use: "adopt MATVIEW...", Short: "Turn materialized views into tables of the same names",
 		Example: "  mqtd adopt --all --dry-run\n  mqtd adopt by_store --schedule 'every 5s'",
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) error {
-			adoptions, err := lifecycle.Adopt(ctx, a.db, all, names, options, dryRun)
+			picked.Names = names
+			adoptions, err := lifecycle.Adopt(ctx, a.db, all, picked, options, dryRun)
 			if adoptions == nil {
 				return err
 			}
@@ -41,6 +43,8 @@ func (a *app) adopt() *cobra.Command {
 	a.setsSchedules(command)
 	tableFlags(command, &options)
 	command.Flags().Lookup("no-data").Hidden = true
+	command.Flags().StringSliceVar(&picked.Schemas, "schema", nil, "take only the views in this schema (may be repeated)")
+	command.Flags().StringArrayVar(&picked.Excluded, "exclude", nil, "leave out the views of this `name`, in which * stands for any text (may be repeated)")
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "say which would be incremental, and change nothing")
 	return a.withJSON(command)
 }

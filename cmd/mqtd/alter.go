@@ -14,9 +14,12 @@ import (
 	"github.com/mqtd/mqtd/planner"
 )
 
-// changeCommands are alter, adopt, apply, install and uninstall.
+// changeCommands are alter, adopt, revert, apply, export, install and uninstall.
 func (a *app) changeCommands() []*cobra.Command {
-	return []*cobra.Command{group("alter", "Change a table or a feed", a.alterTable(), a.alterFeed()), a.adopt(), a.apply(), a.install(), a.uninstall()}
+	return []*cobra.Command{
+		group("alter", "Change a table or a feed", a.alterTable(), a.alterFeed()), a.adopt(),
+		group("revert", "Go back to native materialized views", a.revertTable()), a.apply(), a.export(), a.install(), a.uninstall(),
+	}
 }
 
 func (a *app) alterTable() *cobra.Command {

@@ -19,7 +19,14 @@ import (
 )
 
 func (a *app) status() *cobra.Command {
-	return a.withJSON(&cobra.Command{
+	list := func(ctx context.Context, shown catalog.MQTs, feeds []catalog.FeedStatus) error {
+		statuses, err := catalog.Statuses(ctx, a.db, shown)
+		if err != nil {
+			return err
+		}
+		return a.printStatus(shown, statuses, feeds)
+	}
+	return a.orAsMonitor(a.withJSON(&cobra.Command{
 		Use: "status [NAME...]", Short: "Show each table's state, under the tables that it reads",
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) (err error) {
 			feeds, err := feed.Statuses(ctx, a.db)
@@ -49,13 +56,9 @@ func (a *app) status() *cobra.Command {
 			if err := lifecycle.StageLogged(ctx, a.db, shown); err != nil {
 				return err
 			}
-			statuses, err := catalog.Statuses(ctx, a.db, shown)
-			if err != nil {
-				return err
-			}
-			return a.printStatus(shown, statuses, feeds)
+			return list(ctx, shown, feeds)
 		}),
-	})
+	}), list)
 }
 
 // printStatus lists the tables, and then the feeds and inlets.
@@ -124,6 +127,13 @@ func statusText(shown catalog.MQTs, statuses []catalog.Status) string {
 
 func (a *app) history() *cobra.Command {
 	var limit uint16
+	list := func(ctx context.Context, named catalog.MQTs, _ []catalog.FeedStatus) error {
+		runs, err := catalog.Runs(ctx, a.db, named, int(limit))
+		if err != nil {
+			return err
+		}
+		return show(a, runs, historyText)
+	}
 	command := &cobra.Command{
 		Use: "history [NAME]", Short: "List past refreshes, newest first", Args: cobra.MaximumNArgs(1),
 		RunE: a.withTables(func(ctx context.Context, all catalog.MQTs, names []string) error {
@@ -131,15 +141,11 @@ func (a *app) history() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			runs, err := catalog.Runs(ctx, a.db, named, int(limit))
-			if err != nil {
-				return err
-			}
-			return show(a, runs, historyText)
+			return list(ctx, named, nil)
 		}),
 	}
 	command.Flags().Uint16Var(&limit, "limit", 100, "how many to list")
-	return a.withJSON(command)
+	return a.orAsMonitor(a.withJSON(command), list)
 }
 
 func historyText(runs []catalog.Run) string {

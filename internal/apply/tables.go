@@ -61,7 +61,8 @@ func planTables(ctx context.Context, db *pg.DB, all catalog.MQTs, tables []confi
 			changes = append(changes, Change{e.action, "table", e.wanted.Name, e.changed, func(ctx context.Context) error { return p.run(ctx, e) }})
 		}
 	}
-	if options.Prune {
+	indexes, err := p.ownIndexes(ctx)
+	if changes = append(changes, indexes...); err == nil && options.Prune {
 		drops, err = p.prune(ctx)
 	}
 	return changes, drops, err

@@ -70,6 +70,9 @@ func (p *tablePlan) try(ctx context.Context, e *entry) (awaits []string, err err
 		if err != nil || len(awaits) > 0 {
 			return err
 		}
+		if err := e.TryIndexes(ctx, tx, id, e.given.Indexes); err != nil {
+			return err
+		}
 		return tx.QueryRow(ctx, `
 			WITH lists AS (
 			  SELECT attrelid, string_agg(concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod),

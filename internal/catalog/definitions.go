@@ -181,3 +181,22 @@ func UsesOtherDefinitions(ctx context.Context, tx pgx.Tx, id ID) (other bool, er
 		SELECT definitions <> '' AND definitions <> (mqtd_internal.watch(states)).definitions FROM mqtd_internal.states WHERE mqt = $1`, int(id)).Scan(&other)
 	return other, err
 }
+
+// RestoreDefinitions gives mqtd's own tables their rows, if the database was loaded from a dump of the schema alone.
+func RestoreDefinitions(ctx context.Context, db *pg.DB) error {
+	var awaits bool
+	err := db.QueryRow(ctx, "SELECT pg_catalog.to_regproc('mqtd_internal.awaits_restore') IS NOT NULL").Scan(&awaits)
+	if err == nil && awaits {
+		err = db.QueryRow(ctx, "SELECT mqtd_internal.awaits_restore()").Scan(&awaits)
+	}
+	if err != nil || !awaits {
+		return err
+	}
+	return db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently}, func(tx pgx.Tx) error { return pg.Run(ctx, tx, "SELECT mqtd_internal.restore_definitions()") })
+}
+
+// Unpublish leaves an MQT whose name another relation has taken to be dropped.
+func Unpublish(ctx context.Context, tx pgx.Tx, id ID) error {
+	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET published = false, name = name || ' (old)' WHERE id = $1", int(id))
+	return err
+}

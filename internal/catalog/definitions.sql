@@ -6,17 +6,32 @@ CREATE OR REPLACE FUNCTION mqtd_internal.definition_view(id integer) RETURNS tex
 LANGUAGE sql IMMUTABLE
 RETURN 'mqtd_internal.definition_' || id::text;
 
+-- For a feed, relation and stored are its source and its target. An inlet has neither, so that it can be dropped as before.
 CREATE OR REPLACE FUNCTION mqtd_internal.record_definition(target integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
+#variable_conflict use_variable
 DECLARE
   view text := mqtd_internal.definition_view(target);
   is_new boolean := to_regclass(view) IS NULL;
   statement text;
 BEGIN
-  SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %L::regclass AS relation, %L::regclass AS stored, %L::jsonb AS fields',
-                view, relation, stored, to_jsonb(mqts) - '{relation, stored, paused, created_at}'::text[])
+  SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %L::regclass AS relation, %L::regclass AS stored, %L::jsonb AS fields', view, relation, stored, fields)
   INTO statement
-  FROM mqtd_internal.mqts JOIN pg_class ON oid = relation WHERE id = target;
+  FROM (
+    SELECT relation, stored, to_jsonb(mqts) - '{relation, stored, paused, created_at}'::text[] || jsonb_build_object(
+      'kind', 'mqts',
+      'plan', (
+        SELECT jsonb_build_object('generator', CASE generator WHEN 'none' THEN 'none' ELSE 'restored' END, 'state_hash', state_hash,
+                                  'full_refresh_reason', full_refresh_reason, 'whole_rows', whole_rows, 'reads_clock', reads_clock)
+        FROM mqtd_internal.plans WHERE mqt = id),
+      'sources', ARRAY(SELECT to_jsonb(sources) - '{relation, cuts, layout, positions}'::text[] FROM mqtd_internal.sources WHERE mqt = id ORDER BY number))
+    FROM mqtd_internal.mqts WHERE id = target
+    UNION ALL
+    SELECT source, feeds.target, to_jsonb(feeds) - '{source, target}'::text[] || '{"kind": "feeds"}' FROM mqtd_internal.feeds WHERE id = target
+    UNION ALL
+    SELECT NULL, NULL, to_jsonb(inlets) || '{"kind": "inlets"}' FROM mqtd_internal.inlets WHERE id = target
+  ) AS defined (relation, stored, fields)
+  WHERE relation IS NULL OR EXISTS (SELECT FROM pg_class WHERE oid = relation) AND EXISTS (SELECT FROM pg_class WHERE oid = stored);
   IF FOUND THEN
     EXECUTE statement;
     IF is_new THEN
@@ -39,13 +54,17 @@ LANGUAGE plpgsql SET client_min_messages = warning AS $$
 BEGIN
   IF TG_OP = 'DELETE' THEN
     EXECUTE 'DROP VIEW IF EXISTS ' || mqtd_internal.definition_view(OLD.id) || ' CASCADE';
-  ELSE
+  ELSIF mqtd_internal.note('restoring', 0) = '' THEN
     PERFORM mqtd_internal.record_definition(NEW.id);
   END IF;
   RETURN NULL;
 END $$;
 
 CREATE OR REPLACE TRIGGER follow_definition AFTER INSERT OR UPDATE OR DELETE ON mqtd_internal.mqts
+FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_definition();
+CREATE OR REPLACE TRIGGER follow_definition AFTER INSERT OR UPDATE OR DELETE ON mqtd_internal.feeds
+FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_definition();
+CREATE OR REPLACE TRIGGER follow_definition AFTER INSERT OR UPDATE OR DELETE ON mqtd_internal.inlets
 FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_definition();
 
 -- The text of a query view, without what tie_query has added.

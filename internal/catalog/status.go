@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
 )
 
@@ -31,6 +32,18 @@ type Status struct {
 	TableBytes *int64   `json:"table_bytes"`
 	StateBytes *int64   `json:"state_bytes"`
 	LogBytes   *int64   `json:"log_bytes"`
+}
+
+// Listed returns the MQTs with only their IDs and names, which is all that a role outside mqtd's owner can learn.
+func Listed(ctx context.Context, q pg.Querier) (listed MQTs, err error) {
+	rows, err := pg.Rows[struct {
+		ID   ID
+		Name string
+	}](ctx, q, "SELECT id, name FROM mqtd.tables ORDER BY id")
+	for _, row := range rows {
+		listed = append(listed, &MQT{ID: row.ID, Table: config.Table{Name: row.Name}})
+	}
+	return listed, err
 }
 
 // Statuses reports on some MQTs, oldest first.

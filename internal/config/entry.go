@@ -27,7 +27,8 @@ type tableEntry struct {
 	InsertsOnly bool     `yaml:"inserts_only,omitempty"`
 	NoData      bool     `yaml:"no_data,omitempty"`
 
-	CreateIndexes bool `yaml:"create_indexes,omitempty"`
+	CreateIndexes bool     `yaml:"create_indexes,omitempty"`
+	Indexes       []string `yaml:"indexes,omitempty"`
 }
 
 type feedEntry struct {
@@ -56,6 +57,10 @@ func (e tableEntry) check(folder string) (Table, error) {
 	table := Table{
 		Name: e.Name, Query: e.Query, Refresh: e.Refresh, Method: e.Method, Realtime: e.Realtime, Capture: e.Capture,
 		DependsOn: e.DependsOn, Timezone: e.Timezone, InsertsOnly: e.InsertsOnly, NoData: e.NoData, CreateIndexes: e.CreateIndexes,
+	}
+	for _, text := range e.Indexes {
+		index, err := ParseIndex(text)
+		table.Indexes, faults = append(table.Indexes, index), append(faults, err)
 	}
 	for _, name := range e.DependsOn {
 		faults = append(faults, checkName("depends_on", name))

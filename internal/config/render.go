@@ -1,6 +1,8 @@
 package config
 
 import (
+	"cmp"
+	"errors"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -27,6 +29,9 @@ func (t Table) YAML() (string, error) {
 	if lag := schedule.LagOf(t.Schedule); lag > 0 {
 		entry.Schedule, entry.Lag = "", lag.String()
 	}
+	for _, index := range t.Indexes {
+		entry.Indexes = append(entry.Indexes, index.Create(t.Name, ""))
+	}
 	if t.Timeout > 0 {
 		entry.Timeout = t.Timeout.String()
 	}
@@ -47,6 +52,29 @@ func (f Feed) YAML() (string, error) {
 
 // YAML renders the inlet as an item for the list "inlets:".
 func (i Inlet) YAML() (string, error) { return render(inletEntry(i)) }
+
+// YAML renders the tables, feeds and inlets as a config file.
+func (c Config) YAML() (string, error) {
+	tables, tablesErr := renderList("tables", c.Tables)
+	feeds, feedsErr := renderList("feeds", c.Feeds)
+	inlets, inletsErr := renderList("inlets", c.Inlets)
+	return cmp.Or(tables, "tables: []\n") + feeds + inlets, errors.Join(tablesErr, feedsErr, inletsErr)
+}
+
+func renderList[T interface{ YAML() (string, error) }](key string, entries []T) (string, error) {
+	if len(entries) == 0 {
+		return "", nil
+	}
+	text := key + ":\n"
+	for _, entry := range entries {
+		item, err := entry.YAML()
+		if err != nil {
+			return "", err
+		}
+		text += item
+	}
+	return text, nil
+}
 
 func unlessDefault[T ~string](value, fallback T) T {
 	if value == fallback {

@@ -31,7 +31,7 @@ var routineFiles = []string{
 	"deferred/method.sql", "deferred/refresh.sql", "deferred/slices.sql", "deferred/from_sql.sql", "deferred/guard.sql", "deferred/faulty.sql", "deferred/idle.sql",
 	"immediate/writers.sql", "immediate/refresh.sql", "immediate/commit.sql",
 	"internal/feed/routines.sql", "internal/install/routines.sql", "internal/report/lag.sql", "internal/report/views.sql",
-	"internal/lifecycle/bare.sql", "internal/lifecycle/mend.sql", "internal/lifecycle/from_sql.sql",
+	"internal/lifecycle/bare.sql", "internal/lifecycle/mend.sql", "internal/lifecycle/from_sql.sql", "internal/lifecycle/restore.sql",
 }
 
 // grantsFile runs after any change.
@@ -61,6 +61,9 @@ func Open(ctx context.Context, db *pg.DB) (installed bool, err error) {
 // Shared installs or upgrades mqtd's own tables and routines, in one transaction and as their owner.
 // The MQTs that there are go on with their old code.
 func Shared(ctx context.Context, db *pg.DB, options Options) error {
+	if err := catalog.RestoreDefinitions(ctx, db); err != nil {
+		return err
+	}
 	if current, err := isCurrent(ctx, db, options); err != nil || current && !options.Force {
 		return err
 	}

@@ -41,6 +41,8 @@ func Script() string {
 		PERFORM pg_advisory_xact_lock({lock});
 		IF to_regclass('mqtd_internal.migrations') IS NULL THEN
 		{start}
+		ELSIF to_regproc('mqtd_internal.restore_definitions') IS NOT NULL THEN
+		PERFORM mqtd_internal.restore_definitions();
 		END IF;
 
 		IF NOT EXISTS (SELECT FROM mqtd_internal.migrations WHERE version_id > {latest}) THEN

@@ -40,16 +40,16 @@ type adoptee struct {
 	stacked bool
 }
 
-// Adopt turns materialized views into MQTs with the given options; with no names, all of them.
+// Adopt turns materialized views into MQTs with the given options.
 // It reports on them lowest first, and changes nothing unless all of them pass its checks.
-func Adopt(ctx context.Context, db *pg.DB, all catalog.MQTs, names []string, options config.Table, dryRun bool) ([]Adoption, error) {
+func Adopt(ctx context.Context, db *pg.DB, all catalog.MQTs, picked Selection, options config.Table, dryRun bool) ([]Adoption, error) {
 	if err := install.CheckOptions(options); err != nil {
 		return nil, err
 	}
 	if _, err := resolveDependencies(ctx, db, all, options.DependsOn); err != nil {
 		return nil, err
 	}
-	adoptees, err := findAdoptees(ctx, db, names, options)
+	adoptees, err := findAdoptees(ctx, db, picked, options)
 	if err != nil {
 		return nil, err
 	}

@@ -153,14 +153,14 @@ func Replacement(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Ta
 	}
 	b.replaces.query = m.Query
 	err = db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) (err error) {
-		b.table.Query, err = presentQuery(ctx, tx, m)
+		b.table.Query, err = PresentQuery(ctx, tx, m)
 		return err
 	})
 	return b, err
 }
 
-// presentQuery is an MQT's query with the names that its sources and its own columns have now.
-func presentQuery(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (query string, err error) {
+// PresentQuery is an MQT's query with the names that its sources and its own columns have now.
+func PresentQuery(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (query string, err error) {
 	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
 		return "", err
 	}

@@ -90,7 +90,9 @@ DECLARE
 BEGIN
   IF mqtd_internal.note('writing', target) <> '' THEN
     RETURN NULL;
-  ELSIF NOT mqtd_internal.is_bare(target) THEN
+  END IF;
+  PERFORM mqtd_internal.restore_definitions();
+  IF NOT mqtd_internal.is_bare(target) THEN
     PERFORM mqtd_internal.too_old(target);
   END IF;
   PERFORM mqtd_internal.recompute_bare(target);

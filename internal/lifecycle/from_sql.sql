@@ -186,6 +186,7 @@ DECLARE
   new mqtd_internal.mqts;
   created pg_catalog.regclass;
 BEGIN
+  PERFORM mqtd_internal.restore_definitions();
   PERFORM mqtd_internal.remove(id, 'CASCADE') FROM mqtd_internal.mqts WHERE published AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relation);
   new.name := name;
   new.query := pg_catalog.rtrim(query, E'; \t\r\n');
@@ -214,25 +215,39 @@ CREATE OR REPLACE FUNCTION mqtd.drop_table(name regclass, cascade boolean DEFAUL
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   callers_role jsonb := mqtd_internal.become_owner();
-  target integer := mqtd_internal.id_of(name);
+  target integer;
+  holder regclass;
   doomed record;
 BEGIN
+  PERFORM mqtd_internal.restore_definitions();
+  target := mqtd_internal.id_of(name);
+  SELECT relation INTO holder FROM mqtd_internal.mqts
+  WHERE (method = 'append' OR inserts_only) AND (id = target OR cascade AND target IN (SELECT lower.id FROM mqtd_internal.beneath(mqts.id) AS lower));
+  IF FOUND AND force IS NOT TRUE THEN
+    RAISE object_not_in_prerequisite_state USING
+      MESSAGE = format('cannot drop %s: %s holds history that cannot be recomputed', name, holder), HINT = 'Pass force => true to lose it.';
+  END IF;
   FOR doomed IN
-    SELECT mqts.id, relation, method = 'append' OR inserts_only AS holds_history
+    SELECT mqts.id, relation
     FROM mqtd_internal.mqts, mqtd_internal.beneath(id) AS lower WHERE lower.id = target AND published
     GROUP BY mqts.id ORDER BY max(depth) DESC
   LOOP
     IF doomed.id <> target AND cascade IS NOT TRUE THEN
       RAISE dependent_objects_still_exist USING MESSAGE = format('cannot drop %s: %s reads it', name, doomed.relation), HINT = 'Drop that first, or pass cascade => true.';
-    ELSIF doomed.holds_history AND force IS NOT TRUE THEN
-      RAISE object_not_in_prerequisite_state USING
-        MESSAGE = format('cannot drop %s: %s holds history that cannot be recomputed', name, doomed.relation), HINT = 'Pass force => true to lose it.';
     END IF;
     PERFORM mqtd_internal.remove(doomed.id, CASE WHEN cascade THEN 'CASCADE' ELSE 'RESTRICT' END);
   END LOOP;
   PERFORM mqtd_internal.exchange_settings(callers_role);
 END $$;
 COMMENT ON FUNCTION mqtd.drop_table IS 'Drops a materialized query table and all that was installed for it.';
+
+CREATE OR REPLACE FUNCTION mqtd.query_of(name regclass) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM mqtd_internal.restore_definitions();
+  RETURN (SELECT query FROM mqtd_internal.mqts WHERE relation = query_of.name AND published);
+END $$;
+COMMENT ON FUNCTION mqtd.query_of IS 'The query of a materialized query table as it was given, or NULL for any other relation.';
 
 -- Refreshes a native materialized view, without stopping its readers where the server can.
 CREATE OR REPLACE FUNCTION mqtd_internal.refresh_native(view regclass) RETURNS void

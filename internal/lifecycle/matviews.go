@@ -3,7 +3,9 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -18,6 +20,51 @@ type matview struct {
 	Relation, Query string
 	Populated       bool
 	Reads           []string
+	// Unqualified is quoted, and Schema is not.
+	Unqualified, Schema string
+	// Barrier says why this role cannot take it over, if it cannot.
+	Barrier string
+}
+
+// Selection picks materialized views: those that are named or else all that are no extension's.
+type Selection struct {
+	Names []string
+	// Schemas, if there are any, are the only ones to look in. Excluded are names, which may hold the wildcard *.
+	Schemas, Excluded []string
+}
+
+func (s Selection) takes(view matview) bool {
+	if len(s.Schemas) > 0 && !slices.Contains(s.Schemas, view.Schema) {
+		return false
+	}
+	return !slices.ContainsFunc(s.Excluded, func(excluded string) bool {
+		pattern := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(excluded), `\*`, ".*") + "$")
+		return pattern.MatchString(view.Relation) || pattern.MatchString(view.Unqualified)
+	})
+}
+
+// filter says which views it passes over because this role cannot take them.
+func (s Selection) filter(ctx context.Context, db *pg.DB, views []matview) ([]matview, error) {
+	for _, schema := range s.Schemas {
+		var exists bool
+		if err := db.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = $1)", schema).Scan(&exists); err != nil {
+			return nil, err
+		} else if !exists {
+			return nil, fmt.Errorf("there is no schema %s; spell it as pg_namespace does, with no quotes", schema)
+		}
+	}
+	for _, excluded := range s.Excluded {
+		if !slices.ContainsFunc(views, func(view matview) bool { return !Selection{Excluded: []string{excluded}}.takes(view) }) {
+			db.Notice("--exclude " + excluded + " matches no materialized view")
+		}
+	}
+	return slices.DeleteFunc(views, func(view matview) bool {
+		if s.takes(view) && view.Barrier != "" && len(s.Names) == 0 {
+			db.Notice("leaving out " + view.Relation + ": " + view.Barrier)
+			return true
+		}
+		return !s.takes(view)
+	}), nil
 }
 
 func readMatviews(ctx context.Context, db *pg.DB, relations []string) (views []matview, err error) {
@@ -36,8 +83,18 @@ func readMatviews(ctx context.Context, db *pg.DB, relations []string) (views []m
 			    JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
 			    JOIN pg_class ON refclassid = 'pg_class'::regclass AND pg_class.oid = refobjid
 			  )
-			  SELECT relation::regclass::text FROM used WHERE relation <> c.oid)
-			FROM pg_class AS c
+			  SELECT relation::regclass::text FROM used WHERE relation <> c.oid),
+			  quote_ident(relname), nspname, coalesce(CASE
+			    WHEN NOT pg_has_role(relowner, 'USAGE') THEN 'it belongs to ' || relowner::regrole
+			    WHEN NOT has_schema_privilege(relnamespace, 'USAGE') THEN 'this role may not use its schema'
+			    ELSE (
+			      SELECT 'this role may not read ' || min(source.oid::regclass::text)
+			      FROM pg_rewrite
+			      JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid AND refclassid = 'pg_class'::regclass
+			      JOIN pg_class AS source ON source.oid = refobjid AND source.relkind IN ('r', 'p', 'v', 'm', 'f')
+			      WHERE ev_class = c.oid AND NOT (has_schema_privilege(source.relnamespace, 'USAGE') AND has_any_column_privilege(source.oid, 'SELECT')))
+			  END, '')
+			FROM pg_class AS c JOIN pg_namespace ON pg_namespace.oid = relnamespace
 			WHERE relkind = 'm' AND CASE WHEN $1::text[] IS NOT NULL THEN c.oid::regclass::text = ANY ($1)
 			  ELSE NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') END
 			ORDER BY c.oid`, relations)
@@ -46,8 +103,9 @@ func readMatviews(ctx context.Context, db *pg.DB, relations []string) (views []m
 	return views, err
 }
 
-// findAdoptees returns the named materialized views, or all that are no extension's, each after those that it reads.
-func findAdoptees(ctx context.Context, db *pg.DB, names []string, options config.Table) ([]*adoptee, error) {
+// findAdoptees returns some materialized views, each after those that it reads.
+func findAdoptees(ctx context.Context, db *pg.DB, picked Selection, options config.Table) ([]*adoptee, error) {
+	names := picked.Names
 	var relations []string
 	for _, name := range names {
 		relation, err := db.Resolve(ctx, name)
@@ -64,6 +122,9 @@ func findAdoptees(ctx context.Context, db *pg.DB, names []string, options config
 		if !slices.ContainsFunc(views, func(v matview) bool { return v.Relation == relation }) {
 			return nil, fmt.Errorf("there is no materialized view %s; the view pg_matviews lists them", names[i])
 		}
+	}
+	if views, err = picked.filter(ctx, db, views); err != nil {
+		return nil, err
 	}
 	settings, err := catalog.CurrentSettings(ctx, db, options.Timezone)
 	if err != nil {

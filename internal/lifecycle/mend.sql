@@ -30,7 +30,7 @@ LANGUAGE sql STABLE AS $$
   UNION ALL
   SELECT 'its query would read the table itself' WHERE definition.relation IN (SELECT mqtd_internal.origins(definition.id)) OR EXISTS (
     SELECT FROM mqtd_internal.mqts, mqtd_internal.beneath(id) AS lower
-    WHERE relation IN (SELECT relation FROM mqtd_internal.relations_of(query)) AND lower.id = definition.id)
+    WHERE relation IN (SELECT relation FROM mqtd_internal.relations_of(rebinding_obstacle.query)) AND lower.id = definition.id)
   LIMIT 1
 $$;
 

@@ -22,7 +22,8 @@ WITH old AS (
 
   UNION ALL
   SELECT 3, 'its comments', '', CASE objsubid
-    WHEN 0 THEN format('COMMENT ON %s %s IS %L', CASE WHEN $6::boolean THEN 'VIEW' ELSE 'TABLE' END, $4::text, description)
+    WHEN 0 THEN format('COMMENT ON %s %s IS %L',
+      CASE WHEN $6::boolean THEN 'VIEW' WHEN (SELECT relkind = 'm' FROM pg_class WHERE oid = $3::regclass) THEN 'MATERIALIZED VIEW' ELSE 'TABLE' END, $4::text, description)
     ELSE format('COMMENT ON COLUMN %s.%I IS %L', $4::text, attname, description) END
   FROM pg_description LEFT JOIN kept ON (attrelid, attnum) = (objoid, objsubid)
   WHERE classoid = 'pg_class'::regclass AND objoid = $1::regclass AND (objsubid = 0 OR attname IS NOT NULL)

@@ -41,6 +41,8 @@ type DB struct {
 	Reporter
 	// role owns mqtd's schemas, if the connecting role is another one.
 	role string
+	// monitors is set if the connecting role need not be a member of that one.
+	monitors bool
 	// DateStyle is the one that the user's connections get.
 	DateStyle string
 	// Version is the server's, as in server_version_num.
@@ -54,7 +56,19 @@ func Connect(ctx context.Context, url string, connections int, reporter Reporter
 	return connect(ctx, url, connections, reporter, silenceLimit)
 }
 
+// ErrNotOwner means that the connecting role cannot act as mqtd's owner. The owner's name follows it.
+var ErrNotOwner = errors.New("mqtd in this database belongs to the role")
+
+// ConnectToMonitor is Connect for any role, which may read only what it was granted.
+func ConnectToMonitor(ctx context.Context, url string, reporter Reporter) (*DB, error) {
+	return open(ctx, url, 1, &DB{Reporter: reporter, monitors: true}, silenceLimit)
+}
+
 func connect(ctx context.Context, url string, connections int, reporter Reporter, silence time.Duration) (*DB, error) {
+	return open(ctx, url, connections, &DB{Reporter: reporter}, silence)
+}
+
+func open(ctx context.Context, url string, connections int, db *DB, silence time.Duration) (*DB, error) {
 	settings, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -73,7 +87,7 @@ func connect(ctx context.Context, url string, connections int, reporter Reporter
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{Pool: pool, Reporter: reporter}
+	db.Pool = pool
 	if err := db.greet(ctx, silence); err != nil {
 		pool.Close()
 		return nil, err
@@ -105,8 +119,10 @@ func (db *DB) greet(ctx context.Context, silence time.Duration) error {
 	if err := checkVersion(version); err != nil {
 		return err
 	}
-	if !member {
-		return fmt.Errorf("mqtd in this database belongs to the role %s; connect as that role or as a member of it", owner)
+	if !member && db.monitors {
+		owner = ""
+	} else if !member {
+		return fmt.Errorf("%w %s; connect as that role or as a member of it", ErrNotOwner, owner)
 	}
 	_, err = db.Exec(ctx, "SELECT pg_catalog.set_config('client_connection_check_interval', '500ms', true)")
 	if err != nil && Code(err) != pgerrcode.InvalidParameterValue {

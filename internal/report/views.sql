@@ -24,7 +24,7 @@ BEGIN
     state := CASE WHEN this.last_error IS NOT NULL THEN 'failed' WHEN this.last_success IS NULL THEN 'empty' ELSE 'unplanned' END;
     detail := 'it is recomputed until the daemon or a command has planned it';
     RETURN;
-  ELSIF this.generator <> (TABLE mqtd_internal.generator) THEN
+  ELSIF this.generator NOT IN ((TABLE mqtd_internal.generator), 'restored') THEN
     state := CASE WHEN this.last_error IS NULL THEN 'old code' ELSE 'failed' END;
     detail := 'it still runs the code of another mqtd; mqtd install upgrades it';
     RETURN;

@@ -1,0 +1,127 @@
+-- A dump of the schema alone has every object, and none of the rows in mqtd's own tables. The first write, refresh or
+-- command that misses those puts them back, from the views that repeat them.
+
+-- The view installation repeats which migrations have run, and which generator is installed.
+CREATE OR REPLACE FUNCTION mqtd_internal.follow_installation() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF mqtd_internal.note('restoring', 0) = '' THEN
+    EXECUTE format('CREATE OR REPLACE VIEW mqtd_internal.installation AS SELECT %L::bigint[] AS migrations, %L::text AS generator',
+      ARRAY(SELECT version_id FROM mqtd_internal.migrations ORDER BY 1), (TABLE mqtd_internal.generator));
+  END IF;
+  RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER follow_installation AFTER INSERT ON mqtd_internal.migrations EXECUTE FUNCTION mqtd_internal.follow_installation();
+CREATE OR REPLACE TRIGGER follow_installation AFTER INSERT OR UPDATE ON mqtd_internal.generators EXECUTE FUNCTION mqtd_internal.follow_installation();
+
+-- MQTs and feeds get their views as they are upgraded, and an inlet has no code to upgrade.
+SELECT mqtd_internal.record_definition(id) FROM mqtd_internal.inlets;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.awaits_restore() RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN NOT EXISTS (SELECT FROM mqtd_internal.migrations);
+END $$;
+
+-- Its generated code works as it is. The generator is marked, so that the next command makes the rest of the plan's record.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_mqt(definition mqtd_internal.mqts, plan jsonb, sources jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  source mqtd_internal.sources;
+  is_bare boolean := plan ->> 'generator' = 'none';
+BEGIN
+  INSERT INTO mqtd_internal.mqts OVERRIDING SYSTEM VALUE SELECT (definition).*;
+  INSERT INTO mqtd_internal.states (mqt, needs_recompute) VALUES (definition.id, CASE WHEN NOT is_bare THEN 'it was restored without its rows' END);
+  INSERT INTO mqtd_internal.plans (mqt, generator, code, state_hash, full_refresh_reason, whole_rows, reads_clock, description, indexed)
+  SELECT definition.id, generator, '', state_hash, full_refresh_reason, whole_rows, reads_clock, '{}', true
+  FROM jsonb_populate_record(NULL::mqtd_internal.plans, plan);
+  IF is_bare OR mqtd_internal.is_broken(definition.id) THEN
+    RETURN;
+  END IF;
+  FOR source IN SELECT * FROM jsonb_populate_recordset(NULL::mqtd_internal.sources, sources) LOOP
+    EXECUTE 'SELECT ' || mqtd_internal.source_object(source.mqt, source.number, 'table') || '()' INTO source.relation;
+    source.cuts := 0;
+    INSERT INTO mqtd_internal.logs SELECT source.log, source.relation, source.alone, source.capture WHERE source.log IS NOT NULL ON CONFLICT DO NOTHING;
+    INSERT INTO mqtd_internal.sources SELECT (source).*;
+  END LOOP;
+  UPDATE mqtd_internal.states SET (views, functions, enums, definitions) = (SELECT views, functions, enums, definitions FROM mqtd_internal.watch(states))
+  WHERE mqt = definition.id;
+  IF definition.refresh <> 'deferred' THEN
+    PERFORM mqtd_internal.set_duty(definition.id, 'recompute');
+  END IF;
+END $$;
+
+-- A first load would throw away what is staged for an MQT, and an inlet no longer has those rows.
+CREATE OR REPLACE FUNCTION mqtd_internal.load_over_inlet(target integer) RETURNS void
+LANGUAGE plpgsql SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1 AS $$
+DECLARE
+  staged text := mqtd_internal.source_object(target, 1, 'staged');
+  rows text[];
+BEGIN
+  EXECUTE format('SELECT ARRAY(SELECT ROW(staged.*)::text FROM %s AS staged)', staged) INTO rows;
+  PERFORM mqtd_internal.refresh_table(target, 'complete');
+  EXECUTE format('INSERT INTO %1$s SELECT (item::%1$s).* FROM unnest($1) AS item', staged) USING rows;
+END $$;
+
+-- It tells whether there was anything to do.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_definitions() RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
+DECLARE
+  view regclass;
+  saved record;
+BEGIN
+  IF NOT mqtd_internal.awaits_restore() THEN
+    RETURN false;
+  END IF;
+  -- The key makes others wait for this transaction, and then find the work done.
+  INSERT INTO mqtd_internal.routines VALUES ('restored', '') ON CONFLICT DO NOTHING;
+  IF NOT FOUND THEN
+    RETURN NOT mqtd_internal.awaits_restore();
+  END IF;
+  PERFORM mqtd_internal.set_note('restoring', 0, 'yes');
+  INSERT INTO mqtd_internal.migrations (version_id, is_applied) SELECT unnest(migrations), true FROM mqtd_internal.installation;
+  INSERT INTO mqtd_internal.generators (hash) SELECT generator FROM mqtd_internal.installation;
+  INSERT INTO mqtd_internal.wal VALUES (NULL);
+  PERFORM setval(sequence, greatest(pg_sequence_last_value(sequence), max(substring(relname FROM pattern)::bigint)))
+  FROM (VALUES ('mqtd_internal.mqts_id_seq'::regclass, '^(?:definition_|m|f)(\d+)'), ('mqtd_internal.logs_id_seq', '^l(\d+)_')) AS _ (sequence, pattern)
+  JOIN pg_class ON relnamespace = 'mqtd_internal'::regnamespace AND relname ~ pattern GROUP BY sequence;
+
+  FOR view IN SELECT oid FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^definition_\d+$' LOOP
+    EXECUTE 'TABLE ' || view INTO saved;
+    CASE saved.fields ->> 'kind'
+    WHEN 'mqts' THEN
+      PERFORM mqtd_internal.restore_mqt(
+        jsonb_populate_record(NULL::mqtd_internal.mqts,
+          saved.fields || jsonb_build_object('relation', saved.relation, 'stored', saved.stored, 'paused', false, 'created_at', now())),
+        saved.fields -> 'plan', saved.fields -> 'sources');
+    WHEN 'feeds' THEN
+      INSERT INTO mqtd_internal.feeds
+      SELECT * FROM jsonb_populate_record(NULL::mqtd_internal.feeds, saved.fields || jsonb_build_object('source', saved.relation, 'target', saved.stored));
+    WHEN 'inlets' THEN
+      IF to_regclass(saved.fields ->> 'relation') IS NOT NULL THEN
+        INSERT INTO mqtd_internal.inlets SELECT * FROM jsonb_populate_record(NULL::mqtd_internal.inlets, saved.fields);
+      END IF;
+    END CASE;
+  END LOOP;
+  PERFORM mqtd_internal.set_note('restoring', 0, '');
+  PERFORM mqtd_internal.load_over_inlet(mqt) FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation);
+  RETURN true;
+END $$;
+
+-- Refreshes every MQT that SQL can, each after those that it reads. It runs with its caller's privileges.
+CREATE OR REPLACE FUNCTION mqtd.refresh_all() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  name regclass;
+BEGIN
+  PERFORM mqtd_internal.restore_definitions();
+  FOR name IN
+    SELECT relation FROM mqtd_internal.mqts JOIN pg_class ON oid = relation
+    WHERE published AND id NOT IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal')
+    ORDER BY (SELECT max(depth) FROM mqtd_internal.beneath(id)), id
+  LOOP
+    PERFORM mqtd.refresh(name);
+  END LOOP;
+END $$;
+COMMENT ON FUNCTION mqtd.refresh_all IS 'Refreshes every materialized query table, but those that take their changes from the WAL.';
