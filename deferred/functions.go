@@ -93,7 +93,8 @@ func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, setting
 		{changes};
 		mqtd_counts := {apply}(mqtd_read.changeset);
 		mqtd_result := ROW(mqtd_read.observed, mqtd_read.gap, mqtd_read.truncated, (mqtd_read.changeset).mixed, mqtd_read.changes,
-		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0), mqtd_read.reached);`,
+		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0), mqtd_read.reached,
+		  (mqtd_read.changeset).laps);`,
 		sqltext.Holes{"changes": changes(m, plan, sources, selection, "gap IS NULL AND (changes > mqtd_limits.changes) IS NOT TRUE"), "apply": plan.Apply}))
 }
 

@@ -56,15 +56,15 @@ func quickMerge(m *catalog.MQT, sources []staging.Source) string {
 		      PERFORM mqtd_internal.check_snapshot({id});
 		    END IF;
 		    run := ROW(NULL, {id}, run.started_at, clock_timestamp(), CASE WHEN result.mixed THEN 'mixed' ELSE 'incremental' END,
-		      NULL, NULL, result.changes, result.updated, result.deleted, result.inserted, NULL);
+		      NULL, NULL, result.changes, result.updated, result.deleted, result.inserted, NULL, result.laps);
 		    WITH saved AS (
 		      UPDATE mqtd_internal.states
 		      SET reached = result.reached, last_success = run.finished_at, last_error = NULL,
 		          merge_ms = date_part('epoch', run.finished_at - run.started_at) * 1000, merge_changes = run.changes
 		      WHERE mqt = {id}
 		    )
-		    INSERT INTO mqtd_internal.runs (mqt, started_at, finished_at, method, changes, updated, deleted, inserted)
-		    SELECT {id}, run.started_at, run.finished_at, run.method, run.changes, run.updated, run.deleted, run.inserted
+		    INSERT INTO mqtd_internal.runs (mqt, started_at, finished_at, method, changes, updated, deleted, inserted, laps)
+		    SELECT {id}, run.started_at, run.finished_at, run.method, run.changes, run.updated, run.deleted, run.inserted, run.laps
 		    WHERE NOT quiet OR run.changes + run.updated + run.deleted + run.inserted > 0;
 		    IF mqtd_internal.is_time_to_clear_up(run) THEN
 		      PERFORM mqtd_internal.clear_up({id});

@@ -103,8 +103,8 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.record_run(run mqtd_internal.runs) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-  INSERT INTO mqtd_internal.runs (mqt, started_at, finished_at, method, reason, cause, changes, updated, deleted, inserted, error)
-  VALUES (run.mqt, run.started_at, run.finished_at, run.method, run.reason, run.cause, run.changes, run.updated, run.deleted, run.inserted, run.error);
+  INSERT INTO mqtd_internal.runs (mqt, started_at, finished_at, method, reason, cause, changes, updated, deleted, inserted, error, laps)
+  VALUES (run.mqt, run.started_at, run.finished_at, run.method, run.reason, run.cause, run.changes, run.updated, run.deleted, run.inserted, run.error, run.laps);
   IF run.error IS NOT NULL AND mqtd_internal.is_time_to_clear_up(run) THEN
     PERFORM mqtd_internal.clear_up(run.mqt);
   END IF;
@@ -226,7 +226,8 @@ BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' OR (state.observed).stamp IS NULL THEN
     PERFORM mqtd_internal.check_snapshot(target);
   END IF;
-  run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.cause, run.changes, result.updated, result.deleted, result.inserted, NULL);
+  run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.cause, run.changes, result.updated, result.deleted, result.inserted, NULL,
+    CASE WHEN recomputed THEN ARRAY[ROW('Weigh a merge, or try it', recomputed_from, NULL)::mqtd_internal.lap] ELSE result.laps END);
   PERFORM mqtd_internal.save_state(state, run, recomputed_from);
   IF mqtd_internal.is_time_to_clear_up(run) THEN
     PERFORM mqtd_internal.clear_up(target);

@@ -5,7 +5,8 @@ CREATE OR REPLACE FUNCTION mqtd_internal.add_results(earlier mqtd_internal.job_r
 LANGUAGE sql IMMUTABLE
 RETURN ROW(coalesce(later.observed, earlier.observed), coalesce(earlier.gap, later.gap), later.truncated, later.mixed OR earlier.mixed IS TRUE,
   later.changes + coalesce(earlier.changes, 0), later.updated + coalesce(earlier.updated, 0),
-  later.deleted + coalesce(earlier.deleted, 0), later.inserted + coalesce(earlier.inserted, 0), NULL)::mqtd_internal.job_result;
+  later.deleted + coalesce(earlier.deleted, 0), later.inserted + coalesce(earlier.inserted, 0), NULL,
+  CASE WHEN earlier.changes IS NULL THEN later.laps END)::mqtd_internal.job_result;
 
 -- Returns what try_merge does. Its last merge takes all that is left, so the MQT ends at one snapshot.
 -- After an error the caller must fail, which undoes the slices before it.

@@ -61,6 +61,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	const chartShows = `[...document.querySelectorAll("figure img")].filter(e => e.offsetWidth > 0 && e.naturalWidth > 0).length == 1`
 	b.WaitFor(texts("#runs .chip")+".startsWith('failed')", "true")
 	b.WaitFor(chartShows, "true")
+	b.WaitFor(texts("#steps th")+".includes('Take the captured changes')", "true")
 	b.Screenshot("failures")
 
 	// By keyboard alone: search, and then past the five filters and the graph to the first row.

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -86,8 +85,10 @@ func TestReportsTellMethodAndSize(t *testing.T) {
 	t.Parallel()
 	db := newLedger(t)
 	arms := []string{"(WITH RECURSIVE r (n) AS (SELECT account FROM ledger UNION SELECT n / 2 FROM r) SELECT n::bigint FROM r)"}
-	for i := range 12 {
-		arms = append(arms, "SELECT sum(amount) FROM ledger GROUP BY account % "+strconv.Itoa(i+2))
+	for _, key := range []string{"account", "amount", "id"} {
+		for _, aggregate := range []string{"sum", "count", "avg"} {
+			arms = append(arms, "SELECT "+aggregate+"(amount)::bigint FROM ledger GROUP BY "+key)
+		}
 	}
 	db.Mqtd(t, "create", "table", "many", "--as", strings.Join(arms, " UNION ALL "))
 	db.Exec(t, "INSERT INTO ledger (account, amount) VALUES (1, 1)")
@@ -96,7 +97,7 @@ func TestReportsTellMethodAndSize(t *testing.T) {
 		FROM mqtd.tables`, "mixed|t|t|t|t")
 	summary, rest, _ := strings.Cut(db.Mqtd(t, "explain", "table", "many"), "\n\n")
 	wantText(t, summary, "many is pending", "recursion")
-	wantText(t, rest, "All its parts", "Scan")
+	wantText(t, rest, "avg by id over ledger\n", "Scan")
 	if lines := strings.Count(summary, "\n"); lines > 24 {
 		t.Errorf("the summary has %d lines:\n%s", lines, summary)
 	}

@@ -73,7 +73,7 @@ BEGIN
   IF wanted <> 'complete' AND mqtd_internal.writers_keep_up(target) THEN
     UPDATE mqtd_internal.states SET last_error = NULL
     WHERE mqt = (SELECT mqt FROM mqtd_internal.states WHERE mqt = target AND last_error IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED);
-    RETURN ROW(NULL, target, clock_timestamp(), clock_timestamp(), 'incremental', 'its writers keep it up to date', NULL, 0, 0, 0, 0, NULL)::mqtd_internal.runs;
+    RETURN ROW(NULL, target, clock_timestamp(), clock_timestamp(), 'incremental', 'its writers keep it up to date', NULL, 0, 0, 0, 0, NULL, NULL)::mqtd_internal.runs;
   END IF;
   RETURN mqtd_internal.refresh_stopping_writers(target, wanted, quiet, force);
 END $$;

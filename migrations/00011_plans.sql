@@ -74,6 +74,9 @@ CREATE TYPE mqtd_internal.why AS (reason text, cause text);
 -- When a merge should give way to recomputing, and the places that it takes of an inserts-only MQT's staging table. NULL sets no limit.
 CREATE TYPE mqtd_internal.merge_limits AS (changes bigint, deadline timestamptz, slice int8range);
 
+-- The end of one step of a refresh.
+CREATE TYPE mqtd_internal.lap AS (step text, ended_at timestamptz, rows bigint);
+
 -- What one of an MQT's generated functions found and wrote. A merge leaves observed NULL if that has not changed, and mixed if it wrote nothing.
 CREATE TYPE mqtd_internal.job_result AS (
   observed mqtd_internal.observation,
@@ -84,7 +87,8 @@ CREATE TYPE mqtd_internal.job_result AS (
   updated bigint,
   deleted bigint,
   inserted bigint,
-  reached mqtd_internal.log_position
+  reached mqtd_internal.log_position,
+  laps mqtd_internal.lap[]
 );
 
 ALTER TABLE mqtd_internal.states
@@ -117,6 +121,8 @@ CREATE TABLE mqtd_internal.runs (
   deleted bigint,
   inserted bigint,
   error text,
+  -- The last step, which writes, has none: it ends with the run.
+  laps mqtd_internal.lap[],
   PRIMARY KEY (mqt, id)
 );
 
@@ -191,7 +197,7 @@ BEGIN
         UPDATE mqtd_internal.states SET invalid = needs_recompute, needs_recompute = NULL WHERE mqt = %1$s AND needs_recompute IS NOT NULL;
         run := mqtd_internal.refresh(%1$s, wanted, quiet => quiet);
         RETURN ROW(NULL, run.mqt, run.started_at, run.finished_at, run.method, run.reason, NULL,
-                   run.changes, run.updated, run.deleted, run.inserted, NULL)::mqtd_internal.runs;
+                   run.changes, run.updated, run.deleted, run.inserted, NULL, NULL)::mqtd_internal.runs;
       END $body$;
 
       CREATE FUNCTION mqtd_internal.m%1$s_standing(OUT needs_recompute text, OUT gap text, OUT has_unstaged_rows boolean, OUT duty text)

@@ -159,7 +159,7 @@ func (b *builder) object(name string) string { return Schema + "." + b.request.P
 func (b *builder) addCode(statement string) { b.plan.Code = append(b.plan.Code, statement) }
 
 func (b *builder) describe(what string, rule Rule, how string) {
-	if part := (Part{what, rule, how}); !slices.Contains(b.plan.Parts, part) {
+	if part := (Part{b.names.AsInQuery(what), rule, how}); !slices.Contains(b.plan.Parts, part) {
 		b.plan.Parts = append(b.plan.Parts, part)
 	}
 }

@@ -66,6 +66,11 @@ func (p Program) assignment(s Step, budget Budget) string {
 		{replan}`, sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "replan": replanIfLarge(s.Into)})
 }
 
+// lap notes when a step has ended, and how many rows its variable holds by then.
+func (s Step) lap() string {
+	return "mqtd_laps := array_append(mqtd_laps, ROW(" + sqltext.Literal(s.About) + ", clock_timestamp(), cardinality(" + s.Into + "))::mqtd_internal.lap);"
+}
+
 func (s Step) guarded(statements ...string) string {
 	if s.Lengths != "" {
 		statements = slices.Insert(statements, 0, lengths+" := "+s.Lengths+";")
@@ -92,7 +97,8 @@ func (b *builder) defineFunctions() {
 	b.addCode(sqltext.Fill(`
 		CREATE TYPE {changeset} AS (
 		  {fields}
-		  mixed boolean
+		  mixed boolean,
+		  laps mqtd_internal.lap[]
 		)`, sqltext.Holes{
 		"changeset": plan.Changeset,
 		"fields":    lines(rel.Each(written, func(v Variable) string { return field(v) + " " + v.Type + "[]," })),
@@ -106,15 +112,16 @@ func (b *builder) defineFunctions() {
 			  {variables}
 			  {bookkeeping}
 			  mqtd_mixed boolean := false;
+			  mqtd_laps mqtd_internal.lap[] := ARRAY[ROW('Take the captured changes', clock_timestamp(), NULL)::mqtd_internal.lap];
 			BEGIN
 			  {replan}
 			  {steps}
-			  RETURN ROW({written}, mqtd_mixed)::{changeset};
+			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
 			END`, sqltext.Holes{
 			"variables": program.declarations(""), "bookkeeping": bookkeeping, "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
 			"written": sqltext.List(rel.Each(written, func(v Variable) string { return v.Name })),
 			"steps": lines(rel.Each(program.Steps, func(s Step) string {
-				statements := []string{program.run(s)}
+				statements := []string{program.run(s), s.lap()}
 				if s.Whole {
 					statements = append(statements, "mqtd_mixed := true;")
 				}

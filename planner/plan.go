@@ -64,7 +64,7 @@ type Plan struct {
 	Changes string
 	// Changeset is a composite type. Its field "output_changes" is an array, empty or NULL if nothing changes,
 	// of rows with Tid, Weight (1 or -1) and Output.Columns. Its boolean field "mixed" is set when a
-	// part of the query was recomputed whole.
+	// part of the query was recomputed whole, and "laps" tells when each step that ran ended.
 	Changeset string
 	// Apply is a function that writes a Changeset, and returns the rows updated, deleted and
 	// inserted, where NULL stands for none.

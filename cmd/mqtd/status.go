@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -127,12 +128,13 @@ func statusText(shown catalog.MQTs, statuses []catalog.Status) string {
 
 func (a *app) history() *cobra.Command {
 	var limit uint16
+	var withSteps bool
 	list := func(ctx context.Context, named catalog.MQTs, _ []catalog.FeedStatus) error {
 		runs, err := catalog.Runs(ctx, a.db, named, int(limit))
 		if err != nil {
 			return err
 		}
-		return show(a, runs, historyText)
+		return show(a, runs, func(runs []catalog.RecordedRun) string { return historyText(runs, withSteps) })
 	}
 	command := &cobra.Command{
 		Use: "history [NAME]", Short: "List past refreshes, newest first", Args: cobra.MaximumNArgs(1),
@@ -145,10 +147,11 @@ func (a *app) history() *cobra.Command {
 		}),
 	}
 	command.Flags().Uint16Var(&limit, "limit", 100, "how many to list")
+	command.Flags().BoolVar(&withSteps, "steps", false, "list every step of each refresh, with its time and rows")
 	return a.orAsMonitor(a.withJSON(command), list)
 }
 
-func historyText(runs []catalog.Run) string {
+func historyText(runs []catalog.RecordedRun, withSteps bool) string {
 	rows := [][]string{{"STARTED", "NAME", "METHOD", "CHANGES", "UPDATED", "DELETED", "INSERTED", "TIME", "NOTE"}}
 	for _, run := range runs {
 		note := ""
@@ -156,12 +159,28 @@ func historyText(runs []catalog.Run) string {
 			note = "FAILED: " + *run.Error
 		} else if run.Reason != nil {
 			note = *run.Reason
+		} else if slowest := run.SlowestStep(); slowest != nil && !withSteps {
+			note = "slowest step, " + stepTime(*slowest) + ": " + stepText(*slowest)
 		}
 		rows = append(rows, []string{
-			moment(&run.StartedAt), run.Name, run.Method, orDash(run.Changes), orDash(run.Updated), orDash(run.Deleted), orDash(run.Inserted), elapsed(run), note,
+			moment(&run.StartedAt), run.Name, run.Method, orDash(run.Changes), orDash(run.Updated), orDash(run.Deleted), orDash(run.Inserted), elapsed(run.Run), note,
 		})
+		for i := 0; withSteps && i < len(run.Steps); i++ {
+			rows = append(rows, []string{"", "", "", "", "", "", "", "  " + stepTime(run.Steps[i]), "  " + stepText(run.Steps[i])})
+		}
 	}
 	return columns(rows)
+}
+
+func stepTime(step catalog.RunStep) string {
+	return duration(time.Duration(step.Milliseconds * float64(time.Millisecond)))
+}
+
+func stepText(step catalog.RunStep) string {
+	if step.Rows == nil {
+		return step.Step
+	}
+	return step.Step + " (" + plural(*step.Rows, "row") + ")"
 }
 
 // shownTable is what show prints as JSON: the keys of a config entry, and the table's parts.

@@ -1,7 +1,9 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,13 +25,35 @@ type Run struct {
 	Error      *string   `json:"error"`
 }
 
-// Runs returns the last refreshes of some MQTs, newest first.
-func Runs(ctx context.Context, db *pg.DB, some MQTs, limit int) ([]Run, error) {
-	if len(some) == 0 {
-		return []Run{}, nil
+// RecordedRun is a row of the view mqtd.refreshes.
+type RecordedRun struct {
+	Run
+	// Steps are in order, and their times add up to the run's. A run that failed has none.
+	Steps []RunStep `json:"steps"`
+}
+
+// RunStep is a step of a refresh.
+type RunStep struct {
+	Step         string  `json:"step"`
+	Milliseconds float64 `json:"ms"`
+	Rows         *int64  `json:"rows"`
+}
+
+// SlowestStep is nil if there is none.
+func (r RecordedRun) SlowestStep() *RunStep {
+	if len(r.Steps) == 0 {
+		return nil
 	}
-	return pg.Rows[Run](ctx, db, `
-		SELECT name, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error
+	return new(slices.MaxFunc(r.Steps, func(a, b RunStep) int { return cmp.Compare(a.Milliseconds, b.Milliseconds) }))
+}
+
+// Runs returns the last refreshes of some MQTs, newest first.
+func Runs(ctx context.Context, db *pg.DB, some MQTs, limit int) ([]RecordedRun, error) {
+	if len(some) == 0 {
+		return []RecordedRun{}, nil
+	}
+	return pg.Rows[RecordedRun](ctx, db, `
+		SELECT name, started_at, finished_at, method, reason, changes, updated, deleted, inserted, error, steps
 		FROM mqtd.refreshes WHERE table_id = ANY ($1) ORDER BY started_at DESC LIMIT $2`, Numbers(some.IDs()), limit)
 }
 
@@ -37,7 +61,7 @@ func Runs(ctx context.Context, db *pg.DB, some MQTs, limit int) ([]Run, error) {
 func RecordRun(ctx context.Context, tx pgx.Tx, id ID, run Run) error {
 	_, err := tx.Exec(ctx, `
 		SELECT mqtd_internal.record_run(ROW(NULL, id, clock_timestamp() - $2 * interval '1 microsecond', clock_timestamp(), $3::text, $4::text, NULL,
-		                                    $5::bigint, $6::bigint, $7::bigint, $8::bigint, $9::text))
+		                                    $5::bigint, $6::bigint, $7::bigint, $8::bigint, $9::text, NULL))
 		FROM mqtd_internal.mqts WHERE id = $1`,
 		int(id), run.FinishedAt.Sub(run.StartedAt).Microseconds(), run.Method, run.Reason, run.Changes, run.Updated, run.Deleted, run.Inserted, run.Error)
 	return err

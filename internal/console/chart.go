@@ -20,28 +20,36 @@ type chart struct {
 // series is a colour of the chart. The style sheet has the same one under Class.
 type series struct{ Name, Class, colour string }
 
-var allSeries = []series{
-	{"incremental", "series-1", "#3b82d9"},
-	{"mixed", "series-2", "#9170d8"},
-	{"complete", "series-3", "#e0982b"},
-	{"append", "series-4", "#2fa58b"},
-	{"failed", "series-5", "#dc4c4c"},
-}
+var (
+	taking      = series{"take the changes", "series-4", "#2fa58b"}
+	computing   = series{"work out their effect", "series-1", "#3b82d9"}
+	writing     = series{"write", "series-2", "#9170d8"}
+	recomputing = series{"recompute", "series-3", "#e0982b"}
+	failing     = series{"failed", "series-5", "#dc4c4c"}
+)
 
-func seriesOf(run catalog.Run) string {
-	if run.Error != nil {
-		return "failed"
+// millisecondsOf splits a run's time among the colours.
+func millisecondsOf(run catalog.RecordedRun) map[series]float64 {
+	total := run.FinishedAt.Sub(run.StartedAt).Seconds() * 1000
+	switch {
+	case run.Error != nil:
+		return map[series]float64{failing: total}
+	case run.Method == "complete" || run.Method == "append":
+		return map[series]float64{recomputing: total}
+	case len(run.Steps) < 2:
+		return map[series]float64{computing: total}
 	}
-	return run.Method
+	first, last := run.Steps[0].Milliseconds, run.Steps[len(run.Steps)-1].Milliseconds
+	return map[series]float64{taking: first, computing: max(total-first-last, 0), writing: last}
 }
 
 // chartOf takes runs that are newest first.
-func chartOf(runs []catalog.Run) (c chart, err error) {
+func chartOf(runs []catalog.RecordedRun) (c chart, err error) {
 	if len(runs) == 0 {
 		return c, nil
 	}
-	c.Legend = slices.DeleteFunc(slices.Clone(allSeries), func(s series) bool {
-		return !slices.ContainsFunc(runs, func(run catalog.Run) bool { return seriesOf(run) == s.Name })
+	c.Legend = slices.DeleteFunc([]series{taking, computing, writing, recomputing, failing}, func(s series) bool {
+		return !slices.ContainsFunc(runs, func(run catalog.RecordedRun) bool { return millisecondsOf(run)[s] > 0 })
 	})
 	if c.Wide, err = drawBars(runs, c.Legend, 1100, 8); err == nil {
 		c.Narrow, err = drawBars(runs[:min(len(runs), chartedRuns/3)], c.Legend, 340, 3)
@@ -49,7 +57,7 @@ func chartOf(runs []catalog.Run) (c chart, err error) {
 	return c, err
 }
 
-func drawBars(runs []catalog.Run, legend []series, width, labelCount int) (template.URL, error) {
+func drawBars(runs []catalog.RecordedRun, legend []series, width, labelCount int) (template.URL, error) {
 	const height, fewestBars = 220, 20
 	labels := make([]string, max(len(runs), fewestBars))
 	values := make([][]float64, len(legend))
@@ -60,9 +68,7 @@ func drawBars(runs []catalog.Run, legend []series, width, labelCount int) (templ
 		theme.SeriesColors, values[i] = append(theme.SeriesColors, charts.ColorFromHex(s.colour)), make([]float64, len(labels))
 		for age, run := range runs {
 			bar := len(runs) - 1 - age
-			if labels[bar] = run.StartedAt.UTC().Format("15:04:05"); seriesOf(run) == s.Name {
-				values[i][bar] = run.FinishedAt.Sub(run.StartedAt).Seconds() * 1000
-			}
+			labels[bar], values[i][bar] = run.StartedAt.UTC().Format("15:04:05"), millisecondsOf(run)[s]
 		}
 	}
 	font := charts.FontStyle{FontSize: 9, FontColor: grey}

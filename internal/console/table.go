@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -12,7 +13,7 @@ import (
 	"github.com/mqtd/mqtd/planner"
 )
 
-const chartedRuns, listedRuns = 60, 12
+const chartedRuns, listedRuns, listedSteps = 60, 12, 8
 
 // tablePage is the page of one MQT.
 type tablePage struct {
@@ -24,9 +25,11 @@ type tablePage struct {
 	// Runs are the last refreshes, newest first.
 	Runs  []runRow
 	Chart chart
+	// Steps are the costliest in the charted refreshes.
+	Steps []stepTotal
 }
 
-type runRow struct{ catalog.Run }
+type runRow struct{ catalog.RecordedRun }
 
 // Seconds is how long it took.
 func (r runRow) Seconds() float64 { return r.FinishedAt.Sub(r.StartedAt).Seconds() }
@@ -52,6 +55,7 @@ func (c *console) table(ctx context.Context, db *pg.DB, s *snapshot, query url.V
 	for _, run := range runs[:min(len(runs), listedRuns)] {
 		page.Runs = append(page.Runs, runRow{run})
 	}
+	page.Steps = costliestSteps(runs)
 	if page.Chart, err = chartOf(runs); err != nil {
 		return view{}, err
 	}
@@ -64,4 +68,37 @@ func (c *console) table(ctx context.Context, db *pg.DB, s *snapshot, query url.V
 		return description.Advice, nil // A source is locked, or has changed. The advice given at creation stands.
 	})
 	return view{Title: name, Table: page}, err
+}
+
+// stepTotal is a step, summed up over several refreshes.
+type stepTotal struct {
+	Step          string
+	Times         int
+	Seconds, Rows float64
+	// Percent is its share of the time of all steps.
+	Percent float64
+}
+
+// Mean divides one of its sums by the times that it ran.
+func (t stepTotal) Mean(sum float64) float64 { return sum / float64(t.Times) }
+
+func costliestSteps(runs []catalog.RecordedRun) (totals []stepTotal) {
+	var allSeconds float64
+	for _, run := range runs {
+		for _, step := range run.Steps {
+			i := slices.IndexFunc(totals, func(t stepTotal) bool { return t.Step == step.Step })
+			if i < 0 {
+				i, totals = len(totals), append(totals, stepTotal{Step: step.Step})
+			}
+			totals[i].Times++
+			totals[i].Seconds += step.Milliseconds / 1000
+			totals[i].Rows += float64(*cmp.Or(step.Rows, new(int64)))
+			allSeconds += step.Milliseconds / 1000
+		}
+	}
+	for i := range totals {
+		totals[i].Percent = 100 * totals[i].Seconds / allSeconds
+	}
+	slices.SortStableFunc(totals, func(a, b stepTotal) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	return totals[:min(len(totals), listedSteps)]
 }

@@ -84,7 +84,17 @@ COMMENT ON VIEW mqtd.tables IS 'Each materialized query table and its state.';
 
 CREATE OR REPLACE VIEW mqtd.refreshes AS
 SELECT name, started_at, finished_at, method, reason || coalesce(': ' || mqtd_internal.shown_error(mqt, cause), '') AS reason,
-       changes, updated, deleted, inserted, mqtd_internal.shown_error(mqt, error) AS error, mqt AS table_id
+       changes, updated, deleted, inserted, mqtd_internal.shown_error(mqt, error) AS error, mqt AS table_id, (
+         SELECT jsonb_agg(jsonb_build_object('step', step, 'ms', round(extract(epoch FROM took) * 1000, 3), 'rows', rows) ORDER BY position)
+         FROM (
+           SELECT step, position, ended_at - lag(ended_at, 1, started_at) OVER (ORDER BY position),
+                  CASE WHEN position = 1 THEN changes ELSE rows END
+           FROM unnest(laps || ROW(
+             CASE WHEN method IN ('complete', 'append') THEN 'Run the whole query, and write' ELSE 'Write the table and its hidden state' END,
+             finished_at, updated + deleted + inserted)::mqtd_internal.lap) WITH ORDINALITY AS lap (step, ended_at, rows, position)
+         ) AS steps (step, position, took, rows)
+         WHERE laps IS NOT NULL
+       ) AS steps
 FROM mqtd_internal.runs
 JOIN mqtd_internal.names ON names.id = mqt;
 COMMENT ON VIEW mqtd.refreshes IS 'Past refreshes: about the last thousand of each table.';

@@ -1,6 +1,8 @@
 package rel
 
 import (
+	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -209,7 +211,8 @@ func Uses(exprs ...*Expr) []*Column {
 type Names struct {
 	// IsKeyword tells whether SQL gives a word a meaning.
 	IsKeyword func(string) bool
-	taken     map[string]bool
+	// hints maps each name that is taken to what it was made from.
+	hints map[string]string
 }
 
 // New returns a name like the hint. It never starts with mqtd_, which generated SQL keeps for itself.
@@ -225,15 +228,22 @@ func (n *Names) New(hint string) string {
 	if base == "" || base[0] <= '9' || strings.HasPrefix(base, "mqtd") {
 		base = "c" + base
 	}
-	if n.taken == nil {
-		n.taken = map[string]bool{}
+	if n.hints == nil {
+		n.hints = map[string]string{}
 	}
 	name := base
-	for i := 2; n.taken[name] || n.IsKeyword(name); i++ {
+	for i := 2; n.hints[name] != "" || n.IsKeyword(name); i++ {
 		name = base + "_" + strconv.Itoa(i)
 	}
-	n.taken[name] = true
+	n.hints[name] = cmp.Or(n.hints[hint], hint, name)
 	return name
+}
+
+var word = regexp.MustCompile(`\w+`)
+
+// AsInQuery puts the query's own names in the place of those that were made from them.
+func (n *Names) AsInQuery(text string) string {
+	return word.ReplaceAllStringFunc(text, func(name string) string { return cmp.Or(n.hints[name], name) })
 }
 
 // Column returns a new column named like the hint.
