@@ -15,6 +15,8 @@ var isolationLevels = []string{"READ COMMITTED", "REPEATABLE READ", "SERIALIZABL
 var isolationRaces = []struct{ name, setup, first, second string }{
 	{"opposite sides of a join", "", "INSERT INTO stores VALUES (20, 'new')", "INSERT INTO sales VALUES (0, 20, 5)"},
 	{"a row joins one that leaves", "INSERT INTO stores VALUES (21, 'r1')", "INSERT INTO sales VALUES (0, 21, 5)", "DELETE FROM stores WHERE id = 21"},
+	{"a fact that joins nothing yet", "", "INSERT INTO sales VALUES (0, 22, 5)", "INSERT INTO stores VALUES (22, 'new')"},
+	{"the same group", "INSERT INTO stores VALUES (23, 'same'); INSERT INTO sales VALUES (0, 23, 1)", "INSERT INTO sales VALUES (0, 23, 2)", "INSERT INTO sales VALUES (0, 23, 3)"},
 	{"the same new group", "", "INSERT INTO sales VALUES (0, 30, 1)", "INSERT INTO sales VALUES (0, 30, 2)"},
 	{"a group's last rows", "INSERT INTO stores VALUES (40, 'last'); INSERT INTO sales VALUES (1, 40, 1), (2, 40, 2)",
 		"DELETE FROM sales WHERE (till, store) = (1, 40)", "DELETE FROM sales WHERE (till, store) = (2, 40)"},
@@ -26,7 +28,7 @@ func TestInterleavings(t *testing.T) {
 	t.Parallel()
 	for _, mode := range shopInlineModes {
 		// One table at a time, or the locks of one would protect the others.
-		for name, query := range map[string]string{"totals": shopTotals, "regions": shopRegions, "lines": shopLines} {
+		for name, query := range map[string]string{"totals": shopTotals, "regions": shopRegions, "lines": shopLines, "sums": inlineRegionSums} {
 			t.Run(string(mode)+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				s := shopOpen(t, pgtest.New(t), shopSchema)

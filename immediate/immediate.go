@@ -1,15 +1,23 @@
 // Package immediate maintains an MQT inside its writers' transactions: at the end of each
 // statement, or once as the transaction commits.
 //
-// A writer first locks, in the MQT's table of locks, the keys that its changes fall under. With READ
+// A writer first locks the parts of the result that its changes reach, as locks.go tells. With READ
 // COMMITTED it then merges under a snapshot that shows every earlier holder's work. At a higher
-// level, locking a key that was used since the snapshot raises 40001.
+// level, locking a part that was changed since the snapshot raises 40001.
+//
+//	m12_s1_capture  the trigger function: merges a statement that is alone, and stages any other
+//	m12_settle      merges what the transaction has staged
+//	m12_merge_now   merges netted changes
+//	m12_add         merges sums, where the plan has them
 package immediate
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
 )
@@ -20,50 +28,96 @@ const (
 	GuardFunction = "mqtd_internal.guard_inline"
 )
 
+// writer generates what runs in the transactions of one MQT's writers.
+type writer struct {
+	*catalog.MQT
+	plan     *planner.Plan
+	sources  []staging.Source
+	settings catalog.Settings
+}
+
 // Code creates the table of locks, and the functions that run in writers' transactions.
 func Code(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
-	statements := []string{
-		"CREATE TABLE " + m.ID.LocksTable() + " (lock_key integer PRIMARY KEY, xid xid8 NOT NULL) WITH (fillfactor = 50)",
-		mergeFunction(m, plan, sources, settings),
-		settleFunction(m, plan, sources, settings),
+	w := writer{m, plan, sources, settings}
+	statements := []string{w.locksTable()}
+	if plan.Sums != nil {
+		statements = slices.Concat(statements, plan.Sums.Code, []string{w.addFunction()})
 	}
+	statements = append(statements, w.mergeFunction(), w.settleFunction())
 	for _, source := range sources {
-		statements = append(statements, captureFunction(plan, source))
+		statements = append(statements, w.captureFunction(source))
 	}
 	return statements
 }
 
-// takesTurns tells whether all writers lock the same key.
-func takesTurns(plan *planner.Plan) bool { return plan.LockKeys == "" }
+// fill is sqltext.Fill, with the holes that most templates need.
+func (w writer) fill(template string, more sqltext.Holes) string {
+	holes := sqltext.Holes{
+		"id": w.ID.String(), "locks": w.ID.LocksTable(), "input": planner.Input, "input_type": w.plan.Program.InputType,
+		"over_budget": planner.OverBudget, "takes_turns": strconv.FormatBool(w.takesTurns()),
+	}
+	for name, sql := range more {
+		holes[name] = sql
+	}
+	return sqltext.Fill(template, holes)
+}
 
-func parameters(plan *planner.Plan, format func(planner.Source) string) []string {
+// function creates one that the trigger functions call.
+func function(signature, returns string, settings catalog.Settings, body string) string {
+	return sqltext.Fill(`
+		CREATE FUNCTION {signature} RETURNS {returns} LANGUAGE plpgsql
+		{settings}
+		AS {body}`, sqltext.Holes{"signature": signature, "returns": returns, "settings": settings.Clauses(), "body": sqltext.Dollar(body)})
+}
+
+// forMerging is the settings of a function that runs the plan's steps.
+func (w writer) forMerging() catalog.Settings {
+	return w.settings.ForMerging().With("jit", "off").With("plan_cache_mode", "force_generic_plan").With("enable_seqscan", "on")
+}
+
+// forChanges is the settings of a function that only nets or sums changes, and writes sums. Each costs every statement some microseconds.
+func (w writer) forChanges() catalog.Settings {
+	settings := w.settings.With("jit", "off")
+	if w.plan.Sums != nil && w.plan.Sums.IgnoresSettings {
+		if settings = (catalog.Settings{}); w.hasSides() {
+			settings = catalog.Settings{"jit": "off", "row_security": "off"}
+		}
+	}
+	return settings.With("plan_cache_mode", "force_generic_plan")
+}
+
+// withoutScans is for a function that looks rows up by an index or a ctid. A scan that was planned for
+// a table of one page would be kept while a long transaction fills many, and conflicts with every serializable writer.
+func withoutScans(settings catalog.Settings) catalog.Settings {
+	return settings.With("enable_seqscan", "off")
+}
+
+// each formats something for every source.
+func (w writer) each(format func(staging.Source) string) []string {
 	var list []string
-	for _, source := range plan.Sources {
+	for _, source := range w.sources {
 		list = append(list, format(source))
 	}
 	return list
 }
 
-func named(s planner.Source) string { return s.Parameter }
-
-func inline(settings catalog.Settings) string {
-	return settings.ForMerging().With("jit", "off").With("plan_cache_mode", "force_generic_plan").Clauses()
-}
+func lines(all []string) string { return strings.Join(all, "\n") }
 
 // membersChanged is the condition that a table has joined or left a source since the last refresh.
 // An inserts-only source's members do not matter.
-func membersChanged(m *catalog.MQT, sources []staging.Source) string {
-	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == catalog.ByRow && !s.InsertsOnly() }) {
-		return "mqtd_internal.members_changed(" + m.ID.String() + ")"
+func (w writer) membersChanged() string {
+	if slices.ContainsFunc(w.sources, func(s staging.Source) bool { return s.Capture == catalog.ByRow && !s.InsertsOnly() }) {
+		return "mqtd_internal.members_changed(" + w.ID.String() + ")"
 	}
 	return "false"
 }
 
-// lockSources comes before any lock on a key, since to wait for a source with that in hand
-// would deadlock with the source's TRUNCATE. The writer of an only source has it locked already.
-func lockSources(m *catalog.MQT, plan *planner.Plan) string {
-	if !takesTurns(plan) {
-		return ""
+// mayRefuse is the condition, in a query, that something of the users' on the table can fail a write to it.
+// Mentioning the table has the server plan that query again when the table is altered.
+func (w writer) mayRefuse() string {
+	var key []string
+	for _, position := range w.plan.OutputKey {
+		key = append(key, strconv.Itoa(position+1))
 	}
-	return "LOCK " + m.ID.Anchor() + " IN ACCESS SHARE MODE;"
+	return "(mqtd_internal.may_refuse(" + w.ID.String() + ", '{" + strings.Join(key, ",") + "}') OR false AND EXISTS (SELECT FROM " + w.plan.Output.View + "))"
 }

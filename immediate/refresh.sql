@@ -39,12 +39,20 @@ CREATE OR REPLACE FUNCTION mqtd_internal.duty_after_refresh(target integer) RETU
 LANGUAGE sql STABLE
 RETURN (SELECT CASE WHEN coalesce(needs_replan, needs_recompute) IS NULL THEN 'merge' ELSE 'recompute' END FROM mqtd_internal.states WHERE mqt = target);
 
--- A refresh under an old snapshot would overlook what writers have merged since. Each of them has left
--- a row in the table of locks, and validating a constraint is the one read that sees all commits.
+-- A refresh under an old snapshot would overlook what writers have merged since. Each of them has changed a store,
+-- or left a row in the table of locks, where validating a constraint is the one read that sees all commits.
 CREATE OR REPLACE FUNCTION mqtd_internal.check_no_writer_unseen(target integer) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+  store text;
 BEGIN
   PERFORM FROM mqtd_internal.duties WHERE mqt = target FOR KEY SHARE;
+  FOR store IN
+    SELECT jsonb_array_elements_text(description -> 'stores') FROM mqtd_internal.plans
+    WHERE mqt = target AND to_regproc(mqtd_internal.hidden_name(target, 'add')) IS NOT NULL
+  LOOP
+    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s FOR SHARE) AS unchanged', store);
+  END LOOP;
   EXECUTE format('DELETE FROM %1$s WHERE true; ALTER TABLE %1$s ADD CONSTRAINT empty CHECK (false); ALTER TABLE %1$s DROP CONSTRAINT empty',
     mqtd_internal.hidden_name(target, 'locks'));
 EXCEPTION WHEN check_violation THEN
@@ -95,7 +103,7 @@ END $$;
 -- Where writers take turns, it locks only their one key: the writers that wait for that key have a lock on the
 -- table of locks, and asking for all of that table would deadlock with them.
 CREATE OR REPLACE FUNCTION mqtd_internal.refresh_as_writer(target integer, why mqtd_internal.why, takes_turns boolean) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = on AS $$
 DECLARE
   wanted text := CASE WHEN why.reason IS NULL OR (SELECT inserts_only FROM mqtd_internal.mqts WHERE id = target) THEN 'auto' ELSE 'complete' END;
 BEGIN

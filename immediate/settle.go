@@ -10,85 +10,163 @@ import (
 	"github.com/mqtd/mqtd/staging"
 )
 
+// listed is the variable that holds the ctids of a source's staged rows, where the notes have them all. See commit.sql.
+func listed(s staging.Source) string { return "mqtd_listed_" + strconv.Itoa(s.ID.Number) }
+
+func stagedNote(s staging.Source) string {
+	return "'staged_" + strconv.Itoa(s.ID.Number) + "', " + s.MQT.ID.String()
+}
+
+// ownRows is an item of FROM with the rows that the transaction has staged for a source.
+func ownRows(s staging.Source, selected string) string {
+	return sqltext.Parens(sqltext.Fill(`
+		SELECT {selected} FROM {staged} WHERE mqtd_is_listed AND ctid = ANY ({listed})
+		UNION ALL
+		SELECT {selected} FROM {staged} WHERE NOT mqtd_is_listed AND {own}`,
+		sqltext.Holes{"selected": selected, "staged": s.ID.StagingTable(), "listed": listed(s), "own": staging.OwnRows}))
+}
+
+func ownChanges(s staging.Source) string { return ownRows(s, planner.Weight+s.Fields()) }
+
+func hasStaged(s staging.Source) string { return "EXISTS " + ownRows(s, "1") }
+
+func hasMarker(s staging.Source) string {
+	return "EXISTS (SELECT FROM " + ownRows(s, planner.Weight) + " AS mqtd_own WHERE mqtd_weight = 0)"
+}
+
+// deleteOwn deletes those of them that meet a condition.
+func deleteOwn(s staging.Source, condition string) string {
+	return sqltext.Fill(`
+		IF NOT mqtd_is_listed THEN
+		  DELETE FROM {staged} WHERE {own}{condition};
+		ELSIF {listed} IS NOT NULL THEN
+		  DELETE FROM {staged} WHERE ctid = ANY ({listed}){condition};
+		END IF;`, sqltext.Holes{"staged": s.ID.StagingTable(), "listed": listed(s), "own": staging.OwnRows, "condition": condition})
+}
+
+// forget deletes the staged rows, and empties the notes on them.
+func (w writer) forget() string {
+	return w.fill(`
+		{each}
+		IF mqtd_due = 'unlisted' THEN
+		  mqtd_ignored := mqtd_internal.set_note('due', {id}, 'listed');
+		END IF;`, sqltext.Holes{"each": lines(w.each(func(s staging.Source) string {
+		return deleteOwn(s, "") + "\nmqtd_ignored := mqtd_internal.set_note(" + stagedNote(s) + ", '');"
+	}))})
+}
+
 // settleFunction merges what the transaction has staged.
 //
 // That may take a refresh, which locks every key. Two writers that each held some keys and then wanted all would
 // deadlock, so a writer finds out before it locks any. Where writers take turns there is only one key, and it looks afterwards.
 //
 // The staged rows are deleted only once they have been read within the budget. Catching an error from a write would cost a subtransaction.
-func settleFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
-	batch := staging.Selection{Own: true, Budget: planner.DefaultBudget()}.Of(sources)
-	staged := []string{"false"}
-	var strays, deletes []string
-	for _, s := range sources {
-		own := s.ID.StagingTable() + " WHERE " + staging.OwnRows
-		staged, deletes = append(staged, "EXISTS (SELECT FROM "+own+")"), append(deletes, "DELETE FROM "+own+";")
-		if s.Capture == catalog.ByRow && !s.InsertsOnly() {
-			strays = append(strays, dropStrays(s))
-		}
+func (w writer) settleFunction() string {
+	anyOf := func(condition func(staging.Source) string) string {
+		return strings.Join(append(w.each(condition), "false"), "\nOR ")
 	}
 	holes := sqltext.Holes{
-		"input": planner.Input, "input_type": plan.Program.InputType, "over_budget": planner.OverBudget,
-		"staged": strings.Join(staged, " OR "), "lock": lockSources(m, plan), "takes_turns": strconv.FormatBool(takesTurns(plan)),
-		"members_changed": membersChanged(m, sources), "id": m.ID.String(), "locks": m.ID.LocksTable(), "batch": batch.With,
-		"arguments": sqltext.List(append([]string{"CASE WHEN truncated THEN 'a source was truncated' END"}, batch.Arguments...)),
-		"targets":   sqltext.List(append([]string{"mqtd_obstacle.reason"}, parameters(plan, named)...)),
-		"merge":     m.ID.MergeNowFunction(), "strays": strings.Join(strays, "\n"), "deletes": strings.Join(deletes, "\n"), "before": "", "after": "",
+		"variables": lines(w.each(func(s staging.Source) string {
+			return listed(s) + " tid[] := nullif(mqtd_internal.note(" + stagedNote(s) + "), '')::tid[];"
+		})),
+		"any_listed": anyOf(func(s staging.Source) string { return listed(s) + " IS NOT NULL" }),
+		"staged":     anyOf(hasStaged), "truncated": anyOf(hasMarker), "forget": w.forget(),
+		"lock_sources": w.lockSources(), "enter": w.enter(w.beyondFacts(hasStaged)), "merge": w.ID.MergeNowFunction(),
+		"netted": w.plan.Program.Input(w.each(func(s staging.Source) string {
+			return s.Net("SELECT * FROM "+ownChanges(s)+" AS mqtd_own", planner.DefaultBudget())
+		})),
+		"strays": lines(w.each(dropStrays)), "sums": "", "before": "", "after": "",
+	}
+	// Sums over a join or a hierarchy are left to the merge, which plans for the number of rows and checks the members.
+	if w.plan.Sums != nil && !w.hasSides() && w.membersChanged() == "false" {
+		s := w.sources[0]
+		holes["variables"] += "\n" + w.sumVariables()
+		holes["sums"] = sqltext.Fill(`
+			{sum_up}
+			IF mqtd_sums IS NOT NULL THEN
+			  {forget}
+			  {add}
+			END IF;`, sqltext.Holes{
+			"sum_up": w.sumUp(w.sumOwn(s)),
+			"forget": w.forget(), "add": w.addSums("true", "RETURN;"),
+		})
 	}
 	// It goes on afterwards: if another writer got there first, this refresh has done nothing.
 	place := "before"
-	if takesTurns(plan) {
+	if w.takesTurns() {
 		place = "after"
 	}
-	holes[place] = sqltext.Fill(`
+	holes[place] = w.fill(`
 		IF (SELECT duty = 'recompute' OR duty = 'merge' AND {members_changed} FROM mqtd_internal.duties WHERE mqt = {id}) THEN
 		  PERFORM mqtd_internal.refresh_as_writer({id}, NULL, {takes_turns});
-		END IF;`, holes)
+		END IF;`, sqltext.Holes{"members_changed": w.membersChanged()})
+	return function(w.ID.SettleFunction()+"()", "void", withoutScans(w.forChanges()), w.fill(`
+		DECLARE
+		  {input} {input_type};
+		  mqtd_obstacle mqtd_internal.why;
+		  mqtd_ignored text;
+		  mqtd_due text := mqtd_internal.note('due', {id});
+		  mqtd_is_listed boolean := mqtd_due = 'listed';
+		  {variables}
+		BEGIN
+		  IF mqtd_is_listed THEN
+		    IF NOT ({any_listed}) THEN
+		      RETURN;
+		    END IF;
+		  ELSIF NOT ({staged}) THEN
+		    RETURN;
+		  END IF;
+		  {sums}
+		  {lock_sources}
+		  {before}
+		  {enter}
+		  IF mqtd_internal.duty({id}) = 'stage' THEN
+		    RETURN;
+		  END IF;
+		  {after}
+		  {strays}
+		  BEGIN
+		    IF {truncated} THEN
+		      mqtd_obstacle.reason := 'a source was truncated';
+		    ELSE
+		      {input} := {netted};
+		    END IF;
+		  EXCEPTION WHEN SQLSTATE '{over_budget}' THEN
+		    mqtd_obstacle := mqtd_internal.merge_failed(SQLSTATE, SQLERRM);
+		  END;
+		  IF mqtd_obstacle.reason IS NULL THEN
+		    {forget}
+		    mqtd_obstacle := {merge}({input});
+		  END IF;
+		  IF mqtd_obstacle.reason IS NOT NULL THEN
+		    PERFORM mqtd_internal.refresh_as_writer({id}, mqtd_obstacle, {takes_turns});
+		  END IF;
+		END`, holes))
+}
+
+// sumOwn sums the rows that the transaction has staged, unless one is a marker. Those are never listed.
+func (w writer) sumOwn(s staging.Source) string {
+	from := "(SELECT " + planner.Weight + s.Fields() + " FROM " + s.ID.StagingTable() + " WHERE "
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}() RETURNS void LANGUAGE plpgsql
-		{settings}
-		AS {body}`, sqltext.Holes{
-		"name": m.ID.SettleFunction(), "settings": inline(settings),
-		"body": sqltext.Dollar(sqltext.Fill(`
-			DECLARE
-			  {input} {input_type};
-			  mqtd_obstacle mqtd_internal.why;
-			BEGIN
-			  IF NOT ({staged}) THEN
-			    RETURN;
-			  END IF;
-			  {lock}
-			  {before}
-			  LOCK {locks} IN ROW EXCLUSIVE MODE;
-			  IF mqtd_internal.duty({id}) = 'stage' THEN
-			    RETURN;
-			  END IF;
-			  {after}
-			  {strays}
-			  BEGIN
-			    WITH {batch}
-			    SELECT {arguments}
-			    INTO {targets}
-			    FROM mqtd_batch;
-			  EXCEPTION WHEN SQLSTATE '{over_budget}' THEN
-			    mqtd_obstacle := mqtd_internal.merge_failed(SQLSTATE, SQLERRM);
-			  END;
-			  IF mqtd_obstacle.reason IS NULL THEN
-			    {deletes}
-			    mqtd_obstacle := {merge}({input});
-			  END IF;
-			  IF mqtd_obstacle.reason IS NOT NULL THEN
-			    PERFORM mqtd_internal.refresh_as_writer({id}, mqtd_obstacle, {takes_turns});
-			  END IF;
-			END`, holes)),
+		IF mqtd_is_listed THEN
+		  {listed}
+		  INTO mqtd_sums;
+		ELSE
+		  {unlisted}
+		  INTO mqtd_sums;
+		END IF;`, sqltext.Holes{
+		"listed": w.sumsIf(from+"ctid = ANY ("+listed(s)+"))", "true"), "unlisted": w.sumsIf(from+staging.OwnRows+")", "NOT "+hasMarker(s)),
 	})
 }
 
 // dropStrays discards what was staged from a table that is no part of the source: one that has
 // left but still has its trigger, or that came and went within the transaction.
 func dropStrays(s staging.Source) string {
-	return sqltext.Fill(`
-		DELETE FROM {staged} WHERE {own} AND mqtd_member NOT IN (
-		  SELECT unnest(mqtd_internal.known_members((state.observed).facts, {number})) FROM mqtd_internal.states AS state WHERE state.mqt = {id});`,
-		sqltext.Holes{"staged": s.ID.StagingTable(), "own": staging.OwnRows, "number": strconv.Itoa(s.ID.Number), "id": s.MQT.ID.String()})
+	if s.Capture != catalog.ByRow || s.InsertsOnly() {
+		return ""
+	}
+	return deleteOwn(s, sqltext.Fill(`
+		{space}AND mqtd_member NOT IN (
+		  SELECT unnest(mqtd_internal.known_members((state.observed).facts, {number})) FROM mqtd_internal.states AS state WHERE state.mqt = {id})`,
+		sqltext.Holes{"space": " ", "number": strconv.Itoa(s.ID.Number), "id": s.MQT.ID.String()}))
 }

@@ -4,9 +4,12 @@
 CREATE OR REPLACE FUNCTION mqtd_internal.set_duty(target integer, new_duty text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-  EXECUTE format('LOCK %1$s IN EXCLUSIVE MODE; DELETE FROM %1$s WHERE true', mqtd_internal.hidden_name(target, 'locks'));
+  EXECUTE format('LOCK %1$s IN EXCLUSIVE MODE; DELETE FROM %1$s WHERE true; '
+    'INSERT INTO %1$s VALUES (mqtd_internal.whole_table_key(), pg_current_xact_id())', mqtd_internal.hidden_name(target, 'locks'));
   DELETE FROM mqtd_internal.duties WHERE mqt = target;
   INSERT INTO mqtd_internal.duties VALUES (target, new_duty);
+  -- This changes nothing, but has the server make anew every plan that holds the answer of takes_merges.
+  EXECUTE format('ALTER TABLE %s SET (fillfactor = 50)', mqtd_internal.hidden_name(target, 'locks'));
 END $$;
 
 -- The duty, for a writer that holds a lock on the table of locks.
@@ -34,7 +37,14 @@ BEGIN
   RETURN current;
 END $$;
 
--- The one key of an MQT whose writers all take turns. No group and no process has it.
+-- The same as a test that costs a writer nothing. It is called IMMUTABLE so that its answer becomes part of a plan, which then depends on the table of locks.
+CREATE OR REPLACE FUNCTION mqtd_internal.takes_merges(target integer, locks regclass) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  RETURN mqtd_internal.duty(target) = 'merge';
+END $$;
+
+-- The key of a writer that has the whole MQT to itself. No group and no process has it.
 CREATE OR REPLACE FUNCTION mqtd_internal.whole_table_key() RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN 2147483647;
@@ -56,40 +66,44 @@ END $$;
 
 -- One statement can change several sources, through cascades, CTEs and triggers. A note holds one
 -- mark for each statement under way, and changes are merged only when the last has ended.
+-- It runs for every statement, so it saves the cost of pinning the search_path, and names everything with its schema.
 CREATE OR REPLACE FUNCTION mqtd_internal.statement_begins() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-  note text := mqtd_internal.note_name('statements', TG_ARGV[0]::integer);
+  note pg_catalog.text := mqtd_internal.note_name_from('statements', TG_ARGV[0]);
 BEGIN
-  note := set_config(note, concat(current_setting(note, true), '.'), true);
+  note := pg_catalog.set_config(note, pg_catalog.concat(pg_catalog.current_setting(note, true), '.'), true);
   RETURN NULL;
 END $$;
 
--- Takes away a statement's mark, and returns how many statements were under way, this one included.
--- It returns 0 if the mark is gone, as when something was merged meanwhile.
-CREATE OR REPLACE FUNCTION mqtd_internal.statement_ends(target integer) RETURNS integer
-LANGUAGE plpgsql AS $$
-DECLARE
-  note text := mqtd_internal.note_name('statements', target);
-  marks text := coalesce(current_setting(note, true), '');
-BEGIN
-  note := set_config(note, substr(marks, 2), true);
-  RETURN length(marks);
-END $$;
-
--- Tells whether users have put something on an MQT's table that can refuse a row. It is called
--- IMMUTABLE so that a writer pays for it only when its plan is made; it only picks an error's wording.
-CREATE OR REPLACE FUNCTION mqtd_internal.can_refuse(target integer) RETURNS boolean
+-- Tells whether users have put something on an MQT's table that can refuse a row. It is called IMMUTABLE so that a writer pays for it
+-- only when its plan is made. That is once for each connection, and small queries are planned far sooner than one large one.
+CREATE OR REPLACE FUNCTION mqtd_internal.may_refuse(target integer, key smallint[]) RETURNS boolean
 LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+  result oid := (SELECT stored FROM mqtd_internal.mqts WHERE id = target);
+  added pg_index;
 BEGIN
-  RETURN EXISTS (
-    SELECT FROM mqtd_internal.mqts, LATERAL (
-      SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = stored AND (indisunique OR indexprs IS NOT NULL)
-      UNION ALL SELECT conname FROM pg_constraint WHERE conrelid = stored
-      UNION ALL SELECT tgname FROM pg_trigger WHERE tgrelid = stored
-      UNION ALL SELECT attname FROM pg_attribute WHERE attrelid = stored AND attnum > 0 AND attnotnull
-    ) AS added (object)
-    WHERE id = target AND NOT starts_with(object, 'mqtd_'));
+  FOR added IN SELECT * FROM pg_index WHERE indrelid = result LOOP
+    CONTINUE WHEN starts_with((pg_identify_object('pg_class'::regclass, added.indexrelid, 0)).name, 'mqtd_');
+    IF added.indexprs IS NOT NULL OR added.indpred IS NOT NULL OR added.indisexclusion THEN
+      RETURN true;
+    END IF;
+    CONTINUE WHEN NOT added.indisunique;
+    -- It refuses nothing if it compares, in the usual way, columns in which no two rows agree.
+    IF key = '{}' OR NOT key <@ ARRAY(
+      SELECT attnum FROM unnest(added.indkey::smallint[], added.indclass::oid[], added.indcollation::oid[]) AS part (attnum, class, collating)
+      JOIN pg_attribute USING (attnum) JOIN pg_opclass ON pg_opclass.oid = class
+      WHERE attrelid = result AND opcdefault AND collating = attcollation)
+    THEN
+      RETURN true;
+    END IF;
+  END LOOP;
+  -- Foreign keys have triggers.
+  RETURN row_security_active(result)
+    OR EXISTS (SELECT FROM pg_class WHERE oid = result AND relchecks > 0)
+    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = result AND NOT starts_with(tgname, 'mqtd_'))
+    OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = result AND attnum > 0 AND (attnotnull OR attgenerated <> ''));
 END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.fail_write(target integer, code text, message text) RETURNS void

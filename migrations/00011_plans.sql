@@ -139,7 +139,8 @@ CREATE TABLE mqtd_internal.due_at_commit (
   xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
   mqt integer NOT NULL,
   recompute boolean NOT NULL DEFAULT false,
-  PRIMARY KEY (xid, mqt)
+  queued boolean NOT NULL DEFAULT false,
+  PRIMARY KEY (xid, mqt, recompute)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
 -- A row is inserted and deleted at once, to learn the number of the present command.

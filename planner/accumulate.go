@@ -60,10 +60,8 @@ func (a *accumulation) maintain(b *builder) {
 	holes["verdicts"], holes["new"] = lines(verdicts), parens(merged)
 	holes["old"] = s.probe(qualify("mqtd_change", s.keys))
 	linear := !slices.ContainsFunc(a.accumulators, func(each accumulator) bool { return !each.linear })
-	b.consume(group.Input, s.changes, "Add the changes to "+s.name, linear, func(rows rel.Select) string {
-		change := b.printer.Open(rows)
-		change.Items, change.Tail = partials, grouping
-		holes["change"] = parens(change)
+	a.addSums = func(sums string) string {
+		holes["change"] = sums
 		return sqltext.Fill(`
 			SELECT unnest(CASE
 			  {verdicts}
@@ -75,7 +73,13 @@ func (a *accumulation) maintain(b *builder) {
 			FROM {change} AS mqtd_change
 			LEFT JOIN LATERAL {old} AS mqtd_old ON true
 			CROSS JOIN LATERAL {new} AS mqtd_new`, holes)
+	}
+	b.consume(group.Input, s.changes, "Add the changes to "+s.name, linear, func(rows rel.Select) string {
+		change := b.printer.Open(rows)
+		change.Items, change.Tail = partials, grouping
+		return a.addSums(parens(change))
 	})
+	a.stepsAfter = len(b.plan.Program.Steps)
 
 	how := "each change is added to its group's stored totals"
 	if len(doubts) > 0 {

@@ -30,6 +30,9 @@ type accumulation struct {
 	rows *rel.Column
 	// rereads are the everyday reasons for which a group is recomputed.
 	rereads []string
+	// addSums is the step that adds an item of FROM, with the keys and the partials, to the store. The plan's steps from stepsAfter on follow it.
+	addSums    func(sums string) string
+	stepsAfter int
 }
 
 // chooseForGroup returns the group itself if one of its aggregates has no accumulator, or if its totals are too wide.

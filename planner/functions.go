@@ -86,7 +86,7 @@ func (s Step) guarded(statements ...string) string {
 func (b *builder) defineFunctions() {
 	plan, program := b.plan, &b.plan.Program
 	plan.Changes, plan.Changeset, plan.Apply = b.object("changes"), b.object("changeset"), b.object("apply")
-	stores := append(rel.Each(b.stored, func(n rel.Node) *store { return b.stores[n] }), plan.Output.store)
+	stores := b.writtenStores()
 	written := rel.Each(stores, func(s *store) Variable { return s.changes.Variable })
 	field := func(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
 
@@ -103,32 +103,7 @@ func (b *builder) defineFunctions() {
 		"changeset": plan.Changeset,
 		"fields":    lines(rel.Each(written, func(v Variable) string { return field(v) + " " + v.Type + "[]," })),
 	}))
-	b.addCode(sqltext.Fill(`
-		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
-		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET work_mem = '{memory}' AS {body}`, sqltext.Holes{
-		"name": plan.Changes, "memory": WorkMemory, "parameters": program.signature(), "changeset": plan.Changeset,
-		"body": sqltext.Dollar(sqltext.Fill(`
-			DECLARE
-			  {variables}
-			  {bookkeeping}
-			  mqtd_mixed boolean := false;
-			  mqtd_laps mqtd_internal.lap[] := ARRAY[ROW('Take the captured changes', clock_timestamp(), NULL)::mqtd_internal.lap];
-			BEGIN
-			  {replan}
-			  {steps}
-			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
-			END`, sqltext.Holes{
-			"variables": program.declarations(""), "bookkeeping": bookkeeping, "replan": replanIfAnyLarge(program.Parameters), "changeset": plan.Changeset,
-			"written": sqltext.List(rel.Each(written, func(v Variable) string { return v.Name })),
-			"steps": lines(rel.Each(program.Steps, func(s Step) string {
-				statements := []string{program.run(s), s.lap()}
-				if s.Whole {
-					statements = append(statements, "mqtd_mixed := true;")
-				}
-				return s.guarded(statements...)
-			})),
-		})),
-	}))
+	b.addCode(b.changesFunction(plan.Changes, *program))
 
 	program.Writes = rel.Each(stores, (*store).writeStep)
 	b.addCode(sqltext.Fill(`
@@ -150,6 +125,40 @@ func (b *builder) defineFunctions() {
 			"output":    plan.Output.store.write("mqtd_updated, mqtd_deleted, mqtd_inserted", "GET DIAGNOSTICS mqtd_updated = ROW_COUNT;"),
 		})),
 	}))
+}
+
+func (b *builder) writtenStores() []*store {
+	return append(rel.Each(b.stored, func(n rel.Node) *store { return b.stores[n] }), b.plan.Output.store)
+}
+
+// changesFunction creates a function that runs a program's steps.
+func (b *builder) changesFunction(name string, program Program) string {
+	return sqltext.Fill(`
+		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
+		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET work_mem = '{memory}' AS {body}`, sqltext.Holes{
+		"name": name, "memory": WorkMemory, "parameters": program.signature(), "changeset": b.plan.Changeset,
+		"body": sqltext.Dollar(sqltext.Fill(`
+			DECLARE
+			  {variables}
+			  {bookkeeping}
+			  mqtd_mixed boolean := false;
+			  mqtd_laps mqtd_internal.lap[] := ARRAY[ROW('Take the captured changes', clock_timestamp(), NULL)::mqtd_internal.lap];
+			BEGIN
+			  {replan}
+			  {steps}
+			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
+			END`, sqltext.Holes{
+			"variables": program.declarations(""), "bookkeeping": bookkeeping, "replan": replanIfAnyLarge(program.Parameters), "changeset": b.plan.Changeset,
+			"written": sqltext.List(rel.Each(b.writtenStores(), func(s *store) string { return s.changes.Name })),
+			"steps": lines(rel.Each(program.Steps, func(s Step) string {
+				statements := []string{program.run(s), s.lap()}
+				if s.Whole {
+					statements = append(statements, "mqtd_mixed := true;")
+				}
+				return s.guarded(statements...)
+			})),
+		})),
+	})
 }
 
 // write runs a store's writeStep. Starting its three writes costs more than a small change does,

@@ -44,13 +44,7 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 	fresh.Tail = "OFFSET 0"
 
 	own := func(key *rel.Column) string { return "mqtd_change." + query.Columns[slices.Index(s.columns, key)].Name }
-	shown := func(key *rel.Column) string {
-		i := slices.Index(query.Columns, key)
-		if s.columns[i].Type != key.Type || s.domains[i] != "" {
-			return key.Type.Cast("mqtd_stored." + s.columns[i].Name)
-		}
-		return "mqtd_stored." + s.columns[i].Name
-	}
+	shown := func(key *rel.Column) string { return shownKey(s, query, key) }
 	stored := s.rows()
 	stored.Where = append([]string{"(mqtd_weight < 0 OR mqtd_paired)"}, sameHash(s.keys, qualify("mqtd_stored", s.keys), rel.Each(s.keys, own))...)
 	stored.Tail = "OFFSET 0"
@@ -77,4 +71,13 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 		"type": s.changes.Type, "changes": from.changes.as("mqtd_change").From, "new": parens(fresh), "old": parens(stored),
 		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
 	})})
+}
+
+// shownKey reads a key of the query from the row mqtd_stored of the table, with the type that the query gives it.
+func shownKey(s *store, query *parse.Query, key *rel.Column) string {
+	i := slices.Index(query.Columns, key)
+	if s.columns[i].Type != key.Type || s.domains[i] != "" {
+		return key.Type.Cast("mqtd_stored." + s.columns[i].Name)
+	}
+	return "mqtd_stored." + s.columns[i].Name
 }

@@ -52,6 +52,7 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	if !isKey {
 		return
 	}
+	b.plan.OutputKey = positions
 	if b.request.Lookups {
 		b.indexColumns(b.request.Table, own)
 	}

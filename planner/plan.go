@@ -71,10 +71,15 @@ type Plan struct {
 	Apply string
 	// Program holds the steps of Changes and Apply.
 	Program Program
-	// LockKeys is a query over Input that gives one integer for each part of the result
-	// that they change. Writers whose keys differ may merge side by side. It is empty if all
-	// writers must take turns.
+	// LockKeys is a query over Input that gives one integer for each part of the result that the changes
+	// to the source at the position Facts reach. Writers of that source alone may merge side by side if their
+	// keys differ. It is empty if all writers must take turns.
 	LockKeys string
+	Facts    int
+	// Sums, if set, is a shorter way for such writers.
+	Sums *Sums
+	// OutputKey holds the positions, from 0, of columns in which no two rows of the result agree. It may be empty.
+	OutputKey []int
 
 	// Load and Rebuild compute everything afresh from the sources. Load needs the Stores and
 	// Request.Table to be empty; Rebuild writes the differences. Where many rows change, it deletes and

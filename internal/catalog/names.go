@@ -65,6 +65,9 @@ func (id ID) PendingFunction() string { return id.object("pending") }
 // MergeNowFunction merges a writer's changes.
 func (id ID) MergeNowFunction() string { return id.object("merge_now") }
 
+// AddFunction merges a writer's sums.
+func (id ID) AddFunction() string { return id.object("add") }
+
 // SettleFunction merges what a writer has staged.
 func (id ID) SettleFunction() string { return id.object("settle") }
 

@@ -5,7 +5,12 @@
 
 CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer) RETURNS text
 LANGUAGE sql
-RETURN 'mqtd.' || topic || '_' || id::text || '_' || coalesce(pg_sequence_last_value('mqtd_internal.secret'), 0)::text;
+RETURN concat('mqtd.' || topic || '_' || id::text || '_', pg_sequence_last_value('mqtd_internal.secret'));
+
+-- The same for the argument of a trigger, which saves turning it into a number and back.
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name_from(topic text, id text) RETURNS text
+LANGUAGE sql
+RETURN concat('mqtd.' || topic || '_', id, '_', pg_sequence_last_value('mqtd_internal.secret'));
 
 CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer) RETURNS text
 LANGUAGE sql

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/immediate"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/install"
@@ -120,6 +121,9 @@ func (b Blueprint) Build(ctx context.Context, db *pg.DB) (created Created, err e
 		return created, err
 	}
 	if created.Load, err = b.fill(ctx, db, m); err == nil {
+		err = immediate.Loaded(ctx, db, m)
+	}
+	if err == nil {
 		err = b.finish(ctx, db, m)
 	}
 	if err != nil {
@@ -174,7 +178,7 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 		return description, err
 	}
 	if err := pg.Run(ctx, tx,
-		"CREATE TABLE "+m.Stored+" WITH (fillfactor = 90) AS TABLE "+m.ID.QueryView()+" WITH NO DATA",
+		"CREATE TABLE "+m.Stored+" WITH (fillfactor = "+immediate.LoadingFillFactor(m)+") AS TABLE "+m.ID.QueryView()+" WITH NO DATA",
 		"ALTER TABLE "+m.Stored+" REPLICA IDENTITY FULL",
 	); err != nil {
 		return description, err

@@ -1,0 +1,163 @@
+package immediate
+
+import (
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+)
+
+// mergeAsSums ends the merge of an Input that has only facts.
+func (w writer) mergeAsSums() string {
+	return w.fill(`
+		{sum_up}
+		IF cardinality(mqtd_sums) > {most} THEN
+		  RETURN mqtd_internal.merge_failed('{over_budget}', 'the changes reach over {most} groups');
+		END IF;
+		RETURN {add}(mqtd_sums, false);`, sqltext.Holes{
+		"sum_up": w.recovering("mqtd_sums := " + w.plan.Sums.Of("unnest("+w.plan.Sources[w.plan.Facts].Parameter+")") + ";"),
+		"most":   w.plan.Sums.Most, "add": w.ID.AddFunction(),
+	})
+}
+
+// sumVariables declares what sumUp and addSums need.
+func (w writer) sumVariables() string {
+	return "mqtd_sums " + w.plan.Sums.Type + "[];\nmqtd_note text;\nmqtd_often boolean;\n" + w.updateVariables()
+}
+
+func (w writer) updateVariables() string {
+	return planner.Sum + " " + w.plan.Sums.Type + ";\n" + planner.Totals + " " + w.plan.Sums.Store + ";"
+}
+
+// sumsIf selects the sums of some changes, or nothing unless the MQT is taking merges and a condition holds.
+func (w writer) sumsIf(changes, condition string) string {
+	return w.fill(`
+		SELECT {sums}
+		WHERE mqtd_internal.takes_merges({id}, '{locks}') AND {condition}`, sqltext.Holes{"sums": w.plan.Sums.Of(changes), "condition": condition})
+}
+
+// sumUp runs a statement that sets mqtd_sums. If that gives none or fails, it leaves them NULL and holds no lock, for
+// the caller to take the long way. Its block writes nothing, and so takes no subtransaction's id.
+func (w writer) sumUp(statement string) string {
+	return w.fill(`
+		BEGIN
+		  {lock_sources}
+		  {enter}
+		  {statement}
+		  IF (cardinality(mqtd_sums) <= {most}) IS NOT TRUE THEN
+		    RAISE SQLSTATE '{over_budget}';
+		  END IF;
+		EXCEPTION WHEN OTHERS THEN
+		  IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
+		    PERFORM mqtd_internal.fail_write({id}, SQLSTATE, SQLERRM);
+		  END IF;
+		  mqtd_sums := NULL;
+		END;`, sqltext.Holes{"lock_sources": w.lockSources(), "enter": w.enter("false"), "statement": statement, "most": w.plan.Sums.Most})
+}
+
+// addSums merges mqtd_sums, and then runs a statement that returns. One sum for a group that is there is the commonest
+// write, and it needs no more than an UPDATE of each table. Anything else is merged only if a condition holds.
+func (w writer) addSums(condition, done string) string {
+	inPlace := ""
+	if w.plan.Sums.Update != nil {
+		inPlace = sqltext.Fill(`
+			IF cardinality(mqtd_sums) = 1 AND NOT mqtd_often THEN
+			  {sum} := mqtd_sums[1];
+			  {update}
+			END IF;`, sqltext.Holes{"sum": planner.Sum, "update": w.updateInPlace(planner.AnyVersion, done)})
+	}
+	return w.fill(`
+		IF current_setting('transaction_isolation') <> 'read committed' THEN
+		  PERFORM mqtd_internal.duty({id});
+		END IF;
+		{sign}
+		-- A note holds a mark for each of the transaction's first merges.
+		mqtd_note := mqtd_internal.note_name('merges', {id});
+		mqtd_often := set_config(mqtd_note, concat(left(current_setting(mqtd_note, true), 31), '.'), true) = repeat('.', 32);
+		{in_place}
+		IF cardinality(mqtd_sums) = 0 THEN
+		  {done}
+		ELSIF {condition} THEN
+		  mqtd_obstacle := {add}(mqtd_sums, mqtd_often);
+		  IF mqtd_obstacle.reason IS NOT NULL THEN
+		    PERFORM mqtd_internal.refresh_as_writer({id}, mqtd_obstacle, false);
+		  END IF;
+		  {done}
+		END IF;`, sqltext.Holes{"sign": w.signAsFactWriter(), "in_place": inPlace, "add": w.ID.AddFunction(), "condition": condition, "done": done})
+}
+
+// updateInPlace adds one sum and runs another statement, or else changes nothing.
+func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
+	update := w.plan.Sums.Update(lookup)
+	holes := sqltext.Holes{"store": update.Store, "may_refuse": w.mayRefuse(), "totals": planner.Totals, "done": done, "trial": "", "table": ""}
+	if update.Trial != "" {
+		holes["trial"] = w.fill(`
+			DECLARE
+			  mqtd_tried record;
+			BEGIN
+			  {trial}
+			  INTO mqtd_tried;
+			EXCEPTION WHEN OTHERS THEN
+			  PERFORM mqtd_internal.fail_write({id}, SQLSTATE, SQLERRM);
+			END;`, sqltext.Holes{"trial": update.Trial})
+	}
+	if update.Table != "" {
+		holes["table"] = w.fill(`
+			DECLARE
+			  mqtd_writing text := mqtd_internal.note_name('writing', {id});
+			  mqtd_was_writing text := current_setting(mqtd_writing, true);
+			BEGIN
+			  mqtd_ignored := set_config(mqtd_writing, 'yes', true);
+			  {update};
+			  mqtd_ignored := set_config(mqtd_writing, mqtd_was_writing, true);
+			END;`, sqltext.Holes{"update": update.Table})
+	}
+	return sqltext.Fill(`
+		{store}
+		  AND NOT {may_refuse}
+		RETURNING * INTO {totals};
+		IF FOUND THEN
+		  {trial}
+		  {table}
+		  {done}
+		END IF;`, holes)
+}
+
+// addFunction locks the groups of some sums, and merges those. Like mergeFunction, it may return a reason to recompute.
+//
+// Only the holder of a group's key creates its row. So a writer that finds none takes the key, and looks again.
+//
+// A transaction's own versions of a row stay until it ends, and the plan's steps read them all. One that has merged
+// often therefore updates a few groups one by one, newest version first. A reason to recompute may then come after some were written.
+func (w writer) addFunction() string {
+	sums, inPlace := w.plan.Sums, ""
+	if sums.Update != nil {
+		inPlace = w.fill(`
+			IF (cardinality(mqtd_sums) = 1 OR mqtd_often AND cardinality(mqtd_sums) <= 40) AND NOT {members_changed} THEN
+			  FOREACH {sum} IN ARRAY mqtd_sums LOOP
+			    {update}
+			    mqtd_rest := mqtd_rest || {sum};
+			  END LOOP;
+			  IF mqtd_rest IS NULL THEN
+			    RETURN NULL;
+			  END IF;
+			END IF;`, sqltext.Holes{"sum": planner.Sum, "members_changed": w.membersChanged(), "update": w.updateInPlace(planner.NewestFirst, "CONTINUE;")})
+	}
+	return function(w.ID.AddFunction()+"(mqtd_sums "+sums.Type+"[], mqtd_often boolean)", "mqtd_internal.why", withoutScans(w.forMerging()), w.fill(`
+		DECLARE
+		  mqtd_rest {type}[];
+		  {variables}
+		BEGIN
+		  FOREACH {sum} IN ARRAY mqtd_sums LOOP
+		    PERFORM {lock};
+		    IF NOT FOUND THEN
+		      {lock_key}
+		      PERFORM {lock};
+		    END IF;
+		  END LOOP;
+		  {in_place}
+		  {apply}
+		END`, sqltext.Holes{
+		"type": sums.Type, "variables": w.updateVariables() + "\n" + w.applyVariables(), "sum": planner.Sum,
+		"lock": sums.Lock, "lock_key": w.lockKeys(sums.LockKey), "in_place": inPlace,
+		"apply": w.apply(sums.Call("coalesce(mqtd_rest, mqtd_sums)", w.Budget())),
+	}))
+}
