@@ -32,7 +32,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, url string) *DB {
+func connected(t *testing.T, url string) *DB {
 	t.Helper()
 	db, err := connect(t.Context(), url, 4, quiet{}, testSilence)
 	must(t, err)
@@ -45,7 +45,7 @@ func TestIdleTransactionsLastWhileMqtdLives(t *testing.T) {
 	t.Parallel()
 	test := pgtest.New(t)
 	test.Exec(t, "ALTER DATABASE "+test.Name+" SET idle_in_transaction_session_timeout = '1s'")
-	db := open(t, test.URL)
+	db := connected(t, test.URL)
 	held, release, err := db.Hold(t.Context(), AdvisoryLock{1, 2}, "the test")
 	must(t, err)
 	must(t, db.Do(held, Transaction{}, func(pgx.Tx) error { return Run(held, db, "SELECT pg_sleep(6)") }))
@@ -67,7 +67,7 @@ func TestCutFreesLocksAndIsNoticed(t *testing.T) {
 			test := pgtest.New(t)
 			test.Exec(t, "CREATE TABLE sales ()")
 			proxy := test.NewProxy(t)
-			db := open(t, proxy.DB.URL)
+			db := connected(t, proxy.DB.URL)
 			held, release, err := db.Hold(t.Context(), AdvisoryLock{1, 2}, "the test")
 			must(t, err)
 			defer release()
@@ -98,7 +98,7 @@ func TestUsersTimeoutsDoNotEndLongWork(t *testing.T) {
 	for name := range strings.Lines(test.Value(t, "SELECT name FROM pg_settings WHERE name IN ('statement_timeout', 'transaction_timeout')")) {
 		test.Exec(t, "ALTER DATABASE "+test.Name+" SET "+name+" = '1s'")
 	}
-	db := open(t, test.URL)
+	db := connected(t, test.URL)
 	work := func(tx pgx.Tx) error { return Run(t.Context(), tx, "SELECT pg_sleep(1.5)") }
 	must(t, db.Do(t.Context(), Transaction{}, work))
 	must(t, pgx.BeginFunc(t.Context(), db, work))
@@ -124,7 +124,7 @@ func TestAutovacuumGivesWay(t *testing.T) {
 		CREATE TABLE "Sales {x}" (pad text) WITH (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
 		INSERT INTO "Sales {x}" SELECT repeat('x', 200) FROM generate_series(1, 100000)`)
 	test.AsRole(pgtemp.Superuser).WaitUntil(t, `EXISTS (SELECT FROM pg_stat_progress_vacuum WHERE relid = '"Sales {x}"'::regclass)`)
-	db := open(t, test.URL)
+	db := connected(t, test.URL)
 	done := make(chan error, 1)
 	go func() {
 		done <- db.Do(t.Context(), Transaction{Patience: time.Minute}, func(tx pgx.Tx) error {
@@ -139,7 +139,7 @@ func TestAutovacuumGivesWay(t *testing.T) {
 func TestDiscardEndsTheServersProcess(t *testing.T) {
 	t.Parallel()
 	test := pgtest.New(t)
-	tx, err := open(t, test.URL).Begin(t.Context())
+	tx, err := connected(t, test.URL).Begin(t.Context())
 	must(t, err)
 	defer tx.Rollback(t.Context())
 	var pid string
