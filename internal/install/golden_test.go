@@ -58,7 +58,8 @@ func TestGolden(t *testing.T) {
 
 			installed := db.Value(t, `
 				SELECT proname FROM pg_proc WHERE proname ~ '^m1_' UNION ALL SELECT tgname FROM pg_trigger WHERE tgname ~ '^mqtd_'
-				UNION ALL SELECT relname FROM pg_class WHERE relname ~ '^(mqtd_)?m1_' AND relname !~ '_(pkey|idx)$'`)
+				UNION ALL SELECT relname FROM pg_class WHERE relname ~ '^(mqtd_)?m1_' AND relname !~ '_(pkey|idx)$'
+				  AND oid NOT IN (SELECT conindid FROM pg_constraint)`)
 			for name := range strings.FieldsSeq(installed) {
 				if name != "m1_query" && name != "m1_stored" && !regexp.MustCompile(`CREATE [A-Z ]+ (mqtd_internal\.)?`+name+`\b`).MatchString(got) {
 					t.Errorf("%s is installed, but not printed", name)
