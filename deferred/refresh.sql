@@ -62,7 +62,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.recompute_planned(INOUT state mqtd_inte
 LANGUAGE plpgsql AS $$
 BEGIN
   CALL mqtd_internal.revoke_restored_grants();
-  PERFORM mqtd_internal.drop_restored_rows(state.mqt);
+  PERFORM mqtd_internal.rejoin_logs(state);
   state := mqtd_internal.close_gap(state);
   state.needs_recompute := NULL;
   IF state.needs_replan IS NULL THEN

@@ -70,6 +70,11 @@ BEGIN
     ORDER BY 1);
 END $$;
 
+-- While this holds, an MQT's position is one in this server's transactions, and the log has all that lies beyond it.
+CREATE OR REPLACE FUNCTION mqtd_internal.log_fact(source mqtd_internal.sources) RETURNS mqtd_internal.fact
+LANGUAGE sql STABLE
+RETURN (SELECT mqtd_internal.new_fact('log', relation, number, concat(cuts, ':', xmin)) FROM mqtd_internal.sources WHERE (mqt, number) = (source.mqt, source.number));
+
 CREATE OR REPLACE FUNCTION mqtd_internal.triggered_source_facts(source mqtd_internal.sources) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -91,7 +96,7 @@ BEGIN
     END IF;
   END IF;
   IF source.log IS NOT NULL THEN
-    facts := facts || mqtd_internal.new_fact('log', source.relation, source.number, source.cuts::text);
+    facts := facts || mqtd_internal.log_fact(source);
   END IF;
   IF mqtd_internal.is_distributed(source.relation) THEN
     facts := facts || mqtd_internal.new_fact('distributed', source.relation);

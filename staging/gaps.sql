@@ -27,7 +27,7 @@ BEGIN
     WHEN 'unlogged' THEN format('%s was unlogged, and a crash may have emptied it', name)
     WHEN 'column' THEN format('%s may have been a partition or an inheritance child for a time', name)
     WHEN 'published' THEN format('the publication mqtd left out %s for a time', name)
-    WHEN 'log' THEN format('it fell so far behind that the log of %s no longer waited for it', name)
+    WHEN 'log' THEN format('it fell so far behind that the log of %s no longer waited for it, or the database was restored', name)
     WHEN 'generated column' THEN format('a generated column of %s has a new expression', name)
     WHEN 'view' THEN format('the view %s was replaced', name)
     WHEN 'function' THEN format('the function %s was replaced', name)

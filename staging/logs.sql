@@ -12,6 +12,10 @@ CREATE OR REPLACE FUNCTION mqtd_internal.is_beyond(xid xid8, reached mqtd_intern
 LANGUAGE sql IMMUTABLE
 RETURN xid >= reached.next AND xid <= '18446744073709551615' OR xid = ANY (reached.open);
 
+CREATE OR REPLACE FUNCTION mqtd_internal.oldest_unread(reached mqtd_internal.log_position) RETURNS xid8
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT min(xid) FROM unnest(reached.open || reached.next) AS xid);
+
 -- A FROM item of the rows that a source has yet to read in its log.
 CREATE OR REPLACE FUNCTION mqtd_internal.unread_rows(source mqtd_internal.sources) RETURNS text
 LANGUAGE sql IMMUTABLE
@@ -32,24 +36,25 @@ LANGUAGE sql STABLE
 RETURN greatest(64000000, (
   SELECT sum(relpages)::bigint * current_setting('block_size')::bigint / 2 FROM mqtd_internal.members(source) JOIN pg_class ON oid = member));
 
--- Tells whether a log should no longer wait for a reader. One that is being recomputed would only have to start again.
-CREATE OR REPLACE FUNCTION mqtd_internal.is_left_behind(source mqtd_internal.sources) RETURNS boolean
+-- Tells whether a log should no longer wait for a reader, given a FROM item of the rows that it has yet to read.
+CREATE OR REPLACE FUNCTION mqtd_internal.has_too_much_to_read(source mqtd_internal.sources, unread_rows text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   row_overhead CONSTANT integer := 64;
-  unread bigint := 0;
-  was_cut boolean := NOT EXISTS (
-    SELECT FROM mqtd_internal.states WHERE mqt = source.mqt AND mqtd_internal.new_fact('log', source.relation, source.number, source.cuts::text) = ANY ((observed).facts));
+  unread bigint;
 BEGIN
-  IF NOT was_cut AND pg_table_size(mqtd_internal.log_object(source.log, 'log')) > 64000000 THEN
-    EXECUTE 'SELECT coalesce(sum(pg_column_size(went) + pg_column_size(came) + $1), 0) FROM ' || mqtd_internal.unread_rows(source) INTO unread USING row_overhead;
-  END IF;
-  IF NOT was_cut AND unread = 0 THEN
+  IF pg_table_size(mqtd_internal.log_object(source.log, 'log')) <= 64000000 THEN
     RETURN false;
   END IF;
-  RETURN (was_cut OR unread > mqtd_internal.most_unread_bytes(source)) AND NOT EXISTS (
-    SELECT FROM pg_locks WHERE relation = to_regclass(mqtd_internal.source_object(source.mqt, source.number, 'staged')) AND mode = 'RowExclusiveLock');
+  EXECUTE 'SELECT coalesce(sum(pg_column_size(went) + pg_column_size(came) + $1), 0) FROM ' || unread_rows INTO unread USING row_overhead;
+  RETURN unread > mqtd_internal.most_unread_bytes(source);
 END $$;
+
+-- One that is being refreshed would only have to start again if it were cut loose.
+CREATE OR REPLACE FUNCTION mqtd_internal.is_being_read(source mqtd_internal.sources) RETURNS boolean
+LANGUAGE sql
+RETURN EXISTS (
+  SELECT FROM pg_locks WHERE relation = to_regclass(mqtd_internal.source_object(source.mqt, source.number, 'staged')) AND mode = 'RowExclusiveLock');
 
 -- Deletes the rows that every reader has read. A reader that is left behind gets a gap, in the same transaction.
 -- It waits for no one, and does nothing under a snapshot that may be old.
@@ -60,15 +65,19 @@ DECLARE
   reader record;
   left_behind integer[] := '{}';
   has_rows boolean;
+  cut integer;
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     RETURN;
   END IF;
+  -- After a cut or a restore, a position means nothing. One snapshot must show the position and whether that is so.
   FOR reader IN
-    SELECT sources AS source, (SELECT min(xid) FROM unnest((reached).open || (reached).next) AS xid) AS oldest
+    SELECT sources AS source, mqtd_internal.oldest_unread(reached) AS oldest, mqtd_internal.log_fact(sources) = ANY ((observed).facts) AS has_position
     FROM mqtd_internal.sources JOIN mqtd_internal.states USING (mqt) WHERE log = target
   LOOP
-    IF mqtd_internal.is_left_behind(reader.source) THEN
+    IF reader.has_position IS NOT TRUE
+      OR mqtd_internal.has_too_much_to_read(reader.source, mqtd_internal.unread_rows(reader.source)) AND NOT mqtd_internal.is_being_read(reader.source)
+    THEN
       left_behind := left_behind || (reader.source).mqt;
     ELSE
       horizon := least(horizon, reader.oldest);
@@ -82,18 +91,32 @@ BEGIN
   IF NOT FOUND THEN
     RETURN;
   END IF;
-  UPDATE mqtd_internal.sources SET cuts = cuts + 1 WHERE log = target AND mqt = ANY (left_behind);
-  EXECUTE format('DELETE FROM %s WHERE xid > ''0'' AND xid < $1', mqtd_internal.log_object(target, 'log')) USING horizon;
+  UPDATE mqtd_internal.sources SET cuts = cuts + 1
+  WHERE (mqt, number) IN (SELECT mqt, number FROM mqtd_internal.sources WHERE log = target AND mqt = ANY (left_behind) FOR NO KEY UPDATE SKIP LOCKED);
+  GET DIAGNOSTICS cut = ROW_COUNT;
+  -- One that is locked is rejoining, at a position that does not show yet.
+  IF cut >= cardinality(left_behind) THEN
+    EXECUTE format('DELETE FROM %s WHERE xid > ''0'' AND xid < $1', mqtd_internal.log_object(target, 'log')) USING horizon;
+  END IF;
 END $$;
 
 -- After a restore, a log holds the transaction ids of another server. Any that this one has yet to finish would be read again.
-CREATE OR REPLACE FUNCTION mqtd_internal.drop_restored_rows(target integer) RETURNS void
+CREATE OR REPLACE FUNCTION mqtd_internal.drop_foreign_rows(log integer) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-  log integer;
 BEGIN
-  FOR log IN SELECT sources.log FROM mqtd_internal.sources WHERE mqt = target AND sources.log IS NOT NULL LOOP
-    EXECUTE format('DELETE FROM %s WHERE xid <> pg_current_xact_id() AND mqtd_internal.is_beyond(xid, (SELECT mqtd_internal.position_now()))',
-      mqtd_internal.log_object(log, 'log'));
-  END LOOP;
+  EXECUTE format('DELETE FROM %s WHERE xid <> pg_current_xact_id() AND mqtd_internal.is_beyond(xid, (SELECT mqtd_internal.position_now()))',
+    mqtd_internal.log_object(log, 'log'));
+END $$;
+
+-- Comes before recomputing an MQT, which may have been cut loose or restored. Writing its rows of sources keeps trim_log from cutting it
+-- again meanwhile. It also gives them a version that no restore does: two restores into new servers can number everything else alike.
+CREATE OR REPLACE FUNCTION mqtd_internal.rejoin_logs(state mqtd_internal.states) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM mqtd_internal.drop_foreign_rows(log) FROM mqtd_internal.sources WHERE mqt = state.mqt AND log IS NOT NULL;
+  UPDATE mqtd_internal.sources SET cuts = cuts
+  WHERE mqt = state.mqt AND number IN (
+    SELECT number FROM mqtd_internal.sources
+    WHERE mqt = state.mqt AND log IS NOT NULL AND (mqtd_internal.log_fact(sources) = ANY ((state.observed).facts)) IS NOT TRUE
+    FOR NO KEY UPDATE SKIP LOCKED);
 END $$;

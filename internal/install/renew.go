@@ -83,8 +83,8 @@ func Renew(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT, ren
 	}
 	if !keepsState {
 		err = o.createState(ctx, tx)
-	} else if !slices.EqualFunc(oldSources, o.sources, func(was catalog.Source, is staging.Source) bool { return was.Log == is.Log }) {
-		// Its staging tables hold all that was written before, as its writers are stopped.
+	} else if needsRecompute != "" || !slices.EqualFunc(oldSources, o.sources, func(was catalog.Source, is staging.Source) bool { return was.Log == is.Log }) {
+		// Its staging tables hold all that was written before, as its writers are stopped. After a gap, its old position may be another server's.
 		err = o.joinLogs(ctx, tx)
 	}
 	if err != nil {
