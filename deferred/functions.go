@@ -17,8 +17,8 @@ import (
 // Routine refreshes an MQT, given its id and the parameters wanted, quiet and force.
 const Routine = "mqtd_internal.refresh_from_staged"
 
-// RefreshFunction creates the function through which an MQT is refreshed by a routine such as Routine.
-func RefreshFunction(m *catalog.MQT, sources []staging.Source, routine string) string {
+// refreshFunction creates a function that refreshes an MQT by a routine such as Routine.
+func refreshFunction(name string, m *catalog.MQT, sources []staging.Source, routine string) string {
 	refusal, quick, declarations := "", "", ""
 	if routine == Routine && m.HasPlan() && !m.InsertsOnly {
 		quick, declarations = quickMerge(m, sources), quickDeclarations
@@ -32,7 +32,7 @@ func RefreshFunction(m *catalog.MQT, sources []staging.Source, routine string) s
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}(wanted text, quiet boolean, force boolean, wal_staged boolean) RETURNS mqtd_internal.runs
 		LANGUAGE plpgsql SET search_path = {path} SET jit = off SET plan_cache_mode = force_generic_plan
-		AS {body}`, sqltext.Holes{"name": m.ID.RefreshFunction(), "path": catalog.SafePath, "body": sqltext.Dollar(sqltext.Fill(`
+		AS {body}`, sqltext.Holes{"name": name, "path": catalog.SafePath, "body": sqltext.Dollar(sqltext.Fill(`
 			{declarations}
 			BEGIN
 			  {refusal}

@@ -38,6 +38,20 @@ func LockForWriting(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	return pg.Run(ctx, tx, m.Settings.Statements())
 }
 
+// Write lets some work past an MQT's guard, under the query's settings. The caller holds the MQT's state.
+func Write(ctx context.Context, tx pgx.Tx, m *catalog.MQT, work func() error) error {
+	var before string
+	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.exchange_settings($2)::text FROM mqtd_internal.set_note('writing', $1, 'yes')",
+		int(m.ID), m.Settings.JSON()).Scan(&before); err != nil {
+		return err
+	}
+	if err := work(); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, "SELECT mqtd_internal.exchange_settings($2), mqtd_internal.set_note('writing', $1, '')", int(m.ID), before)
+	return err
+}
+
 // Reload recomputes the groups of an inserts-only MQT that meet a condition on its keys, from the rows that its source has.
 // The transaction must be REPEATABLE READ, and have merged the pending changes.
 func Reload(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) (run catalog.Run, err error) {

@@ -63,7 +63,7 @@ func TestRollupsOutliveTheirLogLines(t *testing.T) {
 	restored.expect(t, "SELECT day, hits, (TABLE lines) FROM daily ORDER BY 1", "2026-01-01|5|7\n2026-01-02|1|7")
 
 	restored.refused(t, []string{"refresh", "table", "hourly", "--complete"}, "history", "--force")
-	restored.refused(t, []string{"alter", "table", "hourly", "--refresh", "commit"}, "history", "--force")
+	restored.refused(t, []string{"alter", "table", "hourly", "--inserts-only=false"}, "history", "--force")
 	restored.refused(t, []string{"refresh", "table", "hourly", "--where", "hits > 1", "--force"}, "condition on hour")
 	restored.refused(t, []string{"refresh", "table", "hourly", "--where", "true"}, "history", "--force")
 	restored.refused(t, []string{"drop", "table", "lines"}, "history", "--force")

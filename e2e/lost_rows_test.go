@@ -20,7 +20,7 @@ func TestHistoryGoesOnlyByForce(t *testing.T) {
 	for _, args := range [][]string{
 		{"refresh", "table", "daily", "--where", "day >= 1"},
 		{"refresh", "table", "daily", "--complete"},
-		{"alter", "table", "daily", "--refresh", "immediate"},
+		{"alter", "table", "daily", "--inserts-only=false"},
 		{"drop", "table", "daily"},
 		{"drop", "table", "snapshots"},
 		{"drop", "table", "days", "--cascade"},

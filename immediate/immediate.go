@@ -22,11 +22,16 @@ import (
 	"github.com/mqtd/mqtd/staging"
 )
 
-// What an inline MQT has in place of deferred.Routine and deferred.GuardFunction.
-const (
-	Routine       = "mqtd_internal.refresh_unless_kept_up"
-	GuardFunction = "mqtd_internal.guard_inline"
-)
+// GuardFunction is what an inline MQT has in place of deferred.GuardFunction.
+const GuardFunction = "mqtd_internal.guard_inline"
+
+// RoutineOf is what it has in place of deferred.Routine. Its horizons can move only while no writer merges.
+func RoutineOf(m *catalog.MQT) string {
+	if len(m.Horizons) > 0 {
+		return "mqtd_internal.refresh_stopping_writers"
+	}
+	return "mqtd_internal.refresh_unless_kept_up"
+}
 
 // writer generates what runs in the transactions of one MQT's writers.
 type writer struct {

@@ -104,6 +104,17 @@ ALTER TABLE mqtd_internal.states
   -- Why a marker is staged, if not for a TRUNCATE.
   ADD COLUMN marker_reason text;
 
+-- A part of the condition of freeze or expire. internal/catalog/horizons.sql tells what it means.
+CREATE TYPE mqtd_internal.horizon AS (expires boolean, test text, key text, operator text, type text, bound text);
+
+ALTER TABLE mqtd_internal.mqts
+  ADD COLUMN freeze_when text NOT NULL DEFAULT '',
+  ADD COLUMN expire_when text NOT NULL DEFAULT '',
+  ADD COLUMN horizons mqtd_internal.horizon[] NOT NULL DEFAULT '{}';
+
+-- The furthest that the bound of each horizon has been. It is history: without it, frozen rows would be recomputed.
+ALTER TABLE mqtd_internal.states ADD COLUMN passed text[];
+
 ALTER TABLE mqtd_internal.feeds ADD COLUMN generator text NOT NULL DEFAULT '';
 
 -- Past refreshes. Only cause and error can quote a source's values.

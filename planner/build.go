@@ -87,8 +87,10 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	if err := b.chooseOperators(ctx, catalog, &query.Root); err != nil {
 		return nil, err
 	}
+	passed := b.keepLive(query)
 	b.findStreamable(query.Root)
 	b.deltaOfOutput(query)
+	b.defineForgetting(passed)
 	if err := b.checkWidths(); err != nil {
 		return nil, err
 	}

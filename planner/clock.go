@@ -81,13 +81,7 @@ func (j joining) nearBound() []*rel.Expr {
 	if !plain || c.Column.Type.Base != c.Bound.Column.Type.Base {
 		slack = append(slack, zoneSlack)
 	}
-	for _, shift := range c.Shifts {
-		// A month has 28 to 31 days when it is added, and 30 when intervals are compared.
-		if strings.Contains(shift, "mon") || strings.Contains(shift, "year") {
-			length := "(interval '0' " + shift + ")"
-			slack = append(slack, "make_interval(days => 4 + abs(12 * extract(year FROM "+length+") + extract(month FROM "+length+"))::integer)")
-		}
-	}
+	slack = append(slack, monthSlack(c.Shifts)...)
 	end := func(pick, open, sign string, margins []string) string {
 		moves := slices.Concat(c.Shifts, rel.Each(margins, func(margin string) string { return sign + " " + margin }))
 		return sqltext.Parens(sqltext.Fill(`
@@ -99,4 +93,16 @@ func (j joining) nearBound() []*rel.Expr {
 		rel.Verbatim(c.Column.Name + " >= " + end("least", "-infinity", "-", slack)),
 		rel.Verbatim(c.Column.Name + " <= " + end("greatest", "infinity", "+", slices.Concat(slack, c.Spans))),
 	}
+}
+
+// monthSlack covers the lengths of the months in some shifts.
+func monthSlack(shifts []string) (slack []string) {
+	for _, shift := range shifts {
+		// A month has 28 to 31 days when it is added, and 30 when intervals are compared.
+		if strings.Contains(shift, "mon") || strings.Contains(shift, "year") {
+			length := "(interval '0' " + shift + ")"
+			slack = append(slack, "make_interval(days => 4 + abs(12 * extract(year FROM "+length+") + extract(month FROM "+length+"))::integer)")
+		}
+	}
+	return slack
 }

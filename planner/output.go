@@ -35,9 +35,11 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	for i, column := range columns {
 		view.Items = append(view.Items, rel.Item{Name: column.Name, SQL: sqltext.Ident(b.request.Columns[i].Name)})
 	}
+	named := rel.Each(b.request.Columns, func(c rel.Column) *rel.Column { return &rel.Column{Name: sqltext.Ident(c.Name), Type: c.Type} })
+	view.Where = b.liveRows(named)
 	b.addCode("CREATE VIEW " + s.table + " AS\n" + view.String())
 	s.unwatched, s.indexes = b.defineUnwatched()
-	s.computed = b.defineRows("rows", b.request.View, "TABLE "+b.request.View)
+	s.computed = b.defineRows("rows", b.request.View, b.liveQuery(columns))
 	for i, column := range b.request.Columns {
 		if column.Type.Domain != "" {
 			s.domains[i] = b.defineDomainCast(column.Type, columns[i].Name, s.table)
@@ -49,6 +51,9 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	s.keys = rel.Each(positions, func(i int) *rel.Column { return columns[i] })
 	own := rel.Each(positions, func(i int) *rel.Column { return &rel.Column{Name: view.Items[i+1].SQL, Type: columns[i].Type} })
 	b.indexHash(b.request.Table, s.keys, rel.NamesOf(own))
+	for _, h := range b.request.Horizons {
+		b.indexCut(b.request.Table, h.over(named))
+	}
 	if !isKey {
 		return
 	}

@@ -33,6 +33,8 @@ type Request struct {
 	Lookups bool
 	// InsertsOnly promises that the first source only gains rows, and forbids reading it again.
 	InsertsOnly bool
+	// Horizons take rows of the result out of the plan's hands, as live.go tells.
+	Horizons []Horizon
 }
 
 // Plan is the SQL that maintains one query. It holds no connection and changes nothing by itself.
@@ -105,6 +107,9 @@ type Plan struct {
 	Parts []Part
 	// Advice holds a CREATE INDEX statement for each index on a source that the plan lacks.
 	Advice []string
+
+	// lineage is set if the request was InsertsOnly.
+	lineage *lineage
 }
 
 // Call is a call of Changes.

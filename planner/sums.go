@@ -132,7 +132,7 @@ func (b *builder) ignoresSettings() bool {
 			return false
 		}
 	}
-	return len(b.plan.Output.store.domains) == 0 && !strings.Contains(plainConstant.ReplaceAllString(b.request.Query, ""), "'")
+	return len(b.plan.Output.store.domains)+len(b.request.Horizons) == 0 && !strings.Contains(plainConstant.ReplaceAllString(b.request.Query, ""), "'")
 }
 
 // fields are the keys, and for each accumulator what came and perhaps whether anything went.

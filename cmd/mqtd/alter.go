@@ -69,7 +69,7 @@ func (a *app) alterTable() *cobra.Command {
 	a.setsSchedules(command)
 	tableFlags(command, &given)
 	command.Flags().Lookup("no-data").Hidden = true
-	command.Flags().BoolVar(&force, "force", false, "rebuild an append or inserts-only table, and lose its history, or one that is published")
+	command.Flags().BoolVar(&force, "force", false, "let it lose history, or rebuild it although it is published")
 	return command
 }
 
@@ -88,6 +88,8 @@ func overlay(table, given config.Table, changed func(flag string) bool) (_ confi
 		"realtime":     func() { table.Realtime = given.Realtime },
 		"capture":      func() { table.Capture = given.Capture },
 		"inserts-only": func() { table.InsertsOnly = given.InsertsOnly },
+		"freeze":       func() { table.Freeze = given.Freeze },
+		"expire":       func() { table.Expire = given.Expire },
 		"timezone":     func() { table.Timezone = given.Timezone },
 		"timeout":      func() { table.Timeout = given.Timeout },
 		"depends-on":   func() { table.DependsOn = slices.DeleteFunc(slices.Clone(given.DependsOn), isNone) },

@@ -48,7 +48,7 @@ func (a *app) apply() *cobra.Command {
 	flags := command.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check and print the plan, and change nothing")
 	flags.BoolVar(&options.Prune, "prune", false, "drop what apply created and the file no longer has")
-	flags.BoolVar(&options.Force, "force", false, "rebuild or prune append and inserts-only tables, and lose their history")
+	flags.BoolVar(&options.Force, "force", false, "let the tables that it rebuilds or prunes lose history")
 	return a.withJSON(command)
 }
 

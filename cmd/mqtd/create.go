@@ -89,6 +89,6 @@ func (a *app) dropTable() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&cascade, "cascade", false, "also drop the tables and views that read it")
-	command.Flags().BoolVar(&force, "force", false, "drop append and inserts-only tables, and lose their history")
+	command.Flags().BoolVar(&force, "force", false, "drop tables that hold history, and lose it")
 	return command
 }

@@ -55,6 +55,7 @@ func (a *app) root() *cobra.Command {
 		group("create", "Create a table, a feed or an inlet", a.createTable(), a.createFeed(), a.createInlet()),
 		group("refresh", "Bring tables up to date", a.refreshTable()),
 		group("drop", "Drop a table, a feed or an inlet", a.dropTable(), a.dropFeed(), a.dropInlet()),
+		group("load", "Load old history", a.loadTable()),
 		group("retry", "Deliver kept rows again", a.retryFeed()),
 		group("show", "Show a definition", a.showTable(), a.showFeed(), a.showInlet()),
 		group("explain", "Explain how something is maintained", a.explainTable(), a.explainQuery(), a.explainWrites()),

@@ -81,6 +81,14 @@ func tableFlags(command *cobra.Command, table *config.Table) {
 	})
 	flags.StringVar(&table.Timezone, "timezone", "", "the zone in which the query is evaluated (default: this connection's)")
 	flags.BoolVar(&table.InsertsOnly, "inserts-only", false, "count the inserts into its first source and nothing else, so that it outlives the rows")
+	flags.Func("freeze", "make the rows that meet this `condition` on its keys final, so that they outlive their source rows", func(text string) error {
+		table.Freeze = config.Condition(text)
+		return nil
+	})
+	flags.Func("expire", "delete the rows that meet this `condition`, frozen ones too", func(text string) error {
+		table.Expire = config.Condition(text)
+		return nil
+	})
 	flags.BoolVar(&table.CreateIndexes, "create-indexes", false, "build the advised indexes on its sources, concurrently")
 	flags.BoolVar(&table.NoData, "no-data", false, "create it empty; the first refresh fills it")
 }

@@ -26,7 +26,7 @@ func (a *app) revertTable() *cobra.Command {
 		}),
 	}
 	namesOrAll(command, "revert every table")
-	command.Flags().BoolVar(&force, "force", false, "revert append and inserts-only tables, and lose their history")
+	command.Flags().BoolVar(&force, "force", false, "revert tables that hold history, and lose it")
 	return a.withJSON(command)
 }
 

@@ -197,6 +197,8 @@ type shownTable struct {
 	Timeout     string          `json:"timeout,omitempty"`
 	Timezone    string          `json:"timezone"`
 	InsertsOnly bool            `json:"inserts_only"`
+	Freeze      string          `json:"freeze,omitempty"`
+	Expire      string          `json:"expire,omitempty"`
 	Stored      string          `json:"stored_table"`
 	Sources     []report.Source `json:"sources"`
 }
@@ -216,7 +218,7 @@ func (a *app) showTable() *cobra.Command {
 			}
 			result := shownTable{
 				t.Name, t.Query, string(t.Refresh), string(t.Method), t.Realtime, string(t.Capture), t.Schedule, "", t.DependsOn, "", t.Timezone, t.InsertsOnly,
-				shown.Stored, shown.Sources,
+				t.Freeze, t.Expire, shown.Stored, shown.Sources,
 			}
 			if lag := schedule.LagOf(t.Schedule); lag > 0 {
 				result.Schedule, result.Lag = "", lag.String()

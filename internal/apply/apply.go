@@ -17,7 +17,7 @@ import (
 // Options say how far Apply may go.
 type Options struct {
 	// DryRun only plans. Prune drops what Apply created and the config no longer has.
-	// Force allows the history in an append or inserts-only table to be lost, and a published table to be rebuilt.
+	// Force allows history to be lost, and a published table to be rebuilt.
 	DryRun, Prune, Force bool
 	// Planned, if set, hears the plan before any of it runs.
 	Planned func([]Change)

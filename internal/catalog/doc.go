@@ -15,6 +15,7 @@
 //	generator   the templates and routines of one build
 //	run         a refresh that has ended
 //	history     rows that cannot be recomputed, as the sources may no longer have what they came from
+//	horizon     a part of the condition of freeze or expire; a row of the result is live until one has passed it
 //	gap         a change that no trigger saw
 //	marker      a staged row of weight 0, after which the MQT must be recomputed
 //	guard       the triggers that keep others from writing an MQT

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/planner"
 )
 
 // MQT is a row of mqtd's catalog.
@@ -37,6 +38,8 @@ type MQT struct {
 	Filled bool
 	// OverInlet is set when it reads an inlet, and so is InsertsOnly whether that was asked for or not.
 	OverInlet bool
+	// Horizons are what Freeze and Expire come to, and what earlier conditions have frozen.
+	Horizons []planner.Horizon
 }
 
 // Inline tells whether writers maintain it.
@@ -50,7 +53,10 @@ func (m *MQT) IsView() bool { return m.Stored == m.ID.StoredTable() }
 func (m *MQT) HasPlan() bool { return m.FullRefreshReason == "" }
 
 // HoldsHistory tells whether it has rows that cannot be recomputed.
-func (m *MQT) HoldsHistory() bool { return m.Method == config.MethodAppend || m.InsertsOnly }
+func (m *MQT) HoldsHistory() bool { return m.Accrues() || m.Freeze != "" }
+
+// Accrues tells whether even its live rows are history.
+func (m *MQT) Accrues() bool { return m.Method == config.MethodAppend || m.InsertsOnly }
 
 // MQTs is all of a database's MQTs, oldest first, or some of them.
 type MQTs []*MQT
@@ -64,7 +70,8 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		       query, refresh, method, realtime, capture, schedule, (extract(epoch FROM timeout) * 1e9)::bigint, inserts_only,
 		       settings, depends_on, reads, coalesce(full_refresh_reason, ''), coalesce(needs_replan, ''), mqtd_internal.is_broken(id),
 		       generator <> (TABLE mqtd_internal.generator), published, plans.indexed, paused, applied, reads_clock, last_success IS NOT NULL,
-		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation)), generator = 'none'
+		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation)), generator = 'none',
+		       freeze_when, expire_when, to_jsonb(horizons)
 		FROM mqtd_internal.mqts
 		JOIN mqtd_internal.names USING (id)
 		JOIN mqtd_internal.states ON mqt = id
@@ -78,7 +85,8 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		var timeout int64
 		err := row.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
 			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.FullRefreshReason, &m.NeedsReplan, &m.Broken,
-			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet, &m.IsBare)
+			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet, &m.IsBare,
+			&m.Freeze, &m.Expire, &m.Horizons)
 		m.Timeout, m.Timezone = time.Duration(timeout), m.Settings["TimeZone"]
 		return m, err
 	})

@@ -47,6 +47,9 @@ func (id ID) DomainCasts() string { return id.object("as_%") }
 // RefreshFunction refreshes the MQT in its mode.
 func (id ID) RefreshFunction() string { return id.object("refresh") }
 
+// CatchUpFunction is the part of RefreshFunction that comes before the horizons move.
+func (id ID) CatchUpFunction() string { return id.object("catch_up") }
+
 // MergeFunction works from the staged changes.
 func (id ID) MergeFunction() string { return id.object("merge") }
 

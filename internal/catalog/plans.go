@@ -19,9 +19,10 @@ type Description struct {
 	// Drain is the WITH list that takes the staged changes, and Arguments hand them to Program.
 	Drain     string   `json:"drain"`
 	Arguments []string `json:"arguments"`
-	// Columns and Values are those of planner.Output.
+	// Columns and Values are those of planner.Output, and Key is the plan's OutputKey.
 	Columns   []string       `json:"columns"`
 	Values    []string       `json:"values"`
+	Key       []int          `json:"key"`
 	Reload    planner.Reload `json:"reload"`
 	Canonical string         `json:"canonical"`
 	Ties      bool           `json:"ties"`

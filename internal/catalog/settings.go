@@ -96,6 +96,9 @@ func (s Settings) each(verb, separator string) string {
 	return strings.Join(all, separator)
 }
 
+// JSON encodes the settings for use as a query's argument.
+func (s Settings) JSON() string { return asJSON(s) }
+
 // Clauses pins the settings on a function.
 func (s Settings) Clauses() string { return s.each("SET", "\n") }
 

@@ -31,6 +31,8 @@ type Table struct {
 	Timezone    string
 	InsertsOnly bool
 	NoData      bool
+	// Freeze and Expire are conditions on its columns, or empty.
+	Freeze, Expire string
 	// Indexes are only for apply and export.
 	Indexes []Index
 	// CreateIndexes, like NoData, asks for work and is not kept with the table.

@@ -25,6 +25,8 @@ type tableEntry struct {
 	Timeout     string   `yaml:"timeout,omitempty"`
 	Timezone    string   `yaml:"timezone,omitempty"`
 	InsertsOnly bool     `yaml:"inserts_only,omitempty"`
+	Freeze      string   `yaml:"freeze,omitempty"`
+	Expire      string   `yaml:"expire,omitempty"`
 	NoData      bool     `yaml:"no_data,omitempty"`
 
 	CreateIndexes bool     `yaml:"create_indexes,omitempty"`
@@ -57,6 +59,7 @@ func (e tableEntry) check(folder string) (Table, error) {
 	table := Table{
 		Name: e.Name, Query: e.Query, Refresh: e.Refresh, Method: e.Method, Realtime: e.Realtime, Capture: e.Capture,
 		DependsOn: e.DependsOn, Timezone: e.Timezone, InsertsOnly: e.InsertsOnly, NoData: e.NoData, CreateIndexes: e.CreateIndexes,
+		Freeze: Condition(e.Freeze), Expire: Condition(e.Expire),
 	}
 	for _, text := range e.Indexes {
 		index, err := ParseIndex(text)
@@ -107,6 +110,14 @@ func (e inletEntry) check() (Inlet, error) {
 		err = errors.Join(err, errors.New("columns is missing"))
 	}
 	return Inlet(e), err
+}
+
+// Condition is the value of freeze or expire as a Table holds it.
+func Condition(text string) string {
+	if text = strings.TrimSpace(text); isSet(text) {
+		return text
+	}
+	return ""
 }
 
 func isSet(option string) bool { return option != "" && !strings.EqualFold(option, "none") }

@@ -23,6 +23,8 @@ func (t Table) YAML() (string, error) {
 		DependsOn:   t.DependsOn,
 		Timezone:    t.Timezone,
 		InsertsOnly: t.InsertsOnly,
+		Freeze:      t.Freeze,
+		Expire:      t.Expire,
 		NoData:      t.NoData,
 	}
 	entry.CreateIndexes = t.CreateIndexes

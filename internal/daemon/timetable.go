@@ -72,7 +72,7 @@ func (t *timetable) arrange() {
 			}
 		}
 		e.worksUnprompted = slices.ContainsFunc(e.group, func(m *catalog.MQT) bool {
-			return !m.HasPlan() || m.Capture == config.CaptureLogical || m.ReadsClock || m.HasOldCode || t.readsRealtime(m)
+			return !m.HasPlan() || m.Capture == config.CaptureLogical || m.ReadsClock || len(m.Horizons) > 0 || m.HasOldCode || t.readsRealtime(m)
 		})
 	}
 	t.breakCycles()

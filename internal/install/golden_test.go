@@ -34,6 +34,7 @@ func TestGolden(t *testing.T) {
 		"commit":       {"SELECT region, amount FROM sales JOIN stores ON id = store", "--refresh", "commit"},
 		"partitioned":  {"SELECT day, n FROM visits", "--refresh", "immediate"},
 		"inserts_only": {"SELECT count(*) FROM visits", "--inserts-only"},
+		"frozen":       {rollup, "--freeze", "store < 10", "--expire", "store < 5"},
 		"logical":      {rollup, "--capture", "logical"},
 		"complete":     {rollup, "--method", "complete"},
 	} {

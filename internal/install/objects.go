@@ -77,9 +77,9 @@ func (o objects) functions() []string {
 		statements = append(statements, deferred.PendingFunction(m, plan, o.sources, settings))
 	}
 	if m.Inline() {
-		return slices.Concat(statements, []string{deferred.RefreshFunction(m, o.sources, immediate.Routine)}, immediate.Code(m, plan, o.sources, settings))
+		return slices.Concat(statements, deferred.RefreshFunctions(m, o.sources, immediate.RoutineOf(m)), immediate.Code(m, plan, o.sources, settings))
 	}
-	statements = append(statements, deferred.RefreshFunction(m, o.sources, deferred.Routine))
+	statements = append(statements, deferred.RefreshFunctions(m, o.sources, deferred.Routine)...)
 	for _, source := range o.sources {
 		if source.Capture != catalog.FromWAL && source.Log == 0 {
 			statements = append(statements, source.CaptureFunction())
@@ -125,7 +125,7 @@ func (o objects) describe() catalog.Description {
 	plan, batch := o.Plan, staging.Selection{Takes: true, Budget: o.Budget()}.Of(o.sources)
 	description := catalog.Description{
 		Parts: plan.Parts, Advice: plan.Advice, Indexes: plan.Indexes, Program: plan.Program,
-		Drain: batch.With, Arguments: batch.Arguments, Values: plan.Output.Values,
+		Drain: batch.With, Arguments: batch.Arguments, Values: plan.Output.Values, Key: plan.OutputKey,
 		Reload: plan.Reload, Canonical: plan.Canonical, Ties: plan.Ties, Unordered: plan.Unordered, Arbitrary: plan.Arbitrary,
 	}
 	for _, store := range plan.Stores {

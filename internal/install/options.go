@@ -30,6 +30,8 @@ func CheckOptions(table config.Table) error {
 		return errors.New("an --inserts-only table cannot be recomputed, and with --capture logical a lost slot would cost it rows; leave one out")
 	case table.Method == config.MethodAppend && schedule.LagOf(table.Schedule) > 0:
 		return errors.New("--method append adds rows at each refresh, so it needs a --schedule, not a --lag")
+	case table.Method == config.MethodAppend && table.Freeze != "":
+		return errors.New("--method append never changes a row, so --freeze has nothing to do; leave one out")
 	case table.Timeout < 0:
 		return errors.New("--timeout is negative; give a length of time such as 30s")
 	case table.Schedule != "":

@@ -81,7 +81,7 @@ func adoptAll(ctx context.Context, db *pg.DB, adoptees []*adoptee) error {
 		b := a.Blueprint
 		if a.stacked {
 			b.table.Refresh, b.table.Method, b.table.Capture = config.RefreshDeferred, config.MethodComplete, config.CaptureTrigger
-			b.table.Realtime, b.table.InsertsOnly = false, false
+			b.table.Realtime, b.table.InsertsOnly, b.table.Freeze, b.table.Expire = false, false, "", ""
 		}
 		if _, err := b.Build(ctx, db); err != nil {
 			return fmt.Errorf("adopt %s: %w", a.Name, err)
@@ -143,6 +143,9 @@ func (a *adoptee) examine(ctx context.Context, db *pg.DB, adoptees []*adoptee) e
 			if err := catalog.RefuseTimeZone(ctx, tx, id.QueryView(), m.Settings); err != nil {
 				return err
 			}
+		}
+		if err := catalog.ResolveHorizons(ctx, tx, m); err != nil {
+			return err
 		}
 		p, err := install.Plan(ctx, tx, m, adopted...)
 		if err != nil {

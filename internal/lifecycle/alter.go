@@ -82,6 +82,8 @@ func StructuralChanges(m *catalog.MQT, table config.Table, settings catalog.Sett
 		config.Difference{Key: "realtime", Differs: table.Realtime != m.Realtime},
 		config.Difference{Key: "capture", Differs: table.Capture != m.Capture},
 		config.Difference{Key: "inserts_only", Differs: table.InsertsOnly != m.InsertsOnly && !m.OverInlet},
+		config.Difference{Key: "freeze", Differs: table.Freeze != m.Freeze},
+		config.Difference{Key: "expire", Differs: table.Expire != m.Expire},
 		config.Difference{Key: "timezone", Differs: settings["TimeZone"] != m.Timezone},
 	)
 }
@@ -134,8 +136,9 @@ func retime(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table, 
 
 // Replacement is the blueprint of an MQT's successor.
 func Replacement(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table, settings catalog.Settings, force bool) (b Blueprint, err error) {
-	if m.HoldsHistory() && !force {
-		return b, fmt.Errorf("%s holds history that cannot be recomputed, and this change rebuilds it; pass --force to lose that history", m.Name)
+	history, err := inherit(m, table, settings, force)
+	if err != nil {
+		return b, err
 	}
 	if m.Broken && table.Query == "" {
 		return b, fmt.Errorf("%s is broken: something that its query reads was dropped; give it a new query", m.Name)
@@ -147,7 +150,7 @@ func Replacement(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Ta
 			"pass --force, and then copy the table to each of them anew", m.Name, strings.Join(publications, " and "))
 	}
 	table.Name, table.NoData = m.Name, !m.Filled
-	b = Blueprint{table: table, settings: settings, replaces: &predecessor{Place: m.Place(), mqt: m, force: force}}
+	b = Blueprint{table: table, settings: settings, history: history, replaces: &predecessor{Place: m.Place(), mqt: m, force: force}}
 	if b.name, err = db.ParseName(ctx, m.Relation); err != nil || table.Query != "" {
 		return b, err
 	}

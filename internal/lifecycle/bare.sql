@@ -24,10 +24,10 @@ BEGIN
   RETURN format($sql$
     WITH fresh AS (
       SELECT *, row_number() OVER (PARTITION BY image) AS copy
-      FROM (SELECT *, ROW(%4$s)::text COLLATE "C" AS image FROM (SELECT * FROM %1$s OFFSET 0) AS query (%4$s)) AS rows
+      FROM (SELECT *, ROW(%4$s)::text COLLATE "C" AS image FROM (SELECT * FROM %1$s OFFSET 0) AS query (%4$s) WHERE %6$s IS NOT TRUE) AS rows
     ), held AS (
       SELECT *, row_number() OVER (PARTITION BY image) AS copy
-      FROM (SELECT ctid AS place, ROW(%4$s)::text COLLATE "C" AS image FROM ONLY %2$s AS stored (%4$s) WHERE %5$L) AS rows
+      FROM (SELECT ctid AS place, ROW(%4$s)::text COLLATE "C" AS image FROM ONLY %2$s AS stored (%4$s) WHERE %5$L AND %6$s IS NOT TRUE) AS rows
     ), difference AS MATERIALIZED (
       SELECT * FROM fresh FULL JOIN held USING (image, copy) WHERE fresh.copy IS NULL OR held.copy IS NULL
     ), deleted AS (
@@ -36,7 +36,7 @@ BEGIN
       INSERT INTO %2$s (%3$s) SELECT %4$s FROM difference WHERE place IS NULL AND (SELECT count(*) FROM deleted) >= 0 RETURNING 1
     )
     SELECT (SELECT count(*) FROM deleted), (SELECT count(*) FROM inserted)$sql$,
-    query, definition.stored, names, aliases, definition.method <> 'append');
+    query, definition.stored, names, aliases, definition.method <> 'append', mqtd_internal.passed_region(definition.id));
 END $$;
 
 -- Updating the state makes recomputations take turns, and gives one under an older snapshot a serialization failure.
@@ -79,7 +79,7 @@ BEGIN
   END IF;
   run := mqtd_internal.recompute_bare(target);
   PERFORM mqtd_internal.record_run(run);
-  RETURN run;
+  RETURN mqtd_internal.pass_horizons(run);
 END $$;
 
 -- Its argument is the MQT's id.
@@ -135,14 +135,15 @@ BEGIN
 DECLARE
   callers_settings jsonb := mqtd_internal.exchange_settings(%2$L);
 BEGIN
-  RETURN QUERY TABLE %3$s;
+  RETURN QUERY %3$s;
   PERFORM mqtd_internal.exchange_settings(callers_settings);
 EXCEPTION WHEN OTHERS THEN
   IF mqtd_internal.is_broken(%1$s) THEN
     RAISE object_not_in_prerequisite_state USING MESSAGE = 'this materialized query table is broken: something that its query reads was dropped';
   END IF;
   RAISE USING ERRCODE = SQLSTATE, MESSAGE = mqtd_internal.error_text(%1$s, SQLSTATE, SQLERRM);
-END$body$, definition.id, definition.settings, mqtd_internal.hidden_name(definition.id, 'query')));
+END$body$, definition.id, definition.settings, CASE definition.horizons
+      WHEN '{}' THEN 'TABLE ' || mqtd_internal.hidden_name(definition.id, 'query') ELSE format('EXECUTE mqtd_internal.frozen_and_live(%s)', definition.id) END));
   PERFORM mqtd_internal.replace_view(name, definition.stored, format('SELECT * FROM %s()', rows));
 END $$;
 
@@ -194,7 +195,7 @@ BEGIN
     CREATE OR REPLACE TRIGGER mqtd_replicated_writes AFTER INSERT OR UPDATE OR DELETE ON %3$s FOR EACH ROW
     WHEN (current_setting('session_replication_role') = 'replica') EXECUTE FUNCTION mqtd_internal.guard_deferred(%4$L, %5$L);
     ALTER TABLE %3$s ENABLE ALWAYS TRIGGER mqtd_refuse_writes, ENABLE REPLICA TRIGGER mqtd_replicated_writes$sql$,
-    mqtd_internal.hidden_name(target, 'anchor'), query_view, definition.stored, target, (definition.method = 'append')::text);
+    mqtd_internal.hidden_name(target, 'anchor'), query_view, definition.stored, target, (definition.method = 'append' OR definition.freeze_when <> '')::text);
   IF view IS NOT NULL THEN
     PERFORM mqtd_internal.create_bare_view(definition, view);
   ELSIF definition.refresh <> 'deferred' THEN

@@ -47,6 +47,8 @@ type Blueprint struct {
 	Applied bool
 	// replaces is what has the name now, if anything does.
 	replaces *predecessor
+	// history is set if that is an MQT.
+	history *inheritance
 }
 
 // Creation is the blueprint of a new MQT.
@@ -165,6 +167,12 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	if err := install.CreateQueryView(ctx, tx, m); err != nil {
 		return description, err
 	}
+	if err := catalog.ResolveHorizons(ctx, tx, m); err != nil {
+		return description, err
+	}
+	if err := b.history.match(ctx, tx, m); err != nil {
+		return description, err
+	}
 	isView, err := install.NeedsView(ctx, tx, m)
 	if err != nil {
 		return description, err
@@ -186,6 +194,13 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	if err := catalog.Insert(ctx, tx, m); err != nil {
 		return description, err
 	}
+	passed, err := b.history.bounds(ctx, tx)
+	if err != nil {
+		return description, err
+	}
+	if err := catalog.SaveHorizons(ctx, tx, m, passed); err != nil {
+		return description, err
+	}
 	if err := catalog.TieQuery(ctx, tx, m.ID); err != nil {
 		return description, err
 	}
@@ -193,6 +208,9 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 		return description, err
 	}
 	if err := withholdDefaultGrants(ctx, tx, m, m.Stored); err != nil || b.replaces == nil {
+		return description, err
+	}
+	if err := b.history.matchStores(ctx, tx, m, b.replaces.query != ""); err != nil {
 		return description, err
 	}
 	return description, b.rehearse(ctx, tx, m)

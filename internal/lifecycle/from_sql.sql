@@ -34,7 +34,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.fault_of_options(new mqtd_internal.mqts
 LANGUAGE sql IMMUTABLE
 RETURN CASE
   WHEN num_nulls(new.name, new.query, new.refresh, new.method, new.realtime, new.capture, new.inserts_only) > 0
-    THEN 'only schedule, lag, depends_on, timeout and timezone may be NULL'
+    THEN 'only schedule, lag, depends_on, timeout, timezone, freeze and expire may be NULL'
   WHEN new.refresh NOT IN ('deferred', 'immediate', 'commit') THEN 'refresh must be deferred, immediate or commit'
   WHEN new.method NOT IN ('auto', 'incremental', 'complete', 'append') THEN 'method must be auto, incremental, complete or append'
   WHEN new.capture NOT IN ('trigger', 'logical') THEN 'capture must be trigger or logical'
@@ -44,6 +44,7 @@ RETURN CASE
     THEN 'the method ' || new.method || ' captures no changes, so it goes only with a plain deferred table'
   WHEN new.capture = 'logical' AND (new.refresh <> 'deferred' OR new.realtime)
     THEN 'logical capture sees a change only after it has committed, too late for a real-time, immediate or commit table; leave one out'
+  WHEN new.method = 'append' AND new.freeze_when <> '' THEN 'the method append never changes a row, so freeze has nothing to do; leave one out'
   WHEN new.timeout < interval '0' THEN 'the timeout is negative'
   WHEN new.schedule !~* '^\s*($|(every|after|lag)\s+\S|@|(\S+\s+){4}\S)' THEN 'the schedule must be a cron line, or like ''every 5s'' or ''after 10 minutes'''
 END;
@@ -69,6 +70,13 @@ LANGUAGE sql STABLE AS $$
     WHERE oid IN (SELECT mqtd_internal.possible_sources(query)) AND (relkind IN ('m', 'f', 'S') OR oid IN (SELECT relation FROM mqtd_internal.mqts WHERE realtime))
   ) AS moving (what)
   WHERE new.refresh <> 'deferred'
+  UNION ALL
+  -- The query's own select list comes after those of its subqueries, and numbers what it groups by.
+  SELECT format('freeze must go by the columns that the query groups by, and %I is none; mqtd create table can tell more', attname)
+  FROM unnest(new.horizons), mqtd_internal.mentioned_columns(test || ' ' || key) AS tested
+  JOIN pg_attribute ON (attrelid, attnum) = (query, tested) JOIN pg_rewrite ON ev_class = query
+  WHERE NOT expires AND ev_action::text ~ '^\(\{QUERY [^{]* :has(Aggs|WindowFuncs) true'
+    AND substring(ev_action::text FROM '.* :resno ' || attnum || ' :resname ' || CASE WHEN attname ~ '^[a-z_]+$' THEN attname ELSE '[^:]+' END || ' :ressortgroupref (\d+)') = '0'
   LIMIT 1
 $$;
 
@@ -141,6 +149,7 @@ BEGIN
     full_name := format('%I.%I', VARIADIC mqtd_internal.place_for(new.name, default_schema));
     new.id := nextval('mqtd_internal.mqts_id_seq');
     query_view := mqtd_internal.create_query_view(new.id, new.query, new.settings);
+    new.horizons := mqtd_internal.resolve_horizons(new.id, new.freeze_when, new.expire_when, new.settings);
     fault := mqtd_internal.fault_of_query(new, query_view);
   END IF;
   IF fault IS NOT NULL THEN
@@ -150,10 +159,11 @@ BEGIN
   table_name := CASE WHEN new.realtime OR new.refresh <> 'deferred' AND mqtd_internal.outruns_triggers(query_view)
     THEN mqtd_internal.hidden_name(new.id, 'stored') ELSE full_name END;
   EXECUTE format('CREATE TABLE %1$s WITH (fillfactor = 90) AS TABLE %2$s WITH NO DATA; ALTER TABLE %1$s REPLICA IDENTITY FULL', table_name, query_view);
-  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings, published)
+  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings, published,
+                                  freeze_when, expire_when, horizons)
   OVERRIDING SYSTEM VALUE
   VALUES (new.id, table_name::regclass, table_name::regclass, new.name, new.query, new.refresh, new.method, new.realtime, new.capture,
-          new.schedule, new.depends_on, new.timeout, false, new.settings, true);
+          new.schedule, new.depends_on, new.timeout, false, new.settings, true, new.freeze_when, new.expire_when, new.horizons);
   INSERT INTO mqtd_internal.states (mqt) VALUES (new.id);
   PERFORM mqtd_internal.install_bare(new.id, nullif(full_name, table_name));
   PERFORM mqtd_internal.set_default_comment(full_name::regclass);
@@ -177,7 +187,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd.create_table(
   name text, query text, refresh text DEFAULT 'deferred', method text DEFAULT 'auto', realtime boolean DEFAULT false, capture text DEFAULT 'trigger',
   schedule text DEFAULT NULL, depends_on regclass[] DEFAULT NULL, timeout interval DEFAULT NULL, timezone text DEFAULT NULL,
-  inserts_only boolean DEFAULT false, no_data boolean DEFAULT false, lag interval DEFAULT NULL
+  inserts_only boolean DEFAULT false, no_data boolean DEFAULT false, lag interval DEFAULT NULL, freeze text DEFAULT NULL, expire text DEFAULT NULL
 ) RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -204,6 +214,8 @@ BEGIN
   new.depends_on := ARRAY(SELECT mqtd_internal.id_of(awaited) FROM pg_catalog.unnest(depends_on) AS awaited);
   new.timeout := coalesce(timeout, '0');
   new.inserts_only := inserts_only;
+  new.freeze_when := coalesce(nullif(pg_catalog.btrim("freeze", E' \t\r\n'), 'none'), '');
+  new.expire_when := coalesce(nullif(pg_catalog.btrim(expire, E' \t\r\n'), 'none'), '');
   new.settings := mqtd_internal.current_settings(schemas, timezone);
   created := mqtd_internal.create_bare(new, schemas[1], no_data);
   PERFORM mqtd_internal.exchange_settings(callers_role);
@@ -222,7 +234,7 @@ BEGIN
   PERFORM mqtd_internal.restore_definitions();
   target := mqtd_internal.id_of(name);
   SELECT relation INTO holder FROM mqtd_internal.mqts
-  WHERE (method = 'append' OR inserts_only) AND (id = target OR cascade AND target IN (SELECT lower.id FROM mqtd_internal.beneath(mqts.id) AS lower));
+  WHERE (method = 'append' OR inserts_only OR freeze_when <> '') AND (id = target OR cascade AND target IN (SELECT lower.id FROM mqtd_internal.beneath(mqts.id) AS lower));
   IF FOUND AND force IS NOT TRUE THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('cannot drop %s: %s holds history that cannot be recomputed', name, holder), HINT = 'Pass force => true to lose it.';

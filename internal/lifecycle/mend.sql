@@ -48,7 +48,7 @@ BEGIN
     RETURN;
   END IF;
   SELECT * INTO STRICT definition FROM mqtd_internal.mqts WHERE id = target;
-  view := nullif(definition.relation, definition.stored);
+  view := nullif(definition.relation::text, definition.stored::text);
   BEGIN
     IF definition.inserts_only THEN
       RAISE object_not_in_prerequisite_state USING MESSAGE = 'it holds history that cannot be recomputed';

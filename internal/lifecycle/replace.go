@@ -72,6 +72,9 @@ func (b Blueprint) fillReplacement(ctx context.Context, db *pg.DB, m *catalog.MQ
 			return nil, err
 		}
 		load = &runs[0]
+		if err := b.history.handOverTotals(ctx, db, m); err != nil {
+			return nil, err
+		}
 	}
 	if err := b.swap(m).copyIndexes(ctx, db, m.ID); err != nil {
 		return nil, err
@@ -122,6 +125,11 @@ func (b Blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, re
 	s := b.swap(m)
 	if err := b.holdPredecessor(ctx, tx, m); err != nil {
 		return nil, err
+	}
+	if !rehearsal {
+		if err := b.history.handOverFinalRows(ctx, tx, m); err != nil {
+			return nil, err
+		}
 	}
 	// The old table may have been refreshed since the new one was, and readers must not go back in time.
 	if !rehearsal && !m.NoData && m.HasPlan() && !m.Inline() && !m.Realtime && m.Capture != config.CaptureLogical {

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/planner/schema"
 )
 
@@ -23,6 +24,8 @@ type comparison struct {
 	columns []schema.Column
 	leeways []leeway
 	held    string
+	// passed is the condition that a row is frozen or has expired, and so is left out.
+	passed string
 	// ignores, if set, tells which columns to leave out.
 	ignores func(leeway) bool
 }
@@ -34,7 +37,7 @@ func (c comparison) run(ctx context.Context, tx pgx.Tx, query string) (verdict V
 	// Those that are compared by their text share one key, as a query can have only so many.
 	texts, keys, differs := []string{"''"}, []string{}, []string{"count(*) = 1"}
 	for i, column := range c.columns {
-		name := "c" + strconv.Itoa(i+1)
+		name := planner.ColumnAlias(i)
 		names = append(names, name)
 		switch l, tolerance := c.leeways[i], tolerances[column.Type.Base]; {
 		case c.ignores != nil && c.ignores(l):
@@ -60,6 +63,7 @@ func (c comparison) run(ctx context.Context, tx pgx.Tx, query string) (verdict V
 		WITH both_sides AS (
 		  SELECT {floats}, {keyed}, ROW({names})::text AS shown
 		  FROM (SELECT true, * FROM ({held}) AS held UNION ALL SELECT false, * FROM ({query}) AS fresh) AS _ (held, {names})
+		  WHERE {passed} IS NOT TRUE
 		), unmatched AS MATERIALIZED (
 		  SELECT max(shown COLLATE "C") FILTER (WHERE NOT held) AS missing, max(shown COLLATE "C") FILTER (WHERE held) AS extra
 		  FROM (SELECT *, row_number() OVER (PARTITION BY held, {keys} ORDER BY {floats}) AS copy FROM both_sides) AS numbered
@@ -70,7 +74,7 @@ func (c comparison) run(ctx context.Context, tx pgx.Tx, query string) (verdict V
 		       ARRAY(SELECT left(missing, 200) FROM unmatched WHERE missing IS NOT NULL LIMIT {samples}),
 		       ARRAY(SELECT left(extra, 200) FROM unmatched WHERE extra IS NOT NULL LIMIT {samples})
 		FROM unmatched`, sqltext.Holes{
-		"keyed": strings.Join(keyed, ", "), "names": strings.Join(names, ", "), "keys": strings.Join(keyNames, ", "), "held": c.held, "query": query,
+		"keyed": strings.Join(keyed, ", "), "names": strings.Join(names, ", "), "keys": strings.Join(keyNames, ", "), "held": c.held, "query": query, "passed": c.passed,
 		"floats": strings.Join(append(floats, "held"), ", "), "differs": strings.Join(differs, " OR "), "samples": strconv.Itoa(samples),
 	})).Scan(&verdict.Missing, &verdict.Extra, &verdict.MissingRows, &verdict.ExtraRows)
 	verdict.Equal = verdict.Missing+verdict.Extra == 0

@@ -39,7 +39,7 @@ func Verify(ctx context.Context, db *pg.DB, m *catalog.MQT) (verdict Verdict, er
 	if m.IsBare {
 		return verdict, fmt.Errorf("%s has no plan to verify yet; mqtd install makes one, or says why it cannot", m.Name)
 	}
-	if m.HoldsHistory() {
+	if m.Accrues() {
 		return Verdict{Name: m.Name, Equal: true, Note: "not compared: it holds history that its query no longer gives"}, nil
 	}
 	db.Step("verifying " + m.Name)
@@ -50,7 +50,9 @@ func Verify(ctx context.Context, db *pg.DB, m *catalog.MQT) (verdict Verdict, er
 		verdict, err = verify(ctx, tx, m)
 		return err
 	})
-	verdict.Name = m.Name
+	if verdict.Name = m.Name; verdict.Note == "" && m.Freeze != "" {
+		verdict.Note = "its frozen rows were not compared"
+	}
 	return verdict, err
 }
 
@@ -107,6 +109,10 @@ func newVerifier(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (v verifier, er
 		return v, err
 	}
 	v.strict = comparison{columns: v.request.Columns, leeways: leeways(v.trees, false), held: "SELECT " + sqltext.List(v.plan.Columns) + " FROM " + m.ID.TableView()}
+	regions, err := catalog.PassedRegions(ctx, tx, m.ID)
+	if v.strict.passed = regions.Passed; err != nil {
+		return v, err
+	}
 	if m.HasPlan() && (m.Filled || m.Realtime) {
 		v.strict.held = deferred.WithPending(m, v.plan, !m.IsView())
 	}

@@ -102,6 +102,13 @@ func (c *Crossing) follow(e *Expr) bool {
 		span := spans[strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(ConstantText(e.Args[0]), "'"), "'::text"))]
 		c.Spans = append(c.Spans, "interval '"+span+"'")
 		return span != "" && c.follow(e.Args[1])
+	case pattern == "date(?)":
+		c.Spans = append(c.Spans, "interval '1 day'")
+		return c.follow(e.Args[0])
+	case pattern == "date_bin(?, ?, ?)":
+		stride, constant := asInterval(e.Args[0])
+		c.Spans = append(c.Spans, stride)
+		return constant && strings.HasPrefix(strings.TrimPrefix(ConstantText(e.Args[2]), "("), "'") && c.follow(e.Args[1])
 	case strings.Trim(pattern, "()") == "? AT TIME ZONE ?":
 		// The zone moves it by less than a day, either way.
 		c.Shifts, c.Spans = append(c.Shifts, "- interval '1 day'"), append(c.Spans, "interval '2 days'")
@@ -113,6 +120,9 @@ func (c *Crossing) follow(e *Expr) bool {
 	}
 	return false
 }
+
+// IsShiftedTime tells whether an expression is a time as FindCrossing has it.
+func IsShiftedTime(e *Expr) bool { return (&Crossing{}).follow(e) }
 
 // IsTime tells whether a column holds points in time.
 func IsTime(column *Column) bool {

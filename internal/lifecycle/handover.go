@@ -1,0 +1,139 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/immediate"
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+)
+
+func columnAliases(count int) string {
+	aliases := make([]string, count)
+	for i := range aliases {
+		aliases[i] = planner.ColumnAlias(i)
+	}
+	return sqltext.List(aliases)
+}
+
+// copyRows replaces the new MQT's rows that meet a condition by the old one's, less those that have expired.
+func (h *inheritance) copyRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) error {
+	regions, err := catalog.PassedRegions(ctx, tx, m.ID)
+	if err != nil {
+		return err
+	}
+	var values []string
+	for i, old := range h.kept {
+		if values = append(values, "NULL::"+h.newColumns[i].Type); old >= 0 {
+			values[i] = planner.ColumnAlias(old)
+		}
+	}
+	return deferred.Write(ctx, tx, m, func() error {
+		return pg.Run(ctx, tx, sqltext.Fill(`
+			DELETE FROM {new} WHERE ctid IN (SELECT ctid FROM {new} AS new ({new_columns}) WHERE {condition});
+			INSERT INTO {new}
+			SELECT * FROM (SELECT {values} FROM {old} AS old ({old_columns})) AS kept ({new_columns})
+			WHERE {condition} AND {expired} IS NOT TRUE`, sqltext.Holes{
+			"new": m.Stored, "old": h.old.Stored, "new_columns": columnAliases(len(h.newColumns)), "old_columns": columnAliases(len(h.oldColumns)),
+			"values": sqltext.List(values), "condition": condition, "expired": regions.Expired,
+		}))
+	})
+}
+
+// handOverTotals gives a new inserts-only MQT, once it captures, the old one's stores and rows. Both are brought
+// to one snapshot first, so from there on each counts the same inserts, and no writer has to wait.
+func (h *inheritance) handOverTotals(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+	if h == nil || !h.accrued || !h.old.InsertsOnly {
+		return nil
+	}
+	old := deferred.Job{MQT: h.old, Method: deferred.Auto, Quiet: true}
+	if _, err := RefreshTogether(ctx, db, []deferred.Job{old}); err != nil {
+		return err
+	}
+	db.Step("copying the history of " + m.Name)
+	return db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: pg.Patiently, Concerns: h.old.ID}, func(tx pgx.Tx) error {
+		if err := catalog.LockStates(ctx, tx, h.old.ID, m.ID); err != nil {
+			return err
+		}
+		if !h.old.Inline() {
+			if _, err := old.Run(ctx, tx, false); err != nil {
+				return err
+			}
+		} else if standing, err := catalog.FindStanding(ctx, tx, h.old.ID); err != nil {
+			return err
+		} else if standing.Duty != catalog.DutyMerge {
+			return fmt.Errorf("%s has changes to catch up with; refresh it, and try again", m.Name)
+		}
+		if _, err := immediate.BesideWriters(deferred.Job{MQT: m, Method: deferred.Auto, Quiet: true}).Run(ctx, tx, false); err != nil {
+			return err
+		}
+		// Its first load has frozen rows that it made from what the source has left.
+		bounds, err := h.bounds(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if err := catalog.SaveHorizons(ctx, tx, m, bounds); err != nil {
+			return err
+		}
+		if err := pg.Run(ctx, tx, h.stores...); err != nil {
+			return err
+		}
+		return h.copyRows(ctx, tx, m, "true")
+	})
+}
+
+// handOverFinalRows gives the new MQT the frozen or appended rows, within the swap, once the old one can no longer be refreshed.
+func (h *inheritance) handOverFinalRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	if !h.takesRows() {
+		return nil
+	} else if h.accrued && !h.old.InsertsOnly {
+		return h.copyRows(ctx, tx, m, "true")
+	} else if !h.frozen {
+		return nil
+	}
+	if err := catalog.LockStates(ctx, tx, m.ID); err != nil {
+		return err
+	}
+	bounds, err := h.bounds(ctx, tx)
+	if err != nil {
+		return err
+	}
+	frozen, err := catalog.Region(ctx, tx, m, bounds)
+	if err != nil {
+		return err
+	}
+	// No writer touches what the new MQT has passed too. That is all of it, unless the old one was refreshed just now.
+	own, err := catalog.PassedRegions(ctx, tx, m.ID)
+	if err != nil {
+		return err
+	}
+	if err := h.copyRows(ctx, tx, m, frozen+" AND "+own.Passed); err != nil {
+		return err
+	}
+	if behind, err := catalog.IsBehind(ctx, tx, m.ID, bounds); err != nil || !behind {
+		return err
+	}
+	if m.Inline() {
+		if err := catalog.LockSources(ctx, tx, h.old.ID, m.ID); err != nil {
+			return err
+		}
+		// A writer with an older snapshot must notice.
+		standing, err := catalog.FindStanding(ctx, tx, m.ID)
+		if err != nil {
+			return err
+		}
+		if err := immediate.SetDuty(ctx, tx, m.ID, standing.Duty); err != nil {
+			return err
+		}
+	}
+	if err := catalog.MoveHorizons(ctx, tx, m.ID, bounds); err != nil {
+		return err
+	}
+	return h.copyRows(ctx, tx, m, frozen+" AND "+own.Passed+" IS NOT TRUE")
+}

@@ -1,0 +1,158 @@
+package planner
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner/internal/parse"
+	"github.com/mqtd/mqtd/planner/internal/rel"
+)
+
+// The stores of an inserts-only table cannot be rebuilt, so its successor takes them over. Two plans name
+// their columns differently, so those are matched by their meaning: the expression over the sources that they hold.
+
+// lineage tells what an inserts-only plan's columns mean.
+type lineage struct {
+	stores []storeLineage
+	// output has the meanings of the result's columns.
+	output []string
+	// findsByKey is set if no step needs the table's rows to follow from the stores.
+	findsByKey bool
+}
+
+type storeLineage struct {
+	Store
+	meanings []string
+	// keys are the meanings of its keys. It is nil unless the store holds the totals of groups.
+	keys []string
+}
+
+// groupSize is the meaning of the total that counts a group's rows.
+const groupSize = "count(rows)"
+
+func (b *builder) defineLineage(query *parse.Query) {
+	values := map[*rel.Column]*rel.Expr{}
+	rel.Walk(query.Root, func(n rel.Node) {
+		var defs []rel.Def
+		switch n := n.(type) {
+		case *rel.Scan:
+			for i, column := range n.All {
+				values[column] = rel.Verbatim(sqltext.Ident(n.Alias, n.Relation.Columns[i].Name))
+			}
+		case *rel.Map:
+			defs = n.Defs
+		case *rel.Group:
+			defs = n.Defs()
+		case *rel.Expand:
+			for i, column := range n.Results {
+				values[column] = rel.Format(fmt.Sprintf("result %d of (?)", i), n.Call)
+			}
+		case *rel.Union:
+			for _, column := range n.Columns() {
+				if arms := rel.Each(n.Arms, func(arm rel.Arm) *rel.Expr { return arm.Values[column] }); arms[0].Column != column {
+					arms, _ = rel.Split(arms, func(e *rel.Expr) bool { return !rel.Same(e, rel.Null(column.Type)) })
+					values[column] = rel.Joined("arms(", ", ", ")", arms)
+				}
+			}
+		}
+		for _, def := range defs {
+			values[def.Column] = def.Expr
+		}
+		if a, accumulates := b.operators[n].(*accumulation); accumulates {
+			values[a.rows] = rel.Verbatim(groupSize)
+		}
+	})
+	var expanded func(e *rel.Expr) *rel.Expr
+	expanded = func(e *rel.Expr) *rel.Expr {
+		return e.Rewrite(func(part *rel.Expr) *rel.Expr {
+			if value := values[part.Column]; value != nil {
+				return expanded(value)
+			}
+			return nil
+		})
+	}
+	meaning := func(column *rel.Column) string {
+		return (&rel.Printer{Read: readTable}).Expr(expanded(rel.Ref(column)))
+	}
+
+	from, _ := b.mirrored(query)
+	l := &lineage{output: rel.Each(query.Columns, meaning), findsByKey: from != nil || len(b.stored) == 0}
+	for i, n := range b.stored {
+		s := storeLineage{Store: b.plan.Stores[i], meanings: rel.Each(b.stores[n].columns, meaning)}
+		if _, accumulates := b.operators[n].(*accumulation); accumulates {
+			s.keys = slices.Sorted(slices.Values(append(rel.Each(b.stores[n].keys, meaning), groupSize)))
+		}
+		l.stores = append(l.stores, s)
+	}
+	b.plan.lineage = l
+}
+
+// copyFrom replaces the store's rows by another's. A column that has no position there is NULL.
+func (s storeLineage) copyFrom(old storeLineage, position func(column int) int) []string {
+	var aliases, values []string
+	for i := range old.Columns {
+		aliases = append(aliases, ColumnAlias(i))
+	}
+	for i := range s.Columns {
+		if values = append(values, "NULL"); position(i) >= 0 {
+			values[i] = aliases[position(i)]
+		}
+	}
+	return []string{s.empty(), "INSERT INTO " + s.Table + " SELECT " + sqltext.List(values) + " FROM " + rel.Aliased(old.Table, "old", aliases)}
+}
+
+func (s storeLineage) empty() string { return "DELETE FROM " + s.Table + " WHERE true" }
+
+// CopyStores returns the statements that give an inserts-only plan the stores of another plan for the same query.
+func (p *Plan) CopyStores(old *Plan) (statements []string, err error) {
+	if !slices.EqualFunc(p.Stores, old.Stores, func(a, b Store) bool { return len(a.Columns) == len(b.Columns) }) {
+		return nil, errors.New("its new plan stores other rows than the old one")
+	}
+	for i, s := range p.lineage.stores {
+		statements = append(statements, s.copyFrom(old.lineage.stores[i], func(column int) int { return column })...)
+	}
+	return statements, nil
+}
+
+// AdaptStores is CopyStores for queries that differ in their select lists. Kept gives, for each column of
+// the result, its position in the old one or -1. A total that is new starts out NULL.
+func (p *Plan) AdaptStores(old *Plan, kept []int) (statements []string, err error) {
+	if !p.lineage.findsByKey || len(p.Sources) > 1 || len(old.Sources) > 1 {
+		return nil, errors.New("only a query that selects or groups the rows of one table, and shows its keys, can get other columns")
+	}
+	var carried, started []string
+	for i, s := range p.lineage.stores {
+		same := func(other storeLineage) bool { return slices.Equal(other.keys, s.keys) }
+		match := slices.IndexFunc(old.lineage.stores, same)
+		switch {
+		case s.keys == nil || slices.IndexFunc(p.lineage.stores, same) != i:
+			return nil, errors.New("it stores more than the totals of its groups")
+		case match < 0 && i == len(p.lineage.stores)-1:
+			return nil, errors.New("it would group its rows by other keys")
+		case match < 0:
+			statements = append(statements, s.empty())
+			continue
+		}
+		from := old.lineage.stores[match]
+		statements = append(statements, s.copyFrom(from, func(column int) int { return slices.Index(from.meanings, s.meanings[column]) })...)
+		for _, meaning := range s.meanings {
+			if !slices.Contains(from.meanings, meaning) {
+				started = append(started, meaning)
+			} else if meaning == groupSize || !slices.Contains(s.keys, meaning) {
+				carried = append(carried, meaning)
+			}
+		}
+	}
+	for i, meaning := range p.lineage.output {
+		uses := func(total string) bool { return strings.Contains(meaning, total) }
+		if name := p.Output.Columns[i].Name; kept[i] >= 0 && meaning != old.lineage.output[kept[i]] {
+			return nil, fmt.Errorf("its column %s would be computed in another way", name)
+		} else if kept[i] < 0 && slices.ContainsFunc(started, uses) && slices.ContainsFunc(carried, uses) {
+			return nil, fmt.Errorf("the new column %s would mix totals of all inserts with totals of the later ones", name)
+		}
+	}
+	return statements, nil
+}
