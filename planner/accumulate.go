@@ -74,7 +74,7 @@ func (a *accumulation) maintain(b *builder) {
 			LEFT JOIN LATERAL {old} AS mqtd_old ON true
 			CROSS JOIN LATERAL {new} AS mqtd_new`, holes)
 	}
-	b.consume(group.Input, s.changes, "Add the changes to "+s.name, linear, func(rows rel.Select) string {
+	b.consume(group.Input, s.changes, "Add the changes to "+s.title, linear, func(rows rel.Select) string {
 		change := b.printer.Open(rows)
 		change.Items, change.Tail = partials, grouping
 		return a.addSums(parens(change))
@@ -89,7 +89,7 @@ func (a *accumulation) maintain(b *builder) {
 			b.needIndex(group.Input, group.Keys)
 		}
 	}
-	b.describe(a.what+" over "+label(group.Input), Accumulated, how)
+	b.describe(b.words.group(a.keys, a.asked)+" over "+b.words.sources(group.Input), Accumulated, how)
 }
 
 func (*accumulation) sumsUp() bool { return true }
@@ -103,18 +103,4 @@ func (b *builder) recomputeStale(group *rel.Group, s *store) {
 	b.assign(stale, s.changes.guard().String(), "Pick the groups that the totals cannot settle", b.printer.Where(b.read(s.changes), "mqtd_weight = 0"))
 	b.assign(s.changes, stale.guard().String(), "Keep the others", b.printer.Where(b.read(s.changes), "mqtd_weight <> 0"))
 	b.recomputeKeysOf(group, stale)
-}
-
-func describeGroup(keys []*rel.Column, aggregates []rel.Aggregate) string {
-	if len(aggregates) == 0 {
-		return "DISTINCT" + listed(" ", keys)
-	}
-	names := rel.Each(aggregates, func(a rel.Aggregate) string {
-		if a.Function == "" {
-			return a.Column.Name
-		}
-		return a.Function
-	})
-	slices.Sort(names)
-	return strings.Join(slices.Compact(names), ", ") + listed(" by ", keys)
 }

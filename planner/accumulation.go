@@ -15,8 +15,9 @@ type accumulation struct {
 	// mayReread is set when an aggregate should not get a branch just to spare its group being read again.
 	mayReread bool
 
-	what string
-	keys []*rel.Column
+	// asked are the aggregates as the query has them.
+	asked []rel.Aggregate
+	keys  []*rel.Column
 	// arguments are computed from the input, and from the values that are computed beforehand.
 	arguments, beforehand []rel.Def
 	branches              []branch
@@ -38,7 +39,7 @@ type accumulation struct {
 // chooseForGroup returns the group itself if one of its aggregates has no accumulator, or if its totals are too wide.
 func (c chooser) chooseForGroup(group *rel.Group) rel.Node {
 	a := &accumulation{
-		chooser: c, what: describeGroup(group.Keys, group.Aggregates), keys: group.Keys, insertsOnly: c.request.InsertsOnly,
+		chooser: c, asked: group.Aggregates, keys: group.Keys, insertsOnly: c.request.InsertsOnly,
 		distinct: map[*rel.Column]*rel.Column{}, tallies: map[*rel.Column]*tally{},
 	}
 	branching, _ := rel.Split(group.Aggregates, needsMoreThanTotals)

@@ -8,8 +8,8 @@ import (
 
 // What the move of a bound costs.
 const (
-	boundReadsCrossings = "when it moves, the rows between its old and new value are read"
-	boundReadsAll       = "when it moves, every row is read again; to avoid that, compare a column with it, as in at > now() - interval '1 day'"
+	boundReadsCrossings = "when its bound moves, the rows between the old bound and the new one are read"
+	boundReadsAll       = "when its bound moves, every row is read again; to avoid that, compare a plain column with the bound, as in at > now() - interval '1 day'"
 )
 
 // isBound tells whether the left side is one row, such as now() - interval '1 day', that only
@@ -46,7 +46,7 @@ func (j joining) crossings() {
 				arms = append(arms, j.printer.Where(arm, j.printer.Expr(way.passes), j.printer.Expr(failing)))
 			}
 		}
-		j.add(j.leftDelta.guard().String(), "Find the rows of "+label(j.right)+" that "+way.about+" the bound", way.weight, arms...).Whole = j.readsAll()
+		j.add(j.leftDelta.guard().String(), "Find the rows of "+j.words.sources(j.right)+" that "+way.about+" the bound", way.weight, arms...).Whole = j.readsAll()
 	}
 }
 

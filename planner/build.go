@@ -22,6 +22,7 @@ type builder struct {
 	plan    *Plan
 	// names is for columns and aliases; objects is for variables and hidden objects.
 	names, objects *rel.Names
+	words          wording
 	// printer prints operators as they are after the changes.
 	printer *rel.Printer
 	// asStored has it print stores as they were before instead.
@@ -49,7 +50,7 @@ func newBuilder(request Request, names *rel.Names) *builder {
 		request: request, plan: &Plan{}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
 		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{}, reread: map[string]bool{},
-		streamable: map[rel.Node]bool{},
+		streamable: map[rel.Node]bool{}, words: newWording(names, request.Query),
 	}
 	b.printer = &rel.Printer{Read: b.readNow}
 	return b
@@ -84,10 +85,12 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	plan.Canonical = b.canonical(query)
 	partition := b.partition(query)
 
+	b.words.learn(query.Root)
 	if err := b.chooseOperators(ctx, catalog, &query.Root); err != nil {
 		return nil, err
 	}
 	passed := b.keepLive(query)
+	b.words.learn(query.Root) // Choosing adds columns, and takes others out.
 	b.findStreamable(query.Root)
 	b.deltaOfOutput(query)
 	b.defineForgetting(passed)
@@ -162,7 +165,7 @@ func (b *builder) object(name string) string { return Schema + "." + b.request.P
 func (b *builder) addCode(statement string) { b.plan.Code = append(b.plan.Code, statement) }
 
 func (b *builder) describe(what string, rule Rule, how string) {
-	if part := (Part{b.names.AsInQuery(what), rule, how}); !slices.Contains(b.plan.Parts, part) {
+	if part := (Part{what, rule, how}); !slices.Contains(b.plan.Parts, part) {
 		b.plan.Parts = append(b.plan.Parts, part)
 	}
 }

@@ -31,7 +31,7 @@ func (b *builder) clockTestDelta(test *rel.Map, join *rel.Join) *delta {
 	j, answer := b.startJoining(test, join), test.Defs[0]
 	if j.leftDelta != nil {
 		rows := b.printer.Join(rel.Inner, b.read(j.leftDelta), b.printer.UnionAll(b.cheaperState(j.right)), nil)
-		j.add(j.leftDelta.guard().String(), "Test the changes of "+label(j.left)+" against the clock", Weight, b.printer.RowWise(test, rows))
+		j.add(j.leftDelta.guard().String(), "Test the changes of "+b.words.sources(j.left)+" against the clock", Weight, b.printer.RowWise(test, rows))
 	}
 
 	bound := j.swapped()
@@ -44,12 +44,12 @@ func (b *builder) clockTestDelta(test *rel.Map, join *rel.Join) *delta {
 		names := []string{Weight, answer.Column.Name}
 		return b.printer.Lateral(rel.Inner, b.printer.Where(arm, crossed...), rel.Aliased(answers, b.printer.Alias(), names), names...)
 	})
-	j.add(j.rightDelta.guard().String(), "Find the rows of "+label(j.left)+" that crossed the bound", Weight, arms...).Whole = near == nil
+	j.add(j.rightDelta.guard().String(), "Find the rows of "+b.words.sources(j.left)+" that crossed the bound", Weight, arms...).Whole = near == nil
 
 	if near == nil {
-		b.describe("a bound on "+label(j.left), Whole, boundReadsAll)
+		b.describe(b.words.conditions("the condition ", bound.conditions, false)+" on "+b.words.sources(j.left), Whole, boundReadsAll)
 	} else {
-		b.describe("a bound on "+label(j.left), Linear, boundReadsCrossings)
+		b.describe(b.words.conditions("the condition ", bound.conditions, false)+" on "+b.words.sources(j.left), Linear, boundReadsCrossings)
 	}
 	return j.total()
 }

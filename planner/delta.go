@@ -91,8 +91,8 @@ func (b *builder) held(n rel.Node) *variable {
 	case b.isStreamed(n):
 		return b.streamedVariable(n, d)
 	case b.netted[n] == nil:
-		b.netted[n] = b.declareFor(n, d.when, label(n)+"_net", []*rel.Column{weightColumn}, n.Columns())
-		b.assign(b.netted[n], d.when.String(), "Net the changes of "+label(n), net(b.printer, d.rows, n.Columns()))
+		b.netted[n] = b.declareFor(n, d.when, "netted", []*rel.Column{weightColumn}, n.Columns())
+		b.assign(b.netted[n], d.when.String(), "Net the changes of "+b.words.sources(n), net(b.printer, d.rows, n.Columns()))
 	}
 	return b.netted[n]
 }
@@ -135,23 +135,4 @@ func (b *builder) cheaperState(n rel.Node) []rel.Select {
 	b.asStored = isStored(n)
 	defer func() { b.asStored = false }()
 	return b.printer.Arms(n)
-}
-
-// label names an operator in comments and explanations, by the tables beneath it.
-func label(root rel.Node) string {
-	var first, last string
-	rel.Walk(root, func(n rel.Node) {
-		if scan, ok := n.(*rel.Scan); ok {
-			if last = scan.Alias; first == "" {
-				first = last
-			}
-		}
-	})
-	switch first {
-	case "":
-		return "values"
-	case last:
-		return first
-	}
-	return first + ".." + last
 }

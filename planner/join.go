@@ -120,7 +120,7 @@ func (j joining) inner() {
 		case side.isBound():
 			side.crossings()
 		default:
-			side.add(side.leftDelta.guard().String(), "Join the changes of "+label(side.left)+" to "+label(side.right),
+			side.add(side.leftDelta.guard().String(), "Join the changes of "+j.words.sources(side.left)+" to "+j.words.sources(side.right),
 				Weight, side.withRight(rel.Inner, j.read(side.leftDelta))...).Whole = side.readsAll()
 		}
 	}
@@ -134,16 +134,16 @@ func (j joining) describeJoin(kind rel.JoinKind) {
 	how := "each changed row is joined to its matches"
 	switch bound := j.swapped(); {
 	case kind == rel.Inner && bound.isBound() && bound.readsAll():
-		j.describe("a bound on "+label(j.left), Whole, boundReadsAll)
+		j.describe(j.words.conditions("the condition ", j.conditions, false)+" on "+j.words.sources(j.left), Whole, boundReadsAll)
 		return
 	case kind == rel.Inner && bound.isBound():
-		j.describe("a bound on "+label(j.left), Linear, boundReadsCrossings)
+		j.describe(j.words.conditions("the condition ", j.conditions, false)+" on "+j.words.sources(j.left), Linear, boundReadsCrossings)
 		return
 	case kind == rel.Inner && bound.readsAll():
-		j.describe("a single value beside every row of "+label(j.left), Whole, "when it changes, every row is read again")
+		j.describe("a single value beside every row of "+j.words.sources(j.left), Whole, "when it changes, every row is read again")
 		return
 	case kind != rel.Inner:
 		how += ", and rows that gain a first match or lose a last one follow"
 	}
-	j.describe(label(j.left)+" "+string(kind)+" "+label(j.right), Linear, how)
+	j.describe(j.words.sources(j.left)+" "+string(kind)+" "+j.words.sources(j.right)+j.words.conditions(" ON ", j.conditions, true), Linear, how)
 }

@@ -42,7 +42,7 @@ func (b *builder) lookUp(apply *rel.Apply) {
 	}
 	pending := b.declareRows(s.name+"_inputs", []*rel.Column{weightColumn}, inputs)
 	b.assign(pending, when.String(), "List the rows to look up", net(b.printer, b.printer.UnionAll(arms), inputs))
-	const about = "Look them up"
+	const about = "Evaluate the subqueries for those rows"
 	b.assign(s.changes, when.String(), about, s.difference(b.printer, stored, b.metered(b.lookedUp(apply, pending), about)))
 }
 
@@ -53,14 +53,14 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 	if changed != nil {
 		went := b.printer.Where(b.read(changed), "mqtd_weight < 0").Only(rel.NamesOf(s.keys)...)
 		went.Tail = rel.GroupBy(rel.NamesOf(s.keys))
-		b.step(Step{About: "Find the " + s.name + " of rows that went", When: changed.guard().String(), Into: tids.Name, SQL: sqltext.Fill(`
+		b.step(Step{About: "Find the stored subquery results of rows that went", When: changed.guard().String(), Into: tids.Name, SQL: sqltext.Fill(`
 			SELECT mqtd_tid
 			FROM {went} AS mqtd_change
 			CROSS JOIN LATERAL {probe} AS mqtd_old`,
 			sqltext.Holes{"went": parens(went), "probe": s.probe(qualify("mqtd_change", s.keys))})})
 	}
 	for _, r := range reaches {
-		what := "a subquery on " + label(r.node) + " for each row of " + label(apply.Input)
+		what := "a subquery on " + b.words.sources(r.node) + " for each row of " + b.words.sources(apply.Input)
 		if len(r.conditions) > 0 {
 			b.describe(what, ByKey, "it is evaluated for new rows, and for those that a change meets its conditions for")
 		} else {
@@ -69,7 +69,7 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 		b.indexColumns(s.table, rel.Equated(apply.Input, r.conditions))
 		rows := b.printer.Join(rel.Semi, rel.FromItem(s.rows().From, "ctid"), b.read(r.delta), b.printer.Exprs(r.conditions))
 		b.step(Step{
-			About: "Find the " + s.name + " that changes of " + label(r.node) + " may concern", When: r.delta.guard().String(),
+			About: "Find the stored subquery results that changes of " + b.words.sources(r.node) + " may concern", When: r.delta.guard().String(),
 			Into: tids.Name, Appends: true, Whole: len(r.conditions) == 0, SQL: rows.String(),
 		})
 	}
@@ -115,11 +115,11 @@ func (b *builder) evaluateWhole(apply *rel.Apply, reaches []reach) {
 		b.describe("the clock", Linear, "it is read at each refresh, and counts as a change when its value moves")
 	}
 	if _, recursive := apply.Body.(*rel.Recursive); recursive {
-		b.describe("recursion over "+label(apply), Whole, "it has no key, so any change to its inputs makes it run again")
+		b.describe("recursion over "+b.words.sources(apply), Whole, "it has no key, so any change to its inputs makes it run again")
 	} else if whole {
-		b.describe("a subquery on "+label(apply), Whole, "it has no key, so any change to the rows that it selects makes it run again")
+		b.describe("a subquery on "+b.words.sources(apply), Whole, "it has no key, so any change to the rows that it selects makes it run again")
 	}
-	about, fresh := "Evaluate "+s.name, b.printer.Select(apply.Body)
+	about, fresh := "Evaluate what depends on "+b.words.sources(apply.Body)+" alone", b.printer.Select(apply.Body)
 	if !rel.SingleRow(apply.Body) {
 		fresh = b.metered(fresh, about)
 	}

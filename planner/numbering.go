@@ -24,7 +24,7 @@ func (n numbering) maintain(b *builder) {
 	s := b.newStore(n.Window, "numbers", n.Columns(), likelyKey(n.Input))
 	s.updatable = ""
 	b.indexColumns(s.table, []*rel.Column{number})
-	b.describe("row_number() over "+label(n.Input), InOrder, "rows keep their numbers, except the last ones, which fill any gaps")
+	b.describe("row_number() over "+b.words.sources(n.Input), InOrder, "rows keep their numbers, except the last ones, which fill any gaps")
 
 	counts := named{"mqtd_counts", p.Nest(sqltext.Fill(`
 		SELECT mqtd_before, mqtd_before + (SELECT sum(mqtd_weight) FROM {changes}) AS mqtd_after

@@ -17,7 +17,7 @@ var gainedColumn = &rel.Column{Name: "mqtd_gained", Type: integer}
 // matches has n + d, if ΔB gives it d.
 func (j joining) outer(kind rel.JoinKind) {
 	if j.leftDelta != nil {
-		j.add(j.leftDelta.guard().String(), "Match the changes of "+label(j.left)+" with "+label(j.right),
+		j.add(j.leftDelta.guard().String(), "Match the changes of "+j.words.sources(j.left)+" with "+j.words.sources(j.right),
 			Weight, j.withRight(kind, j.read(j.leftDelta))...)
 	}
 	if j.rightDelta == nil {
@@ -60,7 +60,7 @@ func (j joining) touched() *variable {
 	if weight := j.overlap(); weight != "" {
 		arms = append(arms, matching(j.read(j.leftDelta), weight))
 	}
-	about := "Find the rows of " + label(j.left) + " that match changes of " + label(j.right)
+	about := "Find the rows of " + j.words.sources(j.left) + " that match changes of " + j.words.sources(j.right)
 	j.assign(touched, j.rightDelta.guard().String(), about, net(j.printer, j.meteredFor(touched, j.printer.UnionAll(arms), about), columns))
 	return touched
 }
@@ -80,7 +80,7 @@ func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
 		return j.printer.Where(j.read(shifted), changed+" = "+parens(counted))
 	}
 	right = j.printer.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
-	matched := j.metered(j.printer.Join(rel.Left, j.read(shifted), right, j.on()), "Count the matches in "+label(j.right))
+	matched := j.metered(j.printer.Join(rel.Left, j.read(shifted), right, j.on()), "Count the matches in "+j.words.sources(j.right))
 	return byImage(j.printer, matched,
 		slices.Concat([]*rel.Column{gainedColumn}, own), "count(mqtd_match) = "+changed)
 }

@@ -29,7 +29,7 @@ func keyPositions(query *parse.Query) (positions []int, isKey bool) {
 // defineOutput sets up the writing of the table that stores the result.
 func (b *builder) defineOutput(positions []int, isKey bool) {
 	columns := outputColumns(b.request)
-	s := &store{table: b.object("table"), name: "the table", tid: Tid, columns: columns, changes: b.declareRows("output", changeColumns, columns)}
+	s := &store{table: b.object("table"), title: "the table", tid: Tid, columns: columns, changes: b.declareRows("output", changeColumns, columns)}
 	view := rel.Select{Items: []rel.Item{{Name: Tid, SQL: "ctid"}}, From: b.request.Table}
 	s.domains = map[int]string{}
 	for i, column := range columns {
@@ -113,7 +113,7 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	b.assign(s.changes, d.when.String(), "Find the rows of the table that change",
 		s.copies(b.printer, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
 	if len(b.plan.Parts) == 0 {
-		b.describe("filters and expressions over "+label(query.Root), Linear, "each changed row is evaluated on its own")
+		b.describe("filters and expressions over "+b.words.sources(query.Root), Linear, "each changed row is evaluated on its own")
 	}
 }
 

@@ -27,7 +27,7 @@ func (c cursor) maintain(b *builder) {
 	for _, origin := range rel.Origins(c.Input, []*rel.Column{value}) {
 		b.indexInOrder(b.stores[origin.Node].table, c.Keys, value.Name)
 	}
-	b.describe("a percentile of "+value.Name+listed(" by ", c.Keys)+" over "+label(c.Input), InOrder,
+	b.describe("a percentile of "+b.words.column(value, false)+b.words.columns(" by ", c.Keys)+" over "+b.words.sources(c.Input), InOrder,
 		"it steps from the last answer over the counts of the values, at most one step for each changed row")
 
 	p, count := b.printer, c.Count.Name
@@ -35,7 +35,7 @@ func (c cursor) maintain(b *builder) {
 	touched := grouped(p, moved, c.Keys, append(asWanted(c.Keys), item("mqtd_steps", "sum(mqtd_moved)::bigint + 3"))...)
 	old := named{"mqtd_cursors", s.ofKeys(p, touched.Only(append(keyNames(c.Keys), "mqtd_steps")...), "mqtd_steps")}
 
-	counted, about := c.Input.Columns(), "Step to the new "+s.name
+	counted, about := c.Input.Columns(), "Move "+s.title
 	rows := byImage(p, p.UnionAll([]rel.Select{
 		b.metered(p.UnionAll([]rel.Select{c.around(b, old, c.Value.Reversed(), "", count), c.around(b, old, c.Value, "=", "0")}), about),
 		selecting(p, b.read(changed), counted, item(Weight, ""), item("mqtd_passed", "NULL"), item("mqtd_before", "NULL"), item("mqtd_total", "NULL")),

@@ -200,7 +200,7 @@ type Output struct {
 
 // Part is one operator of the query.
 type Part struct {
-	// What names the operator: "GROUP BY store".
+	// What names the operator: "sum(amount) by store over sales".
 	What string `json:"what"`
 	Rule Rule   `json:"rule"`
 	// How says in a sentence what a change costs.

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"strconv"
-	"strings"
 
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
@@ -23,16 +22,16 @@ func (r recomputed) maintain(b *builder) {
 	onePerKey := false
 	switch n := n.(type) {
 	case *rel.Group:
-		hint, what, onePerKey = "groups", describeGroup(keys, n.Aggregates), true
+		hint, what, onePerKey = "groups", b.words.group(keys, n.Aggregates), true
 	case *rel.Window:
-		hint, what = "windows", "window functions"+listed(" by ", keys)
+		hint, what = "windows", "window functions"+b.words.columns(" by ", keys)
 	case *rel.Top:
-		hint, what, onePerKey = "first_rows", "ORDER BY and "+b.printer.Clause(n)+listed(" by ", keys), n.KeepsOne()
+		hint, what, onePerKey = "first_rows", "ORDER BY and "+b.printer.Clause(n)+b.words.columns(" by ", keys), n.KeepsOne()
 	}
 	input := *rel.Operands(n)[0]
 	b.delta(input) // The stores beneath come first.
 	b.newStore(n, hint, n.Columns(), keys).onePerKey = onePerKey
-	what += " over " + label(input)
+	what += " over " + b.words.sources(input)
 	if len(keys) == 0 {
 		b.describe(what, Whole, "it has no key, so any change to its input makes it read all of that input")
 		// The netted delta is empty when the changes do not reach this far.
@@ -58,13 +57,6 @@ func (b *builder) distinct(rows rel.Select, v *variable) rel.Select {
 	return rows
 }
 
-func listed(prefix string, columns []*rel.Column) string {
-	if len(columns) == 0 {
-		return ""
-	}
-	return prefix + strings.Join(rel.NamesOf(columns), ", ")
-}
-
 // keyNames are names for the values that keys are compared with.
 func keyNames(keys []*rel.Column) []string {
 	names := make([]string, len(keys))
@@ -81,7 +73,7 @@ func (b *builder) recomputeKeysOf(n rel.Node, touched *variable) {
 		b.recompute(n, func(keys *variable, about string) { b.assign(keys, when, about, b.distinct(b.read(touched), keys)) })
 		return
 	}
-	about, within := "Recompute "+s.name, b.metered
+	about, within := "Recompute "+s.title+" whole", b.metered
 	if _, limits := n.(*rel.Top); limits {
 		within = b.inTime // An index may give the first rows without reading the others.
 	}
@@ -97,7 +89,7 @@ func (b *builder) recompute(n rel.Node, listKeys func(keys *variable, about stri
 	keys := b.declareRows(s.name+"_keys", s.keys)
 	nullKeys := b.declare(s.name+"_null_keys", keys.Type, keys.fields...)
 	nulls := countNulls(keys.fields)
-	listKeys(keys, "List the keys of "+s.name+" to recompute")
+	listKeys(keys, "List the keys for which to recompute "+s.title)
 	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.printer.Where(b.read(keys), nulls+" > 0"))
 	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.printer.Where(b.read(keys), nulls+" = 0"))
 
@@ -114,11 +106,12 @@ func (b *builder) recompute(n rel.Node, listKeys func(keys *variable, about stri
 	for _, pass := range []struct {
 		keys  *variable
 		match []string
-	}{{keys, equal}, {nullKeys, equalOrNull}} {
+		which string
+	}{{keys, equal, ""}, {nullKeys, equalOrNull, " that hold a NULL"}} {
 		list := func() rel.Select { return b.read(pass.keys, wanted...).Only() }
 		stored := b.printer.Lateral(rel.Inner, list(), s.probe(wanted)+" AS "+b.printer.Alias(), s.rows().Names()...)
 		arms := rel.Each(b.printer.Arms(input), func(arm rel.Select) rel.Select { return b.printer.Join(rel.Inner, list(), arm, pass.match) })
-		about := "Recompute " + s.name + " for " + strings.TrimPrefix(pass.keys.Name, "mqtd_")
+		about := "Recompute " + s.title + " for the touched keys" + pass.which
 		fresh := b.operator(n).compute(b.printer, b.metered(b.printer.UnionAll(arms), about))
 		b.extend(s.changes, pass.keys.guard().String(), about, s.difference(b.printer, stored, fresh))
 	}

@@ -57,10 +57,10 @@ func (w *sliding) maintain(b *builder) {
 	s := b.newTable(w.Window, "sorted_rows", w.Columns(), w.Keys)
 	s.updatable = ""
 	b.indexInOrder(s.table, w.Keys, "("+w.position.value()+")")
-	b.describe("window functions"+listed(" by ", w.Keys)+" in order of "+w.position.Column.Name+" over "+label(w.Input), InOrder,
+	b.describe("window functions"+b.words.columns(" by ", w.Keys)+" in order of "+b.words.column(w.position.Column, false)+" over "+b.words.sources(w.Input), InOrder,
 		"the rows around a change are recomputed, as far as their results may differ")
 
-	p, inputs, about := b.printer, w.Input.Columns(), "Recompute "+s.name+" around the changes"
+	p, inputs, about := b.printer, w.Input.Columns(), "Recompute "+s.title+" around the changes"
 	changes := named{"mqtd_changes", w.inSpans(p, s, b.read(changed))}
 	spans := named{"mqtd_spans", w.spans(p, changes.read(p))}
 	near := s.rows()

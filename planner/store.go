@@ -12,6 +12,8 @@ type store struct {
 	// table is qualified; name is for comments and aliases.
 	table, name string
 	// tid is how the table, or the view that stands for it, spells ctid.
+	// title names it for people.
+	title   string
 	tid     string
 	columns []*rel.Column
 	// domains holds, by position, the functions that give a value its column's domain.
@@ -49,6 +51,7 @@ func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column)
 func (b *builder) newTable(n rel.Node, hint string, columns, keys []*rel.Column) *store {
 	s := &store{tid: "ctid", columns: columns, keys: keys, updatable: always, changes: b.declareRows(hint, changeColumns, columns)}
 	s.name = strings.TrimPrefix(s.changes.Name, "mqtd_")
+	s.title = "the " + strings.ReplaceAll(hint, "_", " ") + b.words.columns(" by ", keys)
 	s.table = b.object(s.name + "_state")
 	s.unwatched, s.indexes = always, countIndexes(s.table)
 	b.stores[n], b.stored = s, append(b.stored, n)
@@ -128,7 +131,7 @@ func (b *builder) overlay(s *store) rel.Select {
 	if s.gone == nil {
 		s.gone = b.declare(s.name+"_gone", "tid")
 		b.step(Step{
-			About: "Note the rows that leave " + s.name, When: s.changes.guard().String(), Into: s.gone.Name,
+			About: "Note the rows that leave " + s.title, When: s.changes.guard().String(), Into: s.gone.Name,
 			SQL: b.printer.Where(b.read(s.changes), "mqtd_weight < 0").Only(Tid).String(),
 		})
 	}

@@ -168,7 +168,7 @@ func (s summing) changesFunction(sums *Sums) string {
 	program := s.plan.Program
 	program.InputType, program.Parameters = sums.Type+"[]", []Variable{{Input, sums.Type}}
 	program.Steps = slices.Concat([]Step{{
-		About: "Add the sums to " + s.stored.name, When: always, Into: s.stored.changes.Name, SQL: s.sum.addSums("unnest(" + Input + ")"),
+		About: "Add the sums to " + s.stored.title, When: always, Into: s.stored.changes.Name, SQL: s.sum.addSums("unnest(" + Input + ")"),
 	}}, program.Steps[s.sum.stepsAfter:])
 	return s.builder.changesFunction(sums.Changes, program)
 }

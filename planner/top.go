@@ -61,8 +61,12 @@ func (f *firstRows) maintain(b *builder) {
 		}
 		how = "changes are compared with the stored rows and " + strconv.Itoa(f.spares) + " spares; the input is read again only when those run out"
 	}
-	b.describe("the first "+strconv.Itoa(f.offset+f.limit)+listed(" in order of ", rel.Sorted(rel.WithinKeys(f.Order, f.Keys)))+
-		listed(" by ", f.Keys)+" over "+label(f.Input), InOrder, how)
+	first := "the first row"
+	if f.offset+f.limit != 1 {
+		first = "the first " + strconv.Itoa(f.offset+f.limit) + " rows"
+	}
+	b.describe(first+" of "+b.words.sources(f.Input)+b.words.columns(" in order of ", rel.Sorted(rel.WithinKeys(f.Order, f.Keys)))+
+		b.words.columns(", for each ", f.Keys), InOrder, how)
 
 	// Statistics may change the choice, and a store that has spares must not be taken for one that has none.
 	hint := "first_rows"
@@ -74,7 +78,7 @@ func (f *firstRows) maintain(b *builder) {
 	if !s.onePerKey {
 		s.updatable = ""
 	}
-	about := "Merge the changes into " + s.name
+	about := "Merge the changes into " + s.title
 	b.consume(f.Input, s.changes, about, true, func(rows rel.Select) string { return pack(b.printer, f.merge(b, rows, about), s.changes.Type) })
 
 	short := b.declare(s.name+"_short", s.changes.Type, s.changes.fields...)

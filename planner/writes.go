@@ -94,5 +94,5 @@ func counts(queries ...string) string {
 
 func (s *store) writeStep() Step {
 	writes := s.writes("unnest("+s.changes.Name+")", "")
-	return Step{About: "Write " + s.name, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
+	return Step{About: "Write " + s.title, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
 }

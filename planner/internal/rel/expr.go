@@ -2,7 +2,6 @@ package rel
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -239,12 +238,8 @@ func (n *Names) New(hint string) string {
 	return name
 }
 
-var word = regexp.MustCompile(`\w+`)
-
-// AsInQuery puts the query's own names in the place of those that were made from them.
-func (n *Names) AsInQuery(text string) string {
-	return word.ReplaceAllStringFunc(text, func(name string) string { return cmp.Or(n.hints[name], name) })
-}
+// Hint returns what a name was made from.
+func (n *Names) Hint(name string) string { return cmp.Or(n.hints[name], name) }
 
 // Column returns a new column named like the hint.
 func (n *Names) Column(hint string, of schema.Type) *Column {
