@@ -12,6 +12,7 @@ COPY --from=build /mqtd /usr/local/bin/mqtd
 # mqtd reads config.yaml from here, if one is mounted.
 WORKDIR /etc/mqtd
 USER 65532:65532
+# Metrics and health. The web page stays on loopback unless it is given --console :9189 and MQTD_CONSOLE_TOKEN.
 EXPOSE 9188
 ENTRYPOINT ["/usr/local/bin/mqtd"]
 CMD ["run", "--listen", ":9188"]

@@ -4,7 +4,9 @@
 #   docker compose exec mqtd mqtd status
 #   docker compose exec postgres psql -U shop -c 'TABLE sales_by_region'
 #
-# The password is for trying mqtd out, so the ports are open on loopback only.
+# To open the web page at http://127.0.0.1:9189/, first export MQTD_CONSOLE_TOKEN, and sign in with it as the password.
+#
+# The database's password is for trying mqtd out, so the ports are open on loopback only.
 services:
   postgres:
     image: postgres:18
@@ -27,10 +29,14 @@ services:
     depends_on:
       postgres:
         condition: service_healthy
+    # With no token, --console is empty, and the page stays on the container's loopback.
+    command: [run, "--listen=:9188", "--console=${MQTD_CONSOLE_TOKEN:+0.0.0.0:9189}"]
     environment:
       MQTD_DATABASE_URL: postgres://shop:shop@postgres/shop
+      MQTD_CONSOLE_TOKEN: ${MQTD_CONSOLE_TOKEN:-}
     ports:
       - 127.0.0.1:9188:9188
+      - 127.0.0.1:9189:9189
     volumes:
       - ./config.yaml:/etc/mqtd/config.yaml:ro
       - ./examples:/etc/mqtd/examples:ro
