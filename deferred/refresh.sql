@@ -146,6 +146,7 @@ DECLARE
   attempt record;
   result mqtd_internal.job_result;
   run mqtd_internal.runs;
+  tried_merging boolean := started_at IS NOT NULL;
   recomputed boolean;
   recomputed_from timestamptz;
 BEGIN
@@ -174,6 +175,7 @@ BEGIN
       attempt := mqtd_internal.try_merge(target, CASE WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.auto_limits(
         state, (SELECT sum(mqtd_internal.source_bytes(sources))::bigint FROM mqtd_internal.sources WHERE mqt = target)) END);
     END IF;
+    tried_merging := true;
     result := attempt.result;
     run.changes := result.changes;
     run.cause := attempt.error;
@@ -227,7 +229,7 @@ BEGIN
     PERFORM mqtd_internal.check_snapshot(target);
   END IF;
   run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.cause, run.changes, result.updated, result.deleted, result.inserted, NULL,
-    CASE WHEN recomputed THEN ARRAY[ROW('Weigh a merge, or try it', recomputed_from, NULL)::mqtd_internal.lap] ELSE result.laps END);
+    CASE WHEN NOT recomputed THEN result.laps WHEN tried_merging THEN ARRAY[ROW('Try to merge the captured changes', recomputed_from, NULL)::mqtd_internal.lap] END);
   PERFORM mqtd_internal.save_state(state, run, recomputed_from);
   IF mqtd_internal.is_time_to_clear_up(run) THEN
     PERFORM mqtd_internal.clear_up(target);

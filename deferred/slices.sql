@@ -6,7 +6,8 @@ LANGUAGE sql IMMUTABLE
 RETURN ROW(coalesce(later.observed, earlier.observed), coalesce(earlier.gap, later.gap), later.truncated, later.mixed OR earlier.mixed IS TRUE,
   later.changes + coalesce(earlier.changes, 0), later.updated + coalesce(earlier.updated, 0),
   later.deleted + coalesce(earlier.deleted, 0), later.inserted + coalesce(earlier.inserted, 0), NULL,
-  CASE WHEN earlier.changes IS NULL THEN later.laps END)::mqtd_internal.job_result;
+  CASE WHEN earlier.changes IS NULL THEN later.laps
+       ELSE ROW('Merge the backlog in slices, up to the last one', (later.laps[1]).ended_at, NULL)::mqtd_internal.lap || later.laps[2:] END)::mqtd_internal.job_result;
 
 -- Returns what try_merge does. Its last merge takes all that is left, so the MQT ends at one snapshot.
 -- After an error the caller must fail, which undoes the slices before it.

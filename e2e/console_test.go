@@ -43,7 +43,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.Resize(1280, 900, "light")
 	b.Open(url)
 	b.WaitFor(texts("#tables a, #tables .chip"), "codes|failed|by_region|late|totals|paused|"+odd+"|pending")
-	b.WaitFor(texts("#tables small"), `invalid input syntax for type integer: "<script>alert(2)</script>"|it is further behind than its target lag`)
+	b.WaitFor(texts("#tables small"), `invalid input syntax for type integer: "<script>alert(2)</script>"|it is further behind than its target lag, and its source public.totals is paused`)
 	b.WaitFor(texts(".node.bad .name, .node.warning .name")+".split('|').sort()", "by_region,codes")
 	b.WaitFor(texts(".node.plain .name")+".split('|').sort()", "audit,sales,stores")
 	const harmless = `document.querySelectorAll("main script, main [onerror], pre b").length == 0 && !document.body.textContent.includes("secret")
@@ -62,6 +62,12 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.WaitFor(texts("#runs .chip")+".startsWith('failed')", "true")
 	b.WaitFor(chartShows, "true")
 	b.WaitFor(texts("#steps th")+".includes('Take the captured changes')", "true")
+	b.WaitFor(`document.querySelector("#runs summary").focus()`, "undefined")
+	b.Type("\r")
+	b.WaitFor(`document.querySelectorAll("#runs details[open]").length`, "1")
+	b.WaitFor(`void (window.unfolded = document.querySelector("#runs details[open]").dataset.key)`, "undefined")
+	db.Mqtd(t, "refresh", "table", "codes")
+	b.WaitFor(`document.querySelector("#runs details").dataset.key != unfolded && document.querySelector("#runs details[open]").dataset.key == unfolded`, "true")
 	b.Screenshot("failures")
 
 	// By keyboard alone: search, and then past the five filters and the graph to the first row.

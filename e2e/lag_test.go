@@ -35,7 +35,7 @@ func TestLagThroughAStack(t *testing.T) {
 	db.Exec(t, "INSERT INTO sales VALUES (3, 30)")
 	db.WaitUntil(t, "SELECT state = 'late' FROM mqtd.tables WHERE name = 'top'")
 	wantValue(t, db, states, "pending true, fresh true, late true")
-	wantText(t, db.Mqtd(t, "status"), "of 300 ms", "further behind than its target lag")
+	wantText(t, db.Mqtd(t, "status"), ", target 300 ms", "further behind than its target lag")
 	db.Exec(t, "UPDATE mqtd_internal.states SET next_refresh = next_refresh - interval '20 years' WHERE next_refresh IS NOT NULL")
 	wantValue(t, db, "SELECT state, detail FROM mqtd.tables WHERE name = 'bottom'", "late|its scheduled refresh is overdue")
 

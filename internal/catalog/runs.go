@@ -25,6 +25,9 @@ type Run struct {
 	Error      *string   `json:"error"`
 }
 
+// Seconds is how long it took.
+func (r Run) Seconds() float64 { return r.FinishedAt.Sub(r.StartedAt).Seconds() }
+
 // RecordedRun is a row of the view mqtd.refreshes.
 type RecordedRun struct {
 	Run

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"encoding/base64"
 	"html/template"
 	"slices"
@@ -30,7 +31,7 @@ var (
 
 // millisecondsOf splits a run's time among the colours.
 func millisecondsOf(run catalog.RecordedRun) map[series]float64 {
-	total := run.FinishedAt.Sub(run.StartedAt).Seconds() * 1000
+	total := run.Seconds() * 1000
 	switch {
 	case run.Error != nil:
 		return map[series]float64{failing: total}
@@ -58,11 +59,12 @@ func chartOf(runs []catalog.RecordedRun) (c chart, err error) {
 }
 
 func drawBars(runs []catalog.RecordedRun, legend []series, width, labelCount int) (template.URL, error) {
-	const height, fewestBars = 220, 20
+	// The library rounds to whole pixels, which would lose the short bars. So it draws large, and the browser shrinks that.
+	const height, fewestBars, zoom = 220, 20, 3
 	labels := make([]string, max(len(runs), fewestBars))
 	values := make([][]float64, len(legend))
 	// The greys suit a light page and a dark one.
-	grey, faint := charts.ColorFromHex("#7d8590"), charts.ColorFromHex("#7d8590").WithAlpha(50)
+	grey, faint := charts.ColorFromHex("#7d8590"), charts.ColorFromHex("#7d8590").WithAlpha(150)
 	theme := charts.ThemeOption{BackgroundColor: charts.ColorTransparent, TextColor: grey, AxisStrokeColor: faint, AxisSplitLineColor: faint}
 	for i, s := range legend {
 		theme.SeriesColors, values[i] = append(theme.SeriesColors, charts.ColorFromHex(s.colour)), make([]float64, len(labels))
@@ -71,18 +73,30 @@ func drawBars(runs []catalog.RecordedRun, legend []series, width, labelCount int
 			labels[bar], values[i][bar] = run.StartedAt.UTC().Format("15:04:05"), millisecondsOf(run)[s]
 		}
 	}
-	font := charts.FontStyle{FontSize: 9, FontColor: grey}
+	longest := slices.MaxFunc(runs, func(a, b catalog.RecordedRun) int { return cmp.Compare(a.Seconds(), b.Seconds()) }).Seconds() * 1000
+	font := charts.FontStyle{FontSize: 9 * zoom, FontColor: grey}
 	bars := charts.NewBarChartOptionWithData(values)
-	bars.Theme, bars.StackSeries, bars.Padding = charts.MakeTheme(theme), new(true), charts.NewBoxEqual(8)
+	bars.Theme, bars.StackSeries, bars.Padding = charts.MakeTheme(theme), new(true), charts.NewBoxEqual(8*zoom)
 	bars.CategoryAxis = charts.CategoryAxisOption{Labels: labels, LabelCount: labelCount, LabelFontStyle: font}
 	bars.ValueAxis = []charts.ValueAxisOption{{
-		Min: new(0.0), LabelCount: 5, PreferNiceIntervals: new(true), LabelFontStyle: font,
+		Min: new(0.0), Max: new(4 * roundStep(longest/4)), LabelCount: 5, LabelFontStyle: font,
 		ValueFormatter: func(milliseconds float64) string { return report.SecondsText(milliseconds / 1000) },
 	}}
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: width, Height: height, Theme: bars.Theme})
+	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: width * zoom, Height: height * zoom, Theme: bars.Theme})
 	if err := painter.BarChart(bars); err != nil {
 		return "", err
 	}
 	image, err := painter.Bytes()
 	return template.URL("data:image/svg+xml;base64," + base64.StdEncoding.EncodeToString(image)), err
+}
+
+// roundStep is the least of 1, 2, 5, 10, 20 and so on that is as much as a value.
+func roundStep(value float64) float64 {
+	for power := 1.0; ; power *= 10 {
+		for _, step := range []float64{power, 2 * power, 5 * power} {
+			if step >= value {
+				return step
+			}
+		}
+	}
 }

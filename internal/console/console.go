@@ -40,7 +40,8 @@ func New(database func() *pg.DB, token string) http.Handler {
 	c := &console{database: database}
 	c.snapshots.keep, c.advice.keep = time.Second, 30*time.Second
 	c.templates = template.Must(template.New("").Funcs(template.FuncMap{
-		"bytes": report.BytesText, "seconds": report.SecondsText, "link": tableLink, "headline": headline,
+		"bytes": report.BytesText, "milliseconds": func(ms float64) string { return report.SecondsText(ms / 1000) },
+		"seconds": report.SecondsText, "link": tableLink, "headline": headline,
 	}).ParseFS(files, "pages/*.html"))
 	mux := http.NewServeMux()
 	mux.Handle("GET /assets/{file}", http.FileServerFS(files))

@@ -104,7 +104,7 @@ func (t *table) Timing() string {
 	case t.mqt.Inline():
 		return t.Refresh
 	case t.TargetLag != nil:
-		return "lag " + report.SecondsText(*t.TargetLag)
+		return "within " + report.SecondsText(*t.TargetLag)
 	case t.Schedule != nil:
 		return *t.Schedule
 	}

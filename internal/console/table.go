@@ -23,16 +23,11 @@ type tablePage struct {
 	Advice   []string
 	Drawings []drawing
 	// Runs are the last refreshes, newest first.
-	Runs  []runRow
+	Runs  []catalog.RecordedRun
 	Chart chart
 	// Steps are the costliest in the charted refreshes.
 	Steps []stepTotal
 }
-
-type runRow struct{ catalog.RecordedRun }
-
-// Seconds is how long it took.
-func (r runRow) Seconds() float64 { return r.FinishedAt.Sub(r.StartedAt).Seconds() }
 
 func (c *console) table(ctx context.Context, db *pg.DB, s *snapshot, query url.Values) (view, error) {
 	name := query.Get("name")
@@ -52,10 +47,7 @@ func (c *console) table(ctx context.Context, db *pg.DB, s *snapshot, query url.V
 	g := newGraph(s)
 	own := g.named([]string{name}).where(func(n *node) bool { return !n.isFeed })[0]
 	page := &tablePage{table: s.tables[i], Query: m.Query, Parts: description.Parts, Drawings: draw(g.around(own))}
-	for _, run := range runs[:min(len(runs), listedRuns)] {
-		page.Runs = append(page.Runs, runRow{run})
-	}
-	page.Steps = costliestSteps(runs)
+	page.Runs, page.Steps = runs[:min(len(runs), listedRuns)], costliestSteps(runs)
 	if page.Chart, err = chartOf(runs); err != nil {
 		return view{}, err
 	}

@@ -26,6 +26,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.timeliness(
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
   this record;
+  obstacle text;
   since timestamptz := mqtd_internal.behind_since(target, state, detail, pending_changes);
 BEGIN
   SELECT reads, schedule, next_refresh, last_success, complete_ms INTO this
@@ -39,13 +40,15 @@ BEGIN
       SELECT target, this.reads
       UNION SELECT mqts.id, mqts.reads FROM beneath JOIN mqtd_internal.mqts ON mqts.id = ANY (beneath.reads) AND method <> 'append'
     )
-    SELECT least(since, min(mqtd_internal.behind_since(id, below.state, below.detail, below.pending_changes))) INTO since
+    SELECT least(since, min(mqtd_internal.behind_since(id, below.state, below.detail, below.pending_changes))),
+           min((SELECT name FROM mqtd_internal.names WHERE names.id = others.id) || ' is ' || below.state) FILTER (WHERE below.state IN ('paused', 'broken'))
+    INTO since, obstacle
     FROM (SELECT id FROM beneath WHERE id <> target OFFSET 0) AS others, mqtd_internal.condition(id) AS below;
   END IF;
   lag := greatest(statement_timestamp() - since, interval '0');
   lateness := CASE
     WHEN state NOT IN ('fresh', 'pending', 'untracked') THEN NULL
-    WHEN lag > target_lag THEN 'it is further behind than its target lag'
+    WHEN lag > target_lag THEN concat('it is further behind than its target lag', ', and its source ' || obstacle)
     -- A due time moves on only when its refresh commits, so one that is under way gets time to.
     WHEN target_lag IS NULL AND this.schedule <> '' AND lag > interval '0'
      AND this.next_refresh < statement_timestamp() - greatest(5000, 2 * this.complete_ms) * interval '1 millisecond'

@@ -55,7 +55,9 @@ func LagText(s catalog.Status) string {
 	if s.Lag != nil {
 		text = SecondsText(*s.Lag)
 	}
-	if s.TargetLag != nil {
+	if s.TargetLag != nil && s.Lag != nil && *s.Lag > *s.TargetLag {
+		text += ", target " + SecondsText(*s.TargetLag)
+	} else if s.TargetLag != nil {
 		text += " of " + SecondsText(*s.TargetLag)
 	}
 	return text

@@ -88,12 +88,14 @@ SELECT name, started_at, finished_at, method, reason || coalesce(': ' || mqtd_in
          SELECT jsonb_agg(jsonb_build_object('step', step, 'ms', round(extract(epoch FROM took) * 1000, 3), 'rows', rows) ORDER BY position)
          FROM (
            SELECT step, position, ended_at - lag(ended_at, 1, started_at) OVER (ORDER BY position),
-                  CASE WHEN position = 1 THEN changes ELSE rows END
+                  CASE WHEN position = 1 AND laps IS NOT NULL THEN changes ELSE rows END
            FROM unnest(laps || ROW(
-             CASE WHEN method IN ('complete', 'append') THEN 'Run the whole query, and write' ELSE 'Write the table and its hidden state' END,
+             CASE WHEN method IN ('complete', 'append') THEN 'Run the whole query, and write'
+                  WHEN laps IS NULL THEN 'Recompute a part, and write'
+                  ELSE 'Write the table and its hidden state' END,
              finished_at, updated + deleted + inserted)::mqtd_internal.lap) WITH ORDINALITY AS lap (step, ended_at, rows, position)
          ) AS steps (step, position, took, rows)
-         WHERE laps IS NOT NULL
+         WHERE error IS NULL AND (laps IS NOT NULL OR method <> 'incremental')
        ) AS steps
 FROM mqtd_internal.runs
 JOIN mqtd_internal.names ON names.id = mqt;

@@ -40,6 +40,9 @@ async function update() {
 
   const focusedLink = document.activeElement?.closest("main a")?.getAttribute("href");
   document.title = fresh.title;
+  // A refresh whose steps are unfolded stays so as newer ones push it down.
+  const unfolded = [...document.querySelectorAll("details[open]")].map((details) => details.dataset.key);
+  for (const details of fresh.querySelectorAll("details")) details.open = unfolded.includes(details.dataset.key);
   for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id));
   // A row moves when its state changes, and the focus goes with it.
   if (focusedLink && document.activeElement.getAttribute("href") !== focusedLink) {
