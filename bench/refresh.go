@@ -12,6 +12,9 @@ import (
 	"github.com/mqtd/mqtd/internal/pgtemp"
 )
 
+// scales are the sizes at which the workloads are raced.
+var scales = map[string]float64{"retail": 2, "tpch": 0.5, "forum": 1}
+
 // speedUps holds, for one size of change, how many times faster than the native refresh each table's was.
 type speedUps struct {
 	change string
@@ -73,7 +76,7 @@ func printRace(tables []casefile.Table, results []speedUps) {
 
 func (b *bench) retail(ctx context.Context) error {
 	return onServer(ctx, nil, func(server *pgtemp.Server) error {
-		db := load(ctx, server, "retail", workloadFile("retail"), 2*b.scale)
+		db := load(ctx, server, "retail", workloadFile("retail"), scales["retail"]*b.scale)
 		results := race(db)
 		idle := db.warm("REFRESH MATERIALIZED VIEW native.rollup") / db.warm(refresh("rollup"))
 
@@ -104,8 +107,8 @@ func (b *bench) retail(ctx context.Context) error {
 	})
 }
 
-func (b *bench) tpch(ctx context.Context) error  { return raceWorkload(ctx, "tpch", 0.5*b.scale) }
-func (b *bench) forum(ctx context.Context) error { return raceWorkload(ctx, "forum", b.scale) }
+func (b *bench) tpch(ctx context.Context) error  { return raceWorkload(ctx, "tpch", scales["tpch"]*b.scale) }
+func (b *bench) forum(ctx context.Context) error { return raceWorkload(ctx, "forum", scales["forum"]*b.scale) }
 
 // sizes are those of the sources, the MQTs and their stores, each with its indexes.
 const sizes = `

@@ -18,9 +18,10 @@ import (
 const (
 	Adopt   = "adopt"
 	LeaveIt = "leave it"
-	// worthwhileGain makes up for the cost to writers.
-	worthwhileGain = 2
 )
+
+// WorthwhileGain makes up for the cost to writers.
+const WorthwhileGain = 2
 
 // Advice tells what adopting a materialized view would bring and cost. Its figures are estimates.
 type Advice struct {
@@ -162,13 +163,13 @@ func examine(ctx context.Context, tx pgx.Tx, m *catalog.MQT, view matview, adopt
 	}
 	a.Gain = a.Basis.gain(change)
 	switch {
-	case a.Gain >= worthwhileGain && len(a.Indexes) > 0:
+	case a.Gain >= WorthwhileGain && len(a.Indexes) > 0:
 		a.Verdict, a.Why = Adopt, "a refresh would cost less, once --create-indexes has built the indexes"
-	case a.Gain >= worthwhileGain:
+	case a.Gain >= WorthwhileGain:
 		a.Verdict, a.Why = Adopt, "a refresh would cost less"
-	case a.Basis.gain(0) >= worthwhileGain:
+	case a.Basis.gain(0) >= WorthwhileGain:
 		a.Why = "at this share of changed rows, merging them gains little over recomputing"
-	case a.Basis.WholeShare > 1.0/(2*worthwhileGain):
+	case a.Basis.WholeShare > 1.0/(2*WorthwhileGain):
 		a.Why = "most of its work would still be recomputed whole"
 	default:
 		a.Why = "it is quick to recompute as it is"
