@@ -80,7 +80,7 @@ func drawBars(runs []catalog.RecordedRun, legend []series, width, labelCount int
 	bars.CategoryAxis = charts.CategoryAxisOption{Labels: labels, LabelCount: labelCount, LabelFontStyle: font}
 	bars.ValueAxis = []charts.ValueAxisOption{{
 		Min: new(0.0), Max: new(4 * roundStep(longest/4)), LabelCount: 5, LabelFontStyle: font,
-		ValueFormatter: func(milliseconds float64) string { return report.SecondsText(milliseconds / 1000) },
+		ValueFormatter: func(milliseconds float64) string { return report.SecondsText(milliseconds/1000) + "  " },
 	}}
 	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: width * zoom, Height: height * zoom, Theme: bars.Theme})
 	if err := painter.BarChart(bars); err != nil {

@@ -11,6 +11,9 @@ import (
 	"github.com/mqtd/mqtd/internal/pg"
 )
 
+// A graph of more than mostDrawn is too tangled to read, so only the first of them are drawn unless all are asked for.
+const mostDrawn, firstDrawn = 40, 12
+
 // overview is the first page. Search and State narrow it down.
 type overview struct {
 	Search, State string
@@ -19,6 +22,9 @@ type overview struct {
 	Tables        []*table
 	Feeds         []feedRow
 	Drawings      []drawing
+	// Drawn is set if the graph has only the first of those listed, and WholeGraph then links to all.
+	Drawn      int
+	WholeGraph string
 	// The sizes are those of all MQTs. Logs are left out, as MQTs may share them.
 	TableBytes, StateBytes *int64
 }
@@ -62,6 +68,10 @@ func (c *console) overview(_ context.Context, _ *pg.DB, s *snapshot, query url.V
 		if isShown(f.Name, f.State) {
 			o.Feeds = append(o.Feeds, feedRow{f, tone(f.State)})
 		}
+	}
+	if len(shown) > mostDrawn && !query.Has("whole") {
+		query.Set("whole", "yes")
+		shown, o.Drawn, o.WholeGraph = shown[:firstDrawn], firstDrawn, "./?"+query.Encode()
 	}
 	g := newGraph(s)
 	o.Drawings = draw(g.withInputs(g.named(shown)))
