@@ -18,6 +18,8 @@ func TestAdvise(t *testing.T) {
 		CREATE MATERIALIZED VIEW joined AS SELECT sales.id, region FROM sales JOIN stores ON stores.id = store;
 		CREATE MATERIALIZED VIEW small AS SELECT region, count(*) FROM stores GROUP BY 1;
 		CREATE MATERIALIZED VIEW above AS SELECT id / 2 AS pair, count(*) FROM joined GROUP BY 1 WITH NO DATA;
+		CREATE MATERIALIZED VIEW newest AS SELECT store, max(id) FROM sales GROUP BY 1;
+		CREATE MATERIALIZED VIEW elsewhere AS SELECT id FROM sales WHERE store NOT IN (SELECT id FROM stores WHERE region = 0);
 		CREATE MATERIALIZED VIEW lucky AS SELECT id FROM sales WHERE random() < 0.001;
 		CREATE MATERIALIZED VIEW halves AS WITH RECURSIVE r AS (SELECT store FROM sales UNION SELECT store / 2 FROM r) TABLE r`)
 	// This transaction's locks would stop any that a writer notices.
@@ -40,6 +42,13 @@ func TestAdvise(t *testing.T) {
 	} {
 		wantText(t, name+": "+all[name].Method+", "+all[name].Verdict+": "+all[name].Why, name+": "+want)
 	}
+	if bytes := all["newest"].StateBytes; bytes > 1e6 {
+		t.Errorf("the largest rows of 100 stores are put at %d bytes", bytes)
+	}
+	// Only a change to stores, which is not the largest source, can make it read all sales.
+	if advice := all["elsewhere"]; advice.Method != "mixed" || advice.Basis.WholeShare != 0 {
+		t.Errorf("for NOT IN: %+v", advice)
+	}
 	if heavy := advise("joined", "--change", "50%"); len(heavy) != 1 || heavy["joined"].Verdict != report.LeaveIt {
 		t.Errorf("when half of the rows change: %+v", heavy)
 	}
@@ -47,5 +56,5 @@ func TestAdvise(t *testing.T) {
 	wantRefusal(t, db, "no materialized view sales", "advise", "sales")
 	wantRefusal(t, db, "such as 0.5%", "advise", "--change", "0.5")
 	writer.Exec(t, "COMMIT")
-	wantValue(t, db, "SELECT count(*), to_regnamespace('mqtd_internal') FROM pg_matviews", "5|")
+	wantValue(t, db, "SELECT count(*), to_regnamespace('mqtd_internal') FROM pg_matviews", "7|")
 }

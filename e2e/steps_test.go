@@ -1,6 +1,10 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
 
 func TestHistoryTellsWhichStepWasSlow(t *testing.T) {
 	t.Parallel()
@@ -60,4 +64,17 @@ func TestExplainSpeaksInTheQuerysNames(t *testing.T) {
 	db.Exec(t, `INSERT INTO `+odd+` VALUES (1, 'a', current_date)`)
 	db.Mqtd(t, "refresh", "table", "largest", "--incremental")
 	db.AssertEqual(t, "largest", query)
+}
+
+func TestABacklogMergedInSlicesHasSteps(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	const query = "SELECT kind, sum(length(note)) FROM notes GROUP BY kind"
+	db.Exec(t, "CREATE TABLE notes (kind int, note text)")
+	db.Mqtd(t, "create", "table", "lengths", "--inserts-only", "--as", query)
+	// These are more bytes than one merge may hold.
+	db.Exec(t, "INSERT INTO notes SELECT n % 3, n || repeat('x', 1500) FROM generate_series(1, 20000) AS n")
+	db.Mqtd(t, "refresh", "table", "lengths")
+	db.AssertEqual(t, "lengths", query)
+	wantText(t, db.Mqtd(t, "history", "--steps"), "Merge the backlog in slices, up to the last one (20000 rows)")
 }

@@ -122,6 +122,9 @@ type Store struct {
 	// Table is qualified.
 	Table   string
 	Columns []schema.Column
+	// RowsPerKey is about the most that it keeps for a key, and Keys how many the sources' statistics tell of. Each is 0 if unknown.
+	RowsPerKey int
+	Keys       float64
 }
 
 // Index is an index on a store or on the result.

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +26,24 @@ type Program struct {
 // order: an array made by Source.Net, or NULL if the source has no changes.
 func (p Program) Input(arrays []string) string {
 	return "ROW(" + strings.Join(arrays, ",\n") + ")::" + p.InputType
+}
+
+var variableName = regexp.MustCompile(`mqtd_[\w.]+`)
+
+// Reached returns the steps and writes that can run when only the source with the given Parameter has changes.
+func (p Program) Reached(parameter string) (reached []Step) {
+	filled := map[string]bool{parameter: true}
+	for _, step := range slices.Concat(p.Steps, p.Writes) {
+		canHold := func(clause string) bool {
+			names := variableName.FindAllString(clause, -1)
+			return len(names) == 0 || strings.HasPrefix(clause, "NOT ") || slices.ContainsFunc(names, func(name string) bool { return filled[name] })
+		}
+		// A condition is a conjunction of guards, and may ask whether the merge streams, which a small one does not.
+		if !slices.ContainsFunc(strings.Split(step.When, " AND "), func(clause string) bool { return !canHold(clause) }) {
+			reached, filled[step.Into] = append(reached, step), true
+		}
+	}
+	return reached
 }
 
 // Variable is an array of some type.

@@ -55,7 +55,7 @@ func (b *builder) newTable(n rel.Node, hint string, columns, keys []*rel.Column)
 	s.table = b.object(s.name + "_state")
 	s.unwatched, s.indexes = always, countIndexes(s.table)
 	b.stores[n], b.stored = s, append(b.stored, n)
-	b.plan.Stores = append(b.plan.Stores, Store{s.table, rel.Each(columns, func(c *rel.Column) rel.Column { return *c })})
+	b.plan.Stores = append(b.plan.Stores, Store{Table: s.table, Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c })})
 	return s
 }
 

@@ -74,6 +74,8 @@ func (f *firstRows) maintain(b *builder) {
 		hint = "first_row"
 	}
 	s := b.newStore(f.Top, hint, f.columns(), f.Keys)
+	planned := &b.plan.Stores[len(b.plan.Stores)-1]
+	planned.RowsPerKey, planned.Keys = f.capacity(), rel.CountValues(f.Input, f.Keys)
 	s.shown, s.onePerKey = f.hidden.Name+" < 1", f.isSingle()
 	if !s.onePerKey {
 		s.updatable = ""

@@ -126,5 +126,5 @@ func (a *app) race(ctx context.Context, m *catalog.MQT) ([]string, error) {
 	if err == nil && !verdict.Equal {
 		err = fmt.Errorf("%s differs from its query", m.Name)
 	}
-	return []string{m.Name, duration(took[0]), duration(took[1]), fmt.Sprintf("%.0fx", float64(took[1])/float64(took[0])), "ok"}, err
+	return []string{m.Name, duration(took[0]), duration(took[1]), gainText(float64(took[1]) / float64(took[0])), "ok"}, err
 }

@@ -28,7 +28,7 @@ type Basis struct {
 	ResultRows float64 `json:"result_rows"`
 	// SearchingParts are those that look at a changed row's neighbours or group.
 	SearchingParts int `json:"searching_parts"`
-	// Steps counts the statements of a merge.
+	// Steps counts the statements of a merge that a change to the largest source can start.
 	Steps int `json:"steps"`
 	// WholeShare is the rows that the parts which are recomputed whole would read, as a share of all sources' rows.
 	WholeShare float64 `json:"whole_share"`
@@ -110,7 +110,13 @@ func measure(ctx context.Context, tx pgx.Tx, p *install.Planned, sources []Sourc
 	if err != nil {
 		return b, 0, err
 	}
-	b = Basis{QueryCost: query.Cost, ResultRows: view.Rows, Steps: len(plan.Program.Steps) + len(plan.Program.Writes)}
+	// The changes are taken to be in the largest source, so a step that only another's would start costs nothing.
+	var steps []planner.Step
+	if len(plan.Sources) > 0 {
+		largest := slices.MaxFunc(plan.Sources, func(a, b planner.Source) int { return cmp.Compare(a.Relation.Rows, b.Relation.Rows) })
+		steps = plan.Program.Reached(largest.Parameter)
+	}
+	b = Basis{QueryCost: query.Cost, ResultRows: view.Rows, Steps: len(steps)}
 	if view.Rows <= 0 { // It has not been analyzed, or is not populated.
 		b.ResultRows = cmp.Or(view.Bytes/(query.Width+rowHeader), query.Rows)
 	}
@@ -122,7 +128,7 @@ func measure(ctx context.Context, tx pgx.Tx, p *install.Planned, sources []Sourc
 		isMixed = isMixed || part.Rule == planner.Whole
 	}
 	isReadWhole := func(relation string) bool {
-		return isMixed && slices.ContainsFunc(plan.Program.Steps, func(s planner.Step) bool { return s.Whole && strings.Contains(s.SQL, relation+" ") })
+		return isMixed && slices.ContainsFunc(steps, func(s planner.Step) bool { return s.Whole && strings.Contains(s.SQL, relation+" ") })
 	}
 	var wholeRows float64
 	for i, source := range sources {
@@ -135,6 +141,10 @@ func measure(ctx context.Context, tx pgx.Tx, p *install.Planned, sources []Sourc
 		rows := load.inserted(store.Table)
 		// Without statistics on what lies beneath a store, the server's guess can be far too high.
 		rows.Rows = min(rows.Rows, b.SourceRows)
+		// It cannot tell how few rows are among the first. Where no statistics count the keys, the result's rows stand in.
+		if store.RowsPerKey > 0 {
+			rows.Rows = min(rows.Rows, float64(store.RowsPerKey)*cmp.Or(store.Keys, b.ResultRows))
+		}
 		stateBytes += int64(rows.Rows*(rows.Width+rowHeader+indexEntry)) + emptyStore
 		if isReadWhole(store.Table) {
 			wholeRows += rows.Rows

@@ -74,6 +74,26 @@ const fewRows = 200
 // FewAgree tells whether a node's rows that agree in some columns are few, and found through an index.
 func FewAgree(n Node, columns []*Column) bool { return Crowd(n, columns) <= fewRows }
 
+// CountValues estimates how many values some columns of a node have together. It is 0 unless they are columns of one source that have statistics.
+func CountValues(n Node, columns []*Column) float64 {
+	if len(columns) == 0 {
+		return 1
+	}
+	origins := Origins(n, columns)
+	if len(origins) == 0 || len(origins[0].Columns) != len(columns) {
+		return 0
+	}
+	scan, ok := origins[0].Node.(*Scan)
+	if !ok {
+		return 0
+	}
+	values := 1.0
+	for _, column := range origins[0].Columns {
+		values *= scan.Relation.Spreads[scan.Relation.Columns[slices.Index(scan.All, column)].Name].Values
+	}
+	return values
+}
+
 // Condenses tells whether a node's rows are far more than the values of some columns, and some value has many.
 // Grouping by those columns must lose nothing, so their equal values are identical.
 func Condenses(n Node, columns []*Column) bool {
