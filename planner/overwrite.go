@@ -61,6 +61,10 @@ func (s *store) replaceOrOverwrite(p *rel.Printer, fresh rel.Select, prefix stri
 	if s.tid == "ctid" {
 		kept = "NOT MATERIALIZED" // An operator's fresh rows are held already, for those above it.
 	}
+	inIndexOrder := ""
+	if hash := hashOf(s.keys, rel.NamesOf(s.keys)); len(hash) > 0 {
+		inIndexOrder = "ORDER BY " + sqltext.List(hash)
+	}
 	compared := s.replace(p, p.Where(s.rows(), "NOT "+overwrites), where("NOT "+overwrites), prefix)
 	return Statement{
 		Counts: sqltext.Fill(`
@@ -82,11 +86,12 @@ func (s *store) replaceOrOverwrite(p *rel.Printer, fresh rel.Select, prefix stri
 			  {insert}
 			  FROM {prefix}fresh
 			  WHERE {overwrites} AND (SELECT count(*) FROM {prefix}cleared) >= 0
+			  {in_index_order}
 			  RETURNING 1
 			)`, sqltext.Holes{
 			"prefix": prefix, "kept": kept, "fresh": parens(fresh), "unwatched": s.unwatched, "indexes": s.indexes, "identical": parens(identical),
 			"least": minOverwritten, "sampled": sampledRows, "needless": maxNeedlessEntries,
-			"compared": compared.With, "table": s.table, "overwrites": overwrites, "insert": s.insert(),
+			"compared": compared.With, "table": s.table, "overwrites": overwrites, "insert": s.insert(), "in_index_order": inIndexOrder,
 		}),
 	}
 }

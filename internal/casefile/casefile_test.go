@@ -45,7 +45,7 @@ func TestParseRefuses(t *testing.T) {
 
 func TestReadAll(t *testing.T) {
 	cases, err := ReadAll("../../testdata/workloads")
-	if err != nil || cases[0].Name != "workloads/retail" || !reflect.DeepEqual(cases[0].Modes, AllModes) {
+	if err != nil || len(cases) != 3 || cases[1].Name != "workloads/retail" || !reflect.DeepEqual(cases[1].Modes, AllModes) {
 		t.Errorf("got %d cases, %v", len(cases), err)
 	}
 	if _, err := ReadAll("../../testdata/cases"); err != nil {

@@ -125,11 +125,14 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 }
 
 // spreads reads the statistics of a table's columns, which include its partitions' if it has any.
+// ANALYZE samples 30,000 rows, in which chance alone makes some rare value turn up about ten times.
 func (r *Reader) spreads(ctx context.Context, of *schema.Relation) (spreads map[string]schema.Spread, err error) {
 	err = r.tx.QueryRow(ctx, `
 		SELECT coalesce(jsonb_object_agg(attname, jsonb_build_object(
-		         'values', distinct_values, 'commonest', greatest(most_common_freqs[1] * $3::float8, $3 / distinct_values)) ORDER BY inherited), '{}')
-		FROM pg_stats, LATERAL (SELECT greatest(n_distinct, -n_distinct * $3::float8, 1)) AS estimate (distinct_values)
+		         'values', distinct_values, 'commonest', greatest(commonest - by_chance, $3 / distinct_values)) ORDER BY inherited), '{}')
+		FROM pg_stats, LATERAL (
+		  SELECT greatest(n_distinct, -n_distinct * $3::float8, 1), most_common_freqs[1] * $3::float8, 10 * greatest($3::float8 / 30000 - 1, 0)
+		) AS estimate (distinct_values, commonest, by_chance)
 		WHERE schemaname = $1 AND tablename = $2`, of.Schema, of.Name, of.Rows).Scan(&spreads)
 	return spreads, err
 }
