@@ -20,8 +20,8 @@ const Routine = "mqtd_internal.refresh_from_staged"
 // refreshFunction creates a function that refreshes an MQT by a routine such as Routine.
 func refreshFunction(name string, m *catalog.MQT, sources []staging.Source, routine string) string {
 	refusal, quick, declarations := "", "", ""
-	if routine == Routine && m.HasPlan() && !m.InsertsOnly {
-		quick, declarations = quickMerge(m, sources), quickDeclarations
+	if hasQuickRefresh(m, sources) {
+		quick, declarations = quickRefresh(m, sources), quickDeclarations
 	}
 	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == catalog.FromWAL }) {
 		refusal = sqltext.Fill(`
@@ -68,6 +68,9 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 		"rebuild": recompute(m, sources, plan.Rebuild), "load": recompute(m, sources, plan.Load),
 	}))
 	jobs := []string{merge(m, plan, sources, settings), rebuild, replace}
+	if hasQuickRefresh(m, sources) {
+		jobs = append(jobs, readLogs(m, plan, sources), mergeLogs(m, plan, settings))
+	}
 	if restore := plan.Restore; restore != nil {
 		jobs = append(jobs, job(m.ID.RestoreFunction(), settings, "", sqltext.Fill(`
 			WITH {writes}

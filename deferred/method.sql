@@ -32,7 +32,7 @@ BEGIN
   RETURN ROW(
     mqtd_internal.most_changes(recompute_ms, mqtd_internal.change_ms(state.merge_ms, state.merge_changes),
                                CASE WHEN bytes / 2 < state.complete_bytes THEN state.complete_rows END),
-    clock_timestamp() + (0.7 * recompute_ms + 90) * interval '1 millisecond', NULL::int8range);
+    clock_timestamp() + ('0.7' * recompute_ms + '90') * interval '1 millisecond', NULL::int8range);
 END $$;
 
 -- Says what a refresh expected when it chose to recompute, after a merge that found too many changes or was given up.

@@ -100,7 +100,7 @@ func (a *accumulation) compute(p *rel.Printer, input rel.Select) rel.Select {
 
 func (b *builder) recomputeStale(group *rel.Group, s *store) {
 	stale := b.declare(s.name+"_stale", s.changes.Type, s.changes.fields...)
-	b.assign(stale, s.changes.guard().String(), "Pick the groups that the totals cannot settle", b.printer.Where(b.read(s.changes), "mqtd_weight = 0"))
-	b.assign(s.changes, stale.guard().String(), "Keep the others", b.printer.Where(b.read(s.changes), "mqtd_weight <> 0"))
+	b.pick(stale, s.changes, s.changes.guard(), "Pick the groups that the totals cannot settle", "mqtd_weight = 0")
+	b.pick(s.changes, s.changes, stale.guard(), "Keep the others", "mqtd_weight <> 0")
 	b.recomputeKeysOf(group, stale)
 }

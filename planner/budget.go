@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
@@ -33,7 +34,7 @@ type Budget struct {
 	// of touched keys, the matches of an outer join's changes, and the results of subqueries. Unlike a
 	// Deadline, it gives the same verdict under any load.
 	Reads string
-	// Deadline is a timestamptz. It is compared with clock_timestamp() before each step, and for each row that
+	// Deadline is a timestamptz. It is compared with clock_timestamp() after each step, and for each row that
 	// counts against Rows or Reads. So it can be overrun by one sort, or by one scan that finds no row.
 	Deadline string
 }
@@ -103,7 +104,7 @@ func (b Budget) meter(p *rel.Printer, rows rel.Select, step, outran string) rel.
 // with neither, so as not to look inside.
 var arrayMention = regexp.MustCompile(`'[^']*'|"[^"]*"|\b(unnest|cardinality)\((mqtd_[\w.]+)\)`)
 
-// admit stops a step before it is planned: when the time is up, or when the plan would outgrow the budget.
+// admit stops a step before it is planned, when the plan would outgrow the budget.
 // The server copies an array into the plan for each place that names it.
 func (p Program) admit(s Step) string {
 	// Bytes allows for a step that names each array this often.
@@ -118,13 +119,13 @@ func (p Program) admit(s Step) string {
 			sizes, most = append(sizes, fmt.Sprintf("%d * coalesce(pg_column_size(%s), 0)::bigint", n, v.Name)), max(most, n)
 		}
 	}
-	stop := func(condition, unit string) string {
-		return "IF " + condition + " THEN\n  PERFORM " + p.Outran + "(" + sqltext.Literal(s.About) + ", '" + unit + "', true);\nEND IF;"
-	}
 	if most <= copies {
-		return stop(late, "time")
+		return ""
 	}
-	return stop(late, "time") + "\n" + stop(fmt.Sprintf("(%s) / %d > mqtd_max_bytes", strings.Join(sizes, "\n  + "), copies), "bytes")
+	return sqltext.Fill(`
+		IF ({sizes}) / {copies} > mqtd_max_bytes THEN
+		  PERFORM {outran}({about}, 'bytes', true);
+		END IF;`, sqltext.Holes{"sizes": strings.Join(sizes, "\n  + "), "copies": strconv.Itoa(copies), "outran": p.Outran, "about": sqltext.Literal(s.About)})
 }
 
 // collect gathers the one column of a query in an array. It counts each row before keeping it, and

@@ -8,10 +8,6 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// Small changes reuse one plan for each step, since planning would cost more than running it.
-// From the first array longer than this, each step is planned for its real sizes.
-const cachedPlanRows = "40"
-
 func (v Variable) declaration() string { return v.Name + " " + v.Type + "[]" }
 
 func lines(all []string) string { return strings.Join(all, "\n") }
@@ -21,12 +17,12 @@ func (p Program) declarations(initial string) string {
 	return lines(rel.Each(p.Variables, func(v Variable) string { return v.declaration() + initial + ";" }))
 }
 
-func replanIfLarge(name string) string {
-	return "IF cardinality(" + name + ") > " + cachedPlanRows + " THEN PERFORM mqtd_internal.plan_afresh(); END IF;"
-}
-
-func replanIfAnyLarge(variables []Variable) string {
-	return lines(rel.Each(variables, func(v Variable) string { return replanIfLarge(v.Name) }))
+// total counts the rows of some arrays.
+func total(variables []Variable) string {
+	if len(variables) == 0 {
+		return "0"
+	}
+	return strings.Join(rel.Each(variables, func(v Variable) string { return "coalesce(cardinality(" + v.Name + "), 0)" }), "\n  + ")
 }
 
 func (p Program) signature() string { return Input + " " + p.InputType + ",\n  " + budgetParameters }
@@ -34,6 +30,7 @@ func (p Program) signature() string { return Input + " " + p.InputType + ",\n  "
 // bookkeeping declares what run needs besides the Variables.
 const bookkeeping = `mqtd_bytes_left bigint := mqtd_max_bytes - pg_column_size(` + Input + `);
 mqtd_bytes_before bigint;
+mqtd_laps mqtd_internal.lap[];
 ` + lengths + ` integer[];
 ` + streaming + ` boolean := false;`
 
@@ -54,21 +51,28 @@ func (p Program) run(s Step) string {
 }
 
 func (p Program) assignment(s Step, budget Budget) string {
+	if s.Selects {
+		budget = Budget{}
+	}
 	rows := budget.collect(s.SQL, s.About, p.Outran)
 	if s.Appends {
 		rows = s.Into + " || " + rows
 	}
+	holes := sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "before": "", "grown": "", "lap": lap(s.About, "cardinality("+s.Into+")")}
+	if first := slices.IndexFunc(p.Steps, func(other Step) bool { return other.Into == s.Into }); p.Steps[first].About != s.About || s.Appends {
+		holes["before"], holes["grown"] = "mqtd_bytes_before := coalesce(pg_column_size("+s.Into+"), 0);", " + mqtd_bytes_before"
+	}
 	return sqltext.Fill(`
 		{admit}
-		mqtd_bytes_before := coalesce(pg_column_size({into}), 0);
+		{before}
 		{into} := {rows};
-		mqtd_bytes_left := mqtd_bytes_left + mqtd_bytes_before - pg_column_size({into});
-		{replan}`, sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "replan": replanIfLarge(s.Into)})
+		mqtd_bytes_left := mqtd_bytes_left{grown} - pg_column_size({into});
+		{lap}`, holes)
 }
 
-// lap notes when a step has ended, and how many rows its variable holds by then.
-func (s Step) lap() string {
-	return "mqtd_laps := array_append(mqtd_laps, ROW(" + sqltext.Literal(s.About) + ", clock_timestamp(), cardinality(" + s.Into + "))::mqtd_internal.lap);"
+// lap notes that a step has ended, and how many rows its variable holds by then.
+func lap(about, rows string) string {
+	return "mqtd_laps := mqtd_internal.end_step(mqtd_laps, " + sqltext.Literal(about) + ", " + rows + ", mqtd_deadline);"
 }
 
 func (s Step) guarded(statements ...string) string {
@@ -120,7 +124,7 @@ func (b *builder) defineFunctions() {
 			  {output}
 			END`, sqltext.Holes{
 			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + field(v) + ";" })),
-			"replan":    replanIfAnyLarge(written),
+			"replan":    "IF mqtd_internal.are_many(" + total(written) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
 			"stores":    lines(rel.Each(stores[:len(stores)-1], func(s *store) string { return s.write("mqtd_ignored", "") })),
 			"output":    plan.Output.store.write("mqtd_updated, mqtd_deleted, mqtd_inserted", "GET DIAGNOSTICS mqtd_updated = ROW_COUNT;"),
 		})),
@@ -142,16 +146,15 @@ func (b *builder) changesFunction(name string, program Program) string {
 			  {variables}
 			  {bookkeeping}
 			  mqtd_mixed boolean := false;
-			  mqtd_laps mqtd_internal.lap[] := ARRAY[ROW('Take the captured changes', clock_timestamp(), NULL)::mqtd_internal.lap];
 			BEGIN
-			  {replan}
+			  {first_lap}
 			  {steps}
 			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
 			END`, sqltext.Holes{
-			"variables": program.declarations(""), "bookkeeping": bookkeeping, "replan": replanIfAnyLarge(program.Parameters), "changeset": b.plan.Changeset,
+			"variables": program.declarations(""), "bookkeeping": bookkeeping, "first_lap": lap("Take the captured changes", total(program.Parameters)), "changeset": b.plan.Changeset,
 			"written": sqltext.List(rel.Each(b.writtenStores(), func(s *store) string { return s.changes.Name })),
 			"steps": lines(rel.Each(program.Steps, func(s Step) string {
-				statements := []string{program.run(s), s.lap()}
+				statements := []string{program.run(s)}
 				if s.Whole {
 					statements = append(statements, "mqtd_mixed := true;")
 				}

@@ -61,6 +61,8 @@ type Step struct {
 	// Into is the variable that takes its rows, after those it already holds if Appends is set.
 	Into    string `json:"into,omitempty"`
 	Appends bool   `json:"appends,omitempty"`
+	// Selects is set when its rows are some of another variable's, and so need not be counted as they come.
+	Selects bool `json:"selects,omitempty"`
 	// Lengths, if set, is the array that SQL expects in the variable mqtd_lengths.
 	Lengths string `json:"lengths,omitempty"`
 	// Whole is set when it recomputes a part of the query whole.
@@ -160,6 +162,11 @@ func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step
 		return &Step{} // The step of its tentative form tells what there is to tell.
 	}
 	return b.step(Step{About: about, When: when, Into: v.Name, Tentative: v.tentative, SQL: pack(b.printer, rows.Only(v.fields...), v.Type)})
+}
+
+// pick is assign for those rows of another variable that meet a condition.
+func (b *builder) pick(v, from *variable, when guard, about, condition string) {
+	b.assign(v, when.String(), about, b.printer.Where(from.as("mqtd_change"), condition)).Selects = true
 }
 
 // extend is assign for rows that join those already there.

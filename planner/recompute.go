@@ -90,8 +90,8 @@ func (b *builder) recompute(n rel.Node, listKeys func(keys *variable, about stri
 	nullKeys := b.declare(s.name+"_null_keys", keys.Type, keys.fields...)
 	nulls := countNulls(keys.fields)
 	listKeys(keys, "List the keys for which to recompute "+s.title)
-	b.assign(nullKeys, keys.guard().String(), "Pick those that hold a NULL", b.printer.Where(b.read(keys), nulls+" > 0"))
-	b.assign(keys, nullKeys.guard().String(), "Keep the others", b.printer.Where(b.read(keys), nulls+" = 0"))
+	b.pick(nullKeys, keys, keys.guard(), "Pick those that hold a NULL", nulls+" > 0")
+	b.pick(keys, keys, nullKeys.guard(), "Keep the others", nulls+" = 0")
 
 	var equal, equalOrNull []string
 	wanted := keyNames(s.keys)

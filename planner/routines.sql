@@ -7,6 +7,25 @@ BEGIN
   RETURN pg_catalog.set_config('plan_cache_mode', 'force_custom_plan', true);
 END $$;
 
+-- Small changes reuse one plan for each step, since planning would cost more than running it.
+-- From the first step that gives many rows, each is planned for its real sizes.
+CREATE OR REPLACE FUNCTION mqtd_internal.are_many(rows integer) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN rows > 40;
+
+-- Adds a step to the laps. It stops a merge whose time is up before the next step is planned.
+CREATE OR REPLACE FUNCTION mqtd_internal.end_step(laps mqtd_internal.lap[], step text, rows integer, deadline timestamptz) RETURNS mqtd_internal.lap[]
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF mqtd_internal.are_many(rows) THEN
+    PERFORM mqtd_internal.plan_afresh();
+  END IF;
+  IF clock_timestamp() > deadline THEN
+    RAISE SQLSTATE '54M01' USING MESSAGE = format('the step "%s" outran the merge''s budget of time', step);
+  END IF;
+  RETURN array_append(laps, ROW(step, clock_timestamp(), rows)::mqtd_internal.lap);
+END $$;
+
 CREATE OR REPLACE FUNCTION mqtd_internal.missing_row() RETURNS tid
 LANGUAGE plpgsql AS $$
 BEGIN

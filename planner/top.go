@@ -84,10 +84,10 @@ func (f *firstRows) maintain(b *builder) {
 	b.consume(f.Input, s.changes, about, true, func(rows rel.Select) string { return pack(b.printer, f.merge(b, rows, about), s.changes.Type) })
 
 	short := b.declare(s.name+"_short", s.changes.Type, s.changes.fields...)
-	b.assign(short, s.changes.guard().String(), "Pick the keys that have too few rows left", b.printer.Where(b.read(s.changes), "mqtd_weight = 0"))
+	b.pick(short, s.changes, s.changes.guard(), "Pick the keys that have too few rows left", "mqtd_weight = 0")
 	same := short.as("mqtd_short").Only()
 	same.Where = sameKey(f.Keys, qualify("mqtd_short", f.Keys), qualify("mqtd_change", f.Keys))
-	b.assign(s.changes, short.guard().String(), "Keep the changes of the others", b.printer.Where(s.changes.as("mqtd_change"), "NOT EXISTS "+parens(same)))
+	b.pick(s.changes, s.changes, short.guard(), "Keep the changes of the others", "NOT EXISTS "+parens(same))
 	b.recomputeKeysOf(f.Top, short)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
 )
 
 // findLog gives each column in use its name in the source's log, which may have it already.
@@ -106,10 +107,25 @@ func logTriggers(member catalog.Member) []Trigger {
 
 // unread is a query for the rows of its log that the MQT has yet to read.
 func (s Source) unread() string {
+	return "SELECT changes, member, went, came\nFROM mqtd_position, " + s.beyond("reached")
+}
+
+func (s Source) beyond(position string) string {
+	return s.Log.Table() + "\nWHERE mqtd_internal.is_beyond(xid, " + position + ") AND " + s.MQT.ID.String() + " <> ALL (taken_by)"
+}
+
+// Tally is a query for how many changes the log has beyond a position, and their bytes. Its is_unusual is set
+// if they do not tell all: there is a marker, a row of the transaction itself, or one in the staging table.
+func (s Source) Tally(position string) string {
 	return sqltext.Fill(`
-		SELECT changes, member, went, came
-		FROM mqtd_position, {log}
-		WHERE mqtd_internal.is_beyond(xid, reached) AND {id} <> ALL (taken_by)`, sqltext.Holes{"log": s.Log.Table(), "id": s.MQT.ID.String()})
+		SELECT coalesce(sum(changes), '0') AS changes, coalesce(sum(pg_column_size(went) + pg_column_size(came)), '0') AS bytes,
+		  bool_or(changes = 0 OR xid = pg_current_xact_id()) OR EXISTS (SELECT FROM {staged}) AS is_unusual
+		FROM {beyond}`, sqltext.Holes{"staged": s.ID.StagingTable(), "beyond": s.beyond(position)})
+}
+
+// NetLog is an expression for the source's array in the plan's Input, made from all that the log has beyond a position.
+func (s Source) NetLog(position string) string {
+	return s.Net("WITH mqtd_logged AS MATERIALIZED "+sqltext.Parens("SELECT went, came FROM "+s.beyond(position))+"\n"+s.unpacked("mqtd_logged", ""), planner.Budget{})
 }
 
 // takeOwn marks the rows that the refresh's own transaction has logged so far. No position tells them from those that it logs later:

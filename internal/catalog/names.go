@@ -53,6 +53,12 @@ func (id ID) CatchUpFunction() string { return id.object("catch_up") }
 // MergeFunction works from the staged changes.
 func (id ID) MergeFunction() string { return id.object("merge") }
 
+// ReadLogsFunction computes the quick refresh's changeset.
+func (id ID) ReadLogsFunction() string { return id.object("read_logs") }
+
+// MergeLogsFunction writes that changeset.
+func (id ID) MergeLogsFunction() string { return id.object("merge_logs") }
+
 // RebuildFunction recomputes through the plan.
 func (id ID) RebuildFunction() string { return id.object("rebuild") }
 

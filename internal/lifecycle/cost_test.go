@@ -109,7 +109,7 @@ func TestExplainShowsTheDrainAndTheWrites(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, analyze := range []bool{false, true} {
-		explanation, err := report.Explain(t.Context(), db, all[0], report.ExplainOptions{Analyze: analyze})
+		explanation, err := report.Explain(t.Context(), db, all[0], report.ExplainOptions{Plan: true, Analyze: analyze})
 		if err != nil {
 			t.Fatal(err)
 		}
