@@ -30,7 +30,8 @@ func TestDaemonRepairsGaps(t *testing.T) {
 			db.AssertEqual(t, name, daemonTotals)
 		}
 	}
-	db.WaitUntil(t, "SELECT count(*) = 4 FROM pg_trigger WHERE tgrelid = 'sales_3'::regclass AND tgname LIKE '%truncate'")
+	// Two of the four share a log.
+	db.WaitUntil(t, "SELECT count(*) = 3 FROM pg_trigger WHERE tgrelid = 'sales_3'::regclass AND tgname LIKE '%truncate'")
 	daemonExpect(t, db, "SELECT state FROM mqtd.tables WHERE name = 'by_hand'", "gap")
 }
 

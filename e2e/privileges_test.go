@@ -30,7 +30,8 @@ func TestPrivileges(t *testing.T) {
 		for _, statement := range []string{"TABLE mqtd_internal.m1_s1_staged", "TABLE mqtd.tables", "TABLE totals_realtime", "SELECT mqtd.refresh('totals_deferred')"} {
 			shopFails(t, writer.Try(statement), pgerrcode.InsufficientPrivilege)
 		}
-		writer.refused(t, []string{"status"}, "belongs to the role app")
+		writer.refused(t, []string{"status"}, "USAGE on the schema mqtd")
+		writer.refused(t, []string{"refresh", "table", "totals_deferred"}, "belongs to the role app")
 		writer.Exec(t, "TRUNCATE sales; INSERT INTO sales (store, amount) VALUES (1, 5)")
 		s.compareFresh(t)
 	})

@@ -23,9 +23,10 @@ const releasedSchema = shopSchema + `
 	CREATE TABLE numbers (n int);
 	CREATE TABLE doomed (n int);`
 
-// releasedTraits is what users have hung on the tables.
+// releasedTraits is what users have hung on the tables. An upgrade adds a comment where there is none.
 const releasedTraits = `
-	SELECT name, refresh, schedule, paused, has_table_privilege('pg_monitor', name, 'SELECT'), obj_description(name::regclass)
+	SELECT name, refresh, schedule, paused, has_table_privilege('pg_monitor', name, 'SELECT'),
+	       CASE WHEN obj_description(name::regclass) NOT LIKE 'A materialized query table:%' THEN obj_description(name::regclass) END
 	FROM mqtd.tables WHERE state <> 'broken'
 	UNION ALL SELECT indexname, NULL, NULL, NULL, NULL, NULL FROM pg_indexes WHERE indexname LIKE 'own%'
 	ORDER BY 1`

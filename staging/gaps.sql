@@ -131,6 +131,15 @@ BEGIN
   END LOOP;
 END $$;
 
+-- Follows DDL of mqtd's own that loses no fact, so that the next refresh need not look at them all.
+CREATE OR REPLACE FUNCTION mqtd_internal.restamp(target integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE mqtd_internal.states SET observed = now.observed
+  FROM mqtd_internal.find_gap(target) AS now
+  WHERE mqt = target AND now.changed AND (now.observed).facts = (states.observed).facts;
+END $$;
+
 -- Tells whether a table has joined or left a source since the last refresh.
 CREATE OR REPLACE FUNCTION mqtd_internal.members_changed(target integer) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$

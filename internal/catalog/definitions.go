@@ -29,6 +29,9 @@ func Publish(ctx context.Context, tx pgx.Tx, m *MQT, name pg.Name) error {
 	_, err := tx.Exec(ctx, `
 		WITH published AS (UPDATE mqtd_internal.mqts SET relation = $2, published = true WHERE id = $1 RETURNING stored)
 		UPDATE mqtd_internal.plans SET code = replace(code, $3, stored::text) FROM published WHERE mqt = $1`, int(m.ID), name.String(), m.Stored)
+	if err == nil {
+		_, err = tx.Exec(ctx, "SELECT mqtd_internal.restamp($1)", int(m.ID))
+	}
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-viper/mapstructure/v2"
 )
@@ -47,11 +48,11 @@ func checkKey[T any](key string) error {
 	return fmt.Errorf("unknown key %s (known keys: %s)", quoteKey(key), strings.Join(known, ", "))
 }
 
-var plainKey = regexp.MustCompile(`^[\pL\pN_. -]{0,40}$`)
+var plainKey = regexp.MustCompile(`^[\pL\pN_. -]*$`)
 
 // quoteKey hides a key that is no plain word: a mistyped line can turn a URL into a key.
 func quoteKey(key string) string {
-	if plainKey.MatchString(key) {
+	if utf8.RuneCountInString(key) <= 40 && plainKey.MatchString(key) {
 		return strconv.Quote(key)
 	}
 	return `"..."`

@@ -18,10 +18,12 @@ CREATE OR REPLACE TRIGGER follow_installation AFTER INSERT OR UPDATE ON mqtd_int
 -- MQTs and feeds get their views as they are upgraded, and an inlet has no code to upgrade.
 SELECT mqtd_internal.record_definition(id) FROM mqtd_internal.inlets;
 
+-- A snapshot from before mqtd was installed sees none of its rows either, but nor does it see this function.
 CREATE OR REPLACE FUNCTION mqtd_internal.awaits_restore() RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  RETURN NOT EXISTS (SELECT FROM mqtd_internal.migrations);
+  RETURN NOT EXISTS (SELECT FROM mqtd_internal.migrations)
+    AND EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = 'mqtd_internal.awaits_restore'::regproc);
 END $$;
 
 -- Its generated code works as it is. The generator is marked, so that the next command makes the rest of the plan's record.
