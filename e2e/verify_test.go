@@ -62,12 +62,14 @@ func TestVerifyTellsWrongRowsFromRightOnes(t *testing.T) {
 				db.Mqtd(t, append([]string{"create", "table", e.name, "--as", e.query}, flags...)...)
 				db.Mqtd(t, "verify", "table", e.name)
 				stored := admin.Value(t, "SELECT stored FROM mqtd_internal.mqts WHERE relation = '"+e.name+"'::regclass")
-				admin.Exec(t, "SET session_replication_role = replica; CREATE TEMP TABLE "+e.name+"_before AS TABLE "+stored)
+				admin.Exec(t, "CREATE TEMP TABLE "+e.name+"_before AS TABLE "+stored)
+				// mqtd mends any edit that it notices, so these pass for its own.
+				unseen := "SELECT mqtd_internal.set_note('writing', id, 'yes') FROM mqtd_internal.mqts; "
 				for i, edit := range append(e.wrong, e.right...) {
 					if !strings.Contains(edit, "{}") {
 						edit = "UPDATE {} SET " + edit
 					}
-					admin.Exec(t, strings.ReplaceAll("DELETE FROM {} WHERE true; INSERT INTO {} TABLE "+e.name+"_before; "+edit, "{}", stored))
+					admin.Exec(t, unseen+strings.ReplaceAll("DELETE FROM {} WHERE true; INSERT INTO {} TABLE "+e.name+"_before; "+edit, "{}", stored))
 					result := db.Run(t, "verify", "table", e.name, "--json")
 					if want := `"equal": ` + strconv.FormatBool(i >= len(e.wrong)); !strings.Contains(result.Stdout, want) || (result.ExitCode == 0) != (i >= len(e.wrong)) {
 						t.Errorf("%s after %s: want %s, got exit %d\n%s%s", e.name, edit, want, result.ExitCode, result.Stdout, result.Stderr)
