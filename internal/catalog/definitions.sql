@@ -1,10 +1,15 @@
--- An MQT's definition as schema. The view definition_12 repeats its row of mqts, so a dump of the schema alone has it.
--- That view depends on the MQT's relation, the query view on it, and all else that names a source on the query view.
+-- An MQT's definition as schema. The view mqtd.definition_12 repeats its row of mqts, and mqtd.query_12 its query view,
+-- so a dump of the schema alone has them, even one that leaves out mqtd_internal.
+-- The first depends on the MQT's relation, both query views on it, and all else that names a source on the hidden one.
 -- So DROP … CASCADE of the relation takes away whatever could block a change to a source.
 
 CREATE OR REPLACE FUNCTION mqtd_internal.definition_view(id integer) RETURNS text
 LANGUAGE sql IMMUTABLE
-RETURN 'mqtd_internal.definition_' || id::text;
+RETURN 'mqtd.definition_' || id::text;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.query_copy(id integer) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN 'mqtd.query_' || id::text;
 
 -- For a feed, relation and stored are its source and its target. An inlet has neither, so that it can be dropped as before.
 CREATE OR REPLACE FUNCTION mqtd_internal.record_definition(target integer) RETURNS void
@@ -12,10 +17,10 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postg
 #variable_conflict use_variable
 DECLARE
   view text := mqtd_internal.definition_view(target);
-  is_new boolean := to_regclass(view) IS NULL;
   statement text;
 BEGIN
-  SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %L::regclass AS relation, %L::regclass AS stored, %L::jsonb AS fields', view, relation, stored, fields)
+  SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %L::regclass AS relation, %L::regclass AS stored, %L::jsonb AS fields, %L::mqtd.on_load[] AS on_load',
+                view, relation, stored, fields, mqtd_internal.trigger_stand_ins(target))
   INTO statement
   FROM (
     SELECT relation, stored, to_jsonb(mqts) - '{relation, stored, paused, created_at}'::text[] || jsonb_build_object(
@@ -34,9 +39,6 @@ BEGIN
   WHERE relation IS NULL OR EXISTS (SELECT FROM pg_class WHERE oid = relation) AND EXISTS (SELECT FROM pg_class WHERE oid = stored);
   IF FOUND THEN
     EXECUTE statement;
-    IF is_new THEN
-      CALL mqtd_internal.make_private('^definition_' || target || '$');
-    END IF;
   END IF;
 END $$;
 
@@ -45,7 +47,8 @@ CREATE OR REPLACE FUNCTION mqtd_internal.untie(target integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
   IF to_regclass(mqtd_internal.definition_view(target)) IS NOT NULL THEN
-    EXECUTE 'CREATE OR REPLACE VIEW ' || mqtd_internal.definition_view(target) || ' AS SELECT NULL::regclass AS relation, NULL::regclass AS stored, NULL::jsonb AS fields';
+    EXECUTE 'CREATE OR REPLACE VIEW ' || mqtd_internal.definition_view(target)
+      || ' AS SELECT NULL::regclass AS relation, NULL::regclass AS stored, NULL::jsonb AS fields, NULL::mqtd.on_load[] AS on_load';
   END IF;
 END $$;
 
@@ -79,28 +82,28 @@ RETURN ltrim(regexp_replace(regexp_replace(pg_get_viewdef(view),
 CREATE OR REPLACE FUNCTION mqtd_internal.tie_query(target integer) RETURNS void
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1
-SET standard_conforming_strings = on SET array_nulls = on SET transform_null_equals = off AS $$
+SET standard_conforming_strings = on SET array_nulls = on SET transform_null_equals = off SET client_min_messages = warning AS $$
 DECLARE
   view regclass := mqtd_internal.hidden_name(target, 'query');
   query text;
+  tied text;
   operators oid[];
   tie text := format('mqtd_definition AS (SELECT NULL::%s AS tie)', mqtd_internal.definition_view(target));
 BEGIN
+  PERFORM mqtd_internal.record_definition(target);
   IF EXISTS (SELECT FROM pg_depend JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND oid = objid
              WHERE ev_class = view AND refclassid = 'pg_type'::regclass AND refobjid = to_regtype(mqtd_internal.definition_view(target)))
   THEN
     RETURN;
   END IF;
-  PERFORM mqtd_internal.record_definition(target);
   query := mqtd_internal.query_text(view);
   operators := ARRAY(SELECT mqtd_internal.mentioned(view, 'opno') ORDER BY 1);
+  tied := CASE WHEN starts_with(query, 'WITH ') THEN regexp_replace(query, '^WITH (RECURSIVE )?', '\&' || tie || ', ') ELSE 'WITH ' || tie || ' ' || query END;
   BEGIN
     -- The server prints no schema for the equality behind USING, NULLIF and IS DISTINCT FROM.
     PERFORM set_config('search_path', settings ->> 'search_path', true) FROM mqtd_internal.mqts WHERE id = target;
-    EXECUTE format('CREATE OR REPLACE VIEW %s WITH (security_invoker = true) AS %s', mqtd_internal.hidden_name(target, 'query'), CASE
-      WHEN starts_with(query, 'WITH ') THEN regexp_replace(query, '^WITH (RECURSIVE )?', '\&' || tie || ', ')
-      ELSE 'WITH ' || tie || ' ' || query
-    END);
+    EXECUTE format('CREATE OR REPLACE VIEW %s WITH (security_invoker = true) AS %s', mqtd_internal.hidden_name(target, 'query'), tied);
+    EXECUTE format('DROP VIEW IF EXISTS %1$s; CREATE VIEW %1$s WITH (security_invoker = true) AS %2$s', mqtd_internal.query_copy(target), tied);
     SET LOCAL search_path = pg_catalog, pg_temp;
     IF mqtd_internal.query_text(view) <> query OR ARRAY(SELECT mqtd_internal.mentioned(view, 'opno') ORDER BY 1) <> operators THEN
       RAISE invalid_object_definition;

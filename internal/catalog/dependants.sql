@@ -36,4 +36,5 @@ LEFT JOIN LATERAL (
 ) AS _ (stranger) ON true
 WHERE mqts.id IS NOT NULL
    OR coalesce(view.relnamespace::regnamespace::text, (pg_identify_object(classid, objid, 0)).schema) IS DISTINCT FROM 'mqtd_internal'
+      AND (view.relnamespace = 'mqtd'::regnamespace AND view.relname ~ '^definition_\d+$') IS NOT TRUE
 ORDER BY objid

@@ -105,7 +105,12 @@ func MakePrivate(prefix string) string {
 // createView keeps the names that the view's columns have, and its options, which replacing a view resets.
 func (o objects) createView(ctx context.Context, tx pgx.Tx) ([]string, error) {
 	opening, err := viewOpening(ctx, tx, o.MQT)
-	return []string{opening + "\n" + deferred.WithPending(o.MQT, o.description, false)}, err
+	return []string{opening + "\n" + deferred.WithPending(o.MQT, o.description, false), addStandIns(o.MQT)}, err
+}
+
+// addStandIns lets an MQT's view be loaded from a dump that leaves out the hidden objects.
+func addStandIns(m *catalog.MQT) string {
+	return "SELECT mqtd_internal.add_stand_ins(" + sqltext.Literal(m.Relation) + ")"
 }
 
 // viewOpening starts the statement that creates or replaces an MQT's view. Until the MQT is published, its name may still be another's.
@@ -258,7 +263,7 @@ func CreateView(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 		return err
 	}
 	// It must not replace a view that has taken the name meanwhile.
-	return pg.Run(ctx, tx, strings.Replace(opening, " OR REPLACE", "", 1)+"\n"+deferred.WithPending(m, description, false))
+	return pg.Run(ctx, tx, strings.Replace(opening, " OR REPLACE", "", 1)+"\n"+deferred.WithPending(m, description, false), addStandIns(m))
 }
 
 // Protect closes what a restore, or a new policy on a source, has left open of the hidden objects.

@@ -15,6 +15,25 @@ import (
 // Script does what Shared does, for a migration to run. It is a single statement, since some tools take no more.
 // It leaves alone a database that has had this generator or a newer mqtd, so an old migration can be replayed.
 func Script() string {
+	return sqltext.Fill(`
+		-- Installs or upgrades mqtd. This is the output of mqtd install --sql.
+		DO $mqtd$
+		DECLARE
+		  installer pg_catalog.text := $mqtd_installer${installer}$mqtd_installer$;
+		  callers_role pg_catalog.jsonb;
+		BEGIN
+		EXECUTE installer;
+		IF (TABLE mqtd_internal.generator) = {generator} THEN
+		  callers_role := mqtd_internal.become_owner();
+		  PERFORM mqtd_internal.keep_installer(installer);
+		  PERFORM mqtd_internal.exchange_settings(callers_role);
+		END IF;
+		END
+		$mqtd$;`, sqltext.Holes{"installer": installer(), "generator": sqltext.Literal(mqtd.Generator())}) + "\n"
+}
+
+// installer is all of Script but the copy of itself that it leaves for dumps.
+func installer() string {
 	var additions, routines, cleanups strings.Builder
 	all := migrations.All()
 	for _, migration := range all {
@@ -30,7 +49,6 @@ func Script() string {
 			execute(text), file, sha256.Sum256([]byte(text)))
 	}
 	return sqltext.Fill(`
-		-- Installs or upgrades mqtd. This is the output of mqtd install --sql.
 		DO $mqtd_install$
 		DECLARE
 		  callers_path text := pg_catalog.current_setting('search_path');
@@ -63,7 +81,7 @@ func Script() string {
 		"lock": strconv.Itoa(catalog.ClaimLock), "start": execute(migrations.StartSQL), "latest": strconv.FormatInt(all[len(all)-1].Version, 10),
 		"additions": additions.String(), "generator": sqltext.Literal(mqtd.Generator()), "routines": routines.String(),
 		"grants": execute(readFile(grantsFile)), "cleanups": cleanups.String(),
-	}) + "\n"
+	})
 }
 
 func execute(statements string) string {

@@ -145,6 +145,7 @@ EXCEPTION WHEN OTHERS THEN
 END$body$, definition.id, definition.settings, CASE definition.horizons
       WHEN '{}' THEN 'TABLE ' || mqtd_internal.hidden_name(definition.id, 'query') ELSE format('EXECUTE mqtd_internal.frozen_and_live(%s)', definition.id) END));
   PERFORM mqtd_internal.replace_view(name, definition.stored, format('SELECT * FROM %s()', rows));
+  PERFORM mqtd_internal.add_stand_ins(name::regclass);
 END $$;
 
 -- Creates a view with the columns of a table, or replaces one and keeps its options and the names of its columns.

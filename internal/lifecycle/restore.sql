@@ -66,12 +66,39 @@ BEGIN
   EXECUTE format('INSERT INTO %1$s SELECT (item::%1$s).* FROM unnest($1) AS item', staged) USING rows;
 END $$;
 
--- It tells whether there was anything to do.
-CREATE OR REPLACE FUNCTION mqtd_internal.restore_definitions() RETURNS boolean
+-- Gives each MQT, feed and inlet its rows. Has_plans tells whether the dump had their generated objects.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_rows(has_plans boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
 DECLARE
   view regclass;
   saved record;
+BEGIN
+  PERFORM setval(sequence, greatest(pg_sequence_last_value(sequence), max(substring(relname FROM pattern)::bigint)))
+  FROM (VALUES ('mqtd_internal.mqts_id_seq'::regclass, '^(?:definition_|m|f)(\d+)'), ('mqtd_internal.logs_id_seq', '^l(\d+)_')) AS _ (sequence, pattern)
+  JOIN pg_class ON relnamespace IN ('mqtd'::regnamespace, 'mqtd_internal'::regnamespace) AND relname ~ pattern GROUP BY sequence;
+
+  FOR view IN SELECT oid FROM pg_class WHERE relnamespace = 'mqtd'::regnamespace AND relname ~ '^definition_\d+$' LOOP
+    EXECUTE 'TABLE ' || view INTO saved;
+    CASE saved.fields ->> 'kind'
+    WHEN 'mqts' THEN
+      PERFORM mqtd_internal.restore_mqt(
+        jsonb_populate_record(NULL::mqtd_internal.mqts,
+          saved.fields || jsonb_build_object('relation', saved.relation, 'stored', saved.stored, 'paused', false, 'created_at', now())),
+        saved.fields -> 'plan' || CASE WHEN has_plans THEN '{}' ELSE '{"generator": "none"}' END::jsonb, saved.fields -> 'sources');
+    WHEN 'feeds' THEN
+      INSERT INTO mqtd_internal.feeds
+      SELECT * FROM jsonb_populate_record(NULL::mqtd_internal.feeds, saved.fields || jsonb_build_object('source', saved.relation, 'target', saved.stored));
+    WHEN 'inlets' THEN
+      IF to_regclass(saved.fields ->> 'relation') IS NOT NULL THEN
+        INSERT INTO mqtd_internal.inlets SELECT * FROM jsonb_populate_record(NULL::mqtd_internal.inlets, saved.fields);
+      END IF;
+    END CASE;
+  END LOOP;
+END $$;
+
+-- It tells whether there was anything to do.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_definitions() RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
 BEGIN
   IF NOT mqtd_internal.awaits_restore() THEN
     RETURN false;
@@ -85,30 +112,64 @@ BEGIN
   INSERT INTO mqtd_internal.migrations (version_id, is_applied) SELECT unnest(migrations), true FROM mqtd_internal.installation;
   INSERT INTO mqtd_internal.generators (hash) SELECT generator FROM mqtd_internal.installation;
   INSERT INTO mqtd_internal.wal VALUES (NULL);
-  PERFORM setval(sequence, greatest(pg_sequence_last_value(sequence), max(substring(relname FROM pattern)::bigint)))
-  FROM (VALUES ('mqtd_internal.mqts_id_seq'::regclass, '^(?:definition_|m|f)(\d+)'), ('mqtd_internal.logs_id_seq', '^l(\d+)_')) AS _ (sequence, pattern)
-  JOIN pg_class ON relnamespace = 'mqtd_internal'::regnamespace AND relname ~ pattern GROUP BY sequence;
-
-  FOR view IN SELECT oid FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^definition_\d+$' LOOP
-    EXECUTE 'TABLE ' || view INTO saved;
-    CASE saved.fields ->> 'kind'
-    WHEN 'mqts' THEN
-      PERFORM mqtd_internal.restore_mqt(
-        jsonb_populate_record(NULL::mqtd_internal.mqts,
-          saved.fields || jsonb_build_object('relation', saved.relation, 'stored', saved.stored, 'paused', false, 'created_at', now())),
-        saved.fields -> 'plan', saved.fields -> 'sources');
-    WHEN 'feeds' THEN
-      INSERT INTO mqtd_internal.feeds
-      SELECT * FROM jsonb_populate_record(NULL::mqtd_internal.feeds, saved.fields || jsonb_build_object('source', saved.relation, 'target', saved.stored));
-    WHEN 'inlets' THEN
-      IF to_regclass(saved.fields ->> 'relation') IS NOT NULL THEN
-        INSERT INTO mqtd_internal.inlets SELECT * FROM jsonb_populate_record(NULL::mqtd_internal.inlets, saved.fields);
-      END IF;
-    END CASE;
-  END LOOP;
+  PERFORM mqtd_internal.restore_rows(true);
   PERFORM mqtd_internal.set_note('restoring', 0, '');
   PERFORM mqtd_internal.load_over_inlet(mqt) FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation);
   RETURN true;
+END $$;
+
+-- Makes a bare MQT of a definition and its stand-ins. One that was dumped without its query stays broken.
+CREATE OR REPLACE FUNCTION mqtd_internal.replace_stand_ins(definition mqtd_internal.mqts) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1 AS $$
+DECLARE
+  query text := mqtd_internal.query_text(to_regclass(mqtd_internal.query_copy(definition.id)));
+  query_view text := mqtd_internal.hidden_name(definition.id, 'query');
+  view text := nullif(definition.relation::text, definition.stored::text);
+  loaders_settings jsonb;
+BEGIN
+  IF query IS NULL THEN
+    EXECUTE format('DROP TABLE %s CASCADE', mqtd_internal.hidden_name(definition.id, 'anchor'));
+    RETURN;
+  ELSIF view IS NOT NULL THEN
+    PERFORM mqtd_internal.replace_view(view, definition.stored, 'TABLE ' || definition.stored);
+  END IF;
+  PERFORM mqtd_internal.drop_plan(definition.id, ARRAY[mqtd_internal.hidden_name(definition.id, 'stored')]);
+  loaders_settings := mqtd_internal.exchange_settings(jsonb_build_object('search_path', definition.settings ->> 'search_path'));
+  EXECUTE 'CREATE VIEW ' || query_view || ' AS ' || query;
+  PERFORM mqtd_internal.exchange_settings(loaders_settings);
+  IF definition.refresh <> 'deferred' AND view IS NULL AND mqtd_internal.outruns_triggers(query_view::regclass) THEN
+    PERFORM mqtd_internal.refuse_load(definition.name || ' needs its plan to follow a partition or an inheritance tree');
+  END IF;
+  PERFORM mqtd_internal.install_bare(definition.id, view);
+END $$;
+
+-- Ends the load of a dump that left out mqtd_internal; see on_load.sql. A deferred MQT waits for its refresh, as a materialized view does.
+CREATE OR REPLACE FUNCTION mqtd_internal.finish_load() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  log text;
+  definition mqtd_internal.mqts;
+BEGIN
+  DROP TABLE mqtd_internal.loading;
+  PERFORM mqtd_internal.set_note('restoring', 0, 'yes');
+  PERFORM mqtd_internal.restore_rows(false);
+  PERFORM mqtd_internal.set_note('restoring', 0, '');
+  FOREACH log IN ARRAY ARRAY(SELECT rtrim(relname, 'log') FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^l\d+_log$') LOOP
+    CALL mqtd_internal.drop_hidden(log, '{}');
+  END LOOP;
+  FOR definition IN SELECT * FROM mqtd_internal.mqts LOOP
+    PERFORM mqtd_internal.replace_stand_ins(definition);
+  END LOOP;
+  FOR definition IN
+    SELECT * FROM mqtd_internal.mqts WHERE (refresh <> 'deferred' OR realtime) AND NOT mqtd_internal.is_broken(id)
+    ORDER BY (SELECT max(depth) FROM mqtd_internal.beneath(id)), id
+  LOOP
+    BEGIN
+      PERFORM mqtd_internal.refresh_bare(definition.id, 'auto');
+    EXCEPTION WHEN OTHERS THEN
+      RAISE WARNING 'could not fill %: %', definition.name, SQLERRM;
+    END;
+  END LOOP;
 END $$;
 
 -- Refreshes every MQT that SQL can, each after those that it reads. It runs with its caller's privileges.

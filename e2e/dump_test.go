@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/casefile"
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
+
+// restrictKey is the random word with which pg_dump brackets a dump.
+var restrictKey = regexp.MustCompile(`(?m)^\\(un)?restrict .*$`)
+
+// smallDump is the schema alone, without mqtd_internal.
+func (s *shopDB) smallDump(t *testing.T, flags ...string) string {
+	t.Helper()
+	flags = append(flags, "--schema-only", "--exclude-schema", "mqtd_internal", s.URL)
+	return restrictKey.ReplaceAllString(string(backupTool(t, s.Server, nil, "pg_dump", flags...)), "")
+}
+
+func (s *shopDB) load(t *testing.T, dump string) *shopDB {
+	t.Helper()
+	loaded := s.at(pgtest.New(t))
+	loaded.Script(t, dump)
+	return loaded
+}
+
+func TestDumpWithoutHiddenSchema(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema+"CREATE DOMAIN area AS text NOT NULL; ALTER TABLE stores ALTER region TYPE area")
+	s.createEach(t, "total", lifeTotal, casefile.AllModes...)
+	s.create(t, "regions", shopRegions, casefile.Realtime)
+	// The primary key has pg_dump create this query after all tables.
+	s.createEachFromSQL(t, "keyed", "SELECT id, region, count(*) FROM stores JOIN sales ON id = store GROUP BY id")
+	s.create(t, "upper", "SELECT max(n) FROM total_immediate", casefile.Commit)
+
+	s.branch(t, "as a test suite uses it", func(t *testing.T, s *shopDB) {
+		tests := s.load(t, s.smallDump(t, "--no-privileges", "--no-owner"))
+		tests.compareFresh(t)
+		tests.runSuite(t)
+		tests.checkNoLeftovers(t)
+		again := tests.load(t, tests.smallDump(t))
+		again.repair(t)
+		again.Exec(t, lifeFixtures+shopWrites)
+		again.check(t)
+		if got, want := again.Mqtd(t, "export"), s.Mqtd(t, "export"); got != want {
+			t.Fatalf("got\n%s\nwant\n%s", got, want)
+		}
+		again.Mqtd(t, "uninstall")
+	})
+
+	s.branch(t, "renamed, and loaded by a superuser", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "ALTER TABLE sales RENAME amount TO cents")
+		tests := s.at(pgtest.New(t))
+		tests.AsRole("postgres").Script(t, s.smallDump(t))
+		tests.Exec(t, "ALTER TABLE sales RENAME cents TO amount;"+lifeFixtures+shopWrites+"SELECT mqtd.refresh_all()")
+		tests.compare(t, casefile.AllModes...)
+		tests.expect(t, "SELECT count(DISTINCT relowner) FROM pg_class WHERE relname = 'sales' OR relnamespace = 'mqtd_internal'::regnamespace", "1")
+		tests.Exec(t, `SELECT '{"DROP TABLE public.sales CASCADE"}'::mqtd.on_load[]; TABLE sales`)
+	})
+
+	s.branch(t, "history refuses", func(t *testing.T, s *shopDB) {
+		s.Mqtd(t, "create", "table", "ever", "--inserts-only", "--as", "SELECT count(*) FROM sales")
+		err := pgtest.New(t).Try(s.smallDump(t))
+		if err == nil {
+			t.Fatal("it was loaded")
+		}
+		shopMentions(t, err.Error(), "ever is inserts-only")
+	})
+}
+
+func TestDumpIsShort(t *testing.T) {
+	t.Parallel()
+	for _, mode := range casefile.AllModes {
+		s := shopOpen(t, pgtest.New(t), shopSchema)
+		s.Mqtd(t, "install")
+		before := s.smallDump(t)
+		s.Mqtd(t, append([]string{"create", "table", "totals", "--as", shopTotals}, mode.Flags()...)...)
+		if added := strings.Count(s.smallDump(t), "\n") - strings.Count(before, "\n"); added > 150 {
+			t.Errorf("a %s table adds %d lines", mode, added)
+		}
+	}
+}
