@@ -2,6 +2,8 @@ package apply
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,12 +14,12 @@ import (
 	"github.com/mqtd/mqtd/internal/pg"
 )
 
-// Export returns a config from which Apply makes the database's MQTs, feeds and inlets.
+// Export returns a config from which Apply makes the database's MQTs, feeds and inlets. The MQTs are in the order of their names, so that the file's history stays quiet.
 func Export(ctx context.Context, db *pg.DB, all catalog.MQTs) (exported config.Config, err error) {
 	if installed, err := install.Open(ctx, db); err != nil || !installed {
 		return exported, err
 	}
-	for _, m := range all.InOrder(all) {
+	for _, m := range slices.SortedFunc(slices.Values(all), func(a, b *catalog.MQT) int { return strings.Compare(a.Name, b.Name) }) {
 		if !m.Published || m.Relation == "" {
 			continue
 		}
