@@ -172,6 +172,8 @@ type Source struct {
 	// Relevant, if set, is a condition on the Columns, under their As names, that every row which
 	// bears on the result meets. It cannot fail, and depends on no setting.
 	Relevant string
+	// ByShape is set when nothing may depend on the table's columns, as the query uses whole rows. The plan then checks Relation.Shape.
+	ByShape bool
 
 	outran string
 }

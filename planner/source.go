@@ -3,6 +3,7 @@ package planner
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/parse"
@@ -25,6 +26,8 @@ func (b *builder) defineSources(query *parse.Query) {
 			Relation: first.Relation, Only: first.Only, Name: b.request.Prefix + "_" + name,
 			View: b.object(name), ChangeType: b.object(name + "_change"), outran: b.plan.Program.Outran,
 			Parameter: Input + "." + b.objects.New(first.Relation.Name+"_changes"),
+			// History could not be recomputed after a change of shape.
+			ByShape: query.WholeRows && first.Relation.Shape != "" && !b.request.InsertsOnly,
 		}
 		names := parse.NewNames()
 		for i, column := range first.Relation.Columns {
@@ -38,6 +41,9 @@ func (b *builder) defineSources(query *parse.Query) {
 		source.Relevant = b.relevant(query.Root, same)
 		b.plan.Sources = append(b.plan.Sources, source)
 		b.plan.Program.Parameters = append(b.plan.Program.Parameters, Variable{source.Parameter, source.ChangeType})
+		if source.ByShape {
+			b.addCode(source.rowsFunctionSQL())
+		}
 		b.addCode(source.viewSQL(b.request.View))
 	}
 }
@@ -98,7 +104,24 @@ func (c SourceColumn) item() rel.Item {
 // It depends on the query view, so that it goes with that.
 func (s Source) viewSQL(queryView string) string {
 	tie := sqltext.Literal(queryView) + "::regclass IS NOT NULL"
-	return "CREATE VIEW " + s.View + " AS\n" + rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: s.table(), Where: []string{tie}}.String()
+	rows := rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: s.table(), Where: []string{tie}}
+	if s.ByShape {
+		table := sqltext.Literal(sqltext.Ident(s.Relation.Schema, s.Relation.Name))
+		columns := rel.Each(s.Columns, func(c SourceColumn) string { return c.As + " " + c.Type.Declaration() })
+		rows.Items = rel.Each(s.Columns, func(c SourceColumn) rel.Item { return rel.Item{Name: c.As} })
+		rows.From = s.rowsFunction() + " AS (" + strings.Join(append(columns, "mqtd_last integer"), ", ") + ")"
+		rows.Where = append(rows.Where, "mqtd_internal.keeps_shape("+table+", "+table+", "+sqltext.Literal(s.Relation.Shape)+")")
+	}
+	return "CREATE VIEW " + s.View + " AS\n" + rows.String()
+}
+
+func (s Source) rowsFunction() string { return s.View + "_rows()" }
+
+// rowsFunctionSQL reads the table in a body that is text, so that it depends on no column. The server inlines it.
+// Its last column is there since a function must return one.
+func (s Source) rowsFunctionSQL() string {
+	rows := rel.Select{Items: append(rel.Each(s.Columns, SourceColumn.item), rel.Item{Name: "mqtd_last", SQL: "0"}), From: s.table()}
+	return "CREATE FUNCTION " + s.rowsFunction() + " RETURNS SETOF record LANGUAGE sql STABLE AS " + sqltext.Dollar(rows.String())
 }
 
 // CreateChangeType is apart from Plan.Code, as a staging table may hold values of the type.

@@ -1,14 +1,21 @@
 -- The views, functions and types that a query uses. Replacing one changes the result with no write.
 
--- The columns of each source, for a query that uses whole rows.
-CREATE OR REPLACE FUNCTION mqtd_internal.row_shapes(target integer) RETURNS TABLE (relation oid, shape text)
+-- The shape of each source of a query that uses whole rows. Its version tells of a change that was undone, or that rewrote
+-- the values and kept the type. The columns of an inserts-only MQT's sources can have no such change.
+CREATE OR REPLACE FUNCTION mqtd_internal.source_shapes(target integer) RETURNS TABLE (relation oid, shape text, version text)
 LANGUAGE sql STABLE AS $$
-  SELECT attrelid, md5(string_agg(attname, ' ' ORDER BY attnum))
+  SELECT sources.relation::oid, concat(mqtd_internal.shape(sources.relation), CASE WHEN NOT inserts_only THEN (pg_catalog.pg_identify_object('pg_class'::regclass, sources.relation, 0)).identity END), (
+    SELECT md5(string_agg(concat_ws(' ', pg_attribute.xmin, pg_type.xmin, pg_namespace.xmin, pg_collation.xmin), ',' ORDER BY attnum, pg_namespace.oid))
+    FROM pg_catalog.pg_attribute
+    JOIN pg_catalog.pg_class ON pg_class.oid = attrelid
+    JOIN pg_catalog.pg_type ON pg_type.oid = atttypid
+    LEFT JOIN pg_catalog.pg_collation ON pg_collation.oid = attcollation
+    JOIN pg_catalog.pg_namespace ON pg_namespace.oid IN (relnamespace, typnamespace, collnamespace)
+    WHERE attrelid = sources.relation AND attnum > 0 AND NOT inserts_only)
   FROM mqtd_internal.sources
   JOIN mqtd_internal.plans USING (mqt)
-  JOIN pg_catalog.pg_attribute ON attrelid = sources.relation AND attnum > 0 AND NOT attisdropped
-  WHERE mqt = target AND whole_rows
-  GROUP BY number, attrelid
+  JOIN mqtd_internal.mqts ON id = mqt
+  WHERE mqt = target AND plans.whole_rows
   ORDER BY number
 $$;
 
@@ -29,7 +36,7 @@ BEGIN
     UNION ALL
     SELECT pg_get_functiondef(oid) || mqtd_internal.candidates(oid) FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
     UNION ALL
-    SELECT shape FROM mqtd_internal.row_shapes(state.mqt)
+    SELECT shape FROM mqtd_internal.source_shapes(state.mqt)
     UNION ALL
     SELECT pg_get_expr(adbin, adrelid)
     FROM mqtd_internal.sources
@@ -65,7 +72,7 @@ BEGIN
       ORDER BY 1);
   END IF;
   IF state.definitions <> '' THEN
-    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('whole row', relation, NULL, shape) FROM mqtd_internal.row_shapes(state.mqt));
+    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('whole row', relation, NULL, version, shape) FROM mqtd_internal.source_shapes(state.mqt));
   END IF;
   RETURN facts;
 END $$;

@@ -31,8 +31,17 @@ END $$;
 -- It is called IMMUTABLE so that a trigger pays for it only when its plan is made, and it reads
 -- no catalog table, since an old snapshot would show it old names.
 CREATE OR REPLACE FUNCTION mqtd_internal.select_list(columns regproc) RETURNS text
-LANGUAGE sql IMMUTABLE SET quote_all_identifiers = off
-RETURN substring(pg_get_function_sqlbody(columns) FROM 'AS mqtd_first(.*),\s+0 AS mqtd_last');
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET standard_conforming_strings = on AS $$
+DECLARE
+  list text;
+BEGIN
+  -- That of a query over whole rows returns its list; see shapes.sql.
+  IF pg_get_function_result(columns) = 'text' THEN
+    EXECUTE 'SELECT ' || columns || '()' INTO list;
+    RETURN list;
+  END IF;
+  RETURN substring(pg_get_function_sqlbody(columns) FROM 'AS mqtd_first(.*),\s+0 AS mqtd_last');
+END $$;
 
 -- The rows of tables that have joined a hierarchy, as changes of the given type.
 CREATE OR REPLACE FUNCTION mqtd_internal.member_rows(change anyelement, columns regproc, members oid[], known oid[]) RETURNS SETOF anyelement

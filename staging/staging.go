@@ -111,7 +111,9 @@ func (s *Source) examine(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error
 		s.names = append(s.names, names[s.position(column)])
 	}
 	if s.Capture != catalog.FromWAL && !s.MQT.Inline() && !s.MQT.InsertsOnly {
-		return s.findLog(ctx, tx)
+		if err := s.findLog(ctx, tx); err != nil || !s.ByShape {
+			return err
+		}
 	}
 	return s.printSelectList(ctx, tx)
 }
@@ -182,10 +184,32 @@ func CreateTable(name string, columns []schema.Column, options string) string {
 // They depend on the query view, so that they go with that.
 func (s Source) NameFunctions() []string {
 	tie := sqltext.Literal(s.MQT.ID.QueryView()) + "::regclass IS NOT NULL"
+	columns := ColumnsFunction(s.ID.ColumnsFunction(), s.Table, s.names, tie)
+	if s.ByShape {
+		columns = s.columnsByShape(tie)
+	}
 	return []string{
-		ColumnsFunction(s.ID.ColumnsFunction(), s.Table, s.names, tie),
+		columns,
 		"CREATE FUNCTION " + s.ID.TableFunction() + "() RETURNS regclass LANGUAGE sql IMMUTABLE\nRETURN CASE WHEN " + tie + " THEN " + sqltext.Literal(s.Table) + "::regclass END",
 	}
+}
+
+// columnsByShape stands in for a ColumnsFunction, and depends on no column. Once the table has another shape, its select
+// list names none: it multiplies the weight before it by 0, which makes a marker, and a log takes no value for it.
+func (s Source) columnsByShape(tie string) string {
+	marker := " * 0"
+	for _, column := range s.Columns {
+		marker += ", (NULL::" + s.ChangeType + ")." + column.As
+	}
+	return sqltext.Fill(`
+		CREATE FUNCTION {name}() RETURNS text LANGUAGE sql
+		RETURN CASE WHEN {tie} AND mqtd_internal.shape({table}) = {shape}
+		  THEN {list}
+		  ELSE {marker}
+		END`, sqltext.Holes{
+		"name": s.ID.ColumnsFunction(), "tie": tie, "table": sqltext.Literal(s.Table), "shape": sqltext.Literal(s.Relation.Shape),
+		"list": sqltext.Literal(s.SelectList), "marker": sqltext.Literal(marker),
+	})
 }
 
 // MarkForEverySnapshot stages a marker in a staging table that the transaction has created. It is frozen, so

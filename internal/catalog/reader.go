@@ -108,11 +108,12 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 		                 'Key', pg_get_indexdef(indexrelid, 1, false), 'Predicate', coalesce(pg_get_expr(indpred, indrelid), 'true'))), '[]')
 		        FROM pg_index WHERE indrelid = c.oid AND indisvalid),
 		       (SELECT coalesce(jsonb_object_agg(attname, pg_get_expr(adbin, adrelid)), '{}')
-		        FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = c.oid AND attgenerated = 'v')
+		        FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = c.oid AND attgenerated = 'v'),
+		       coalesce(CASE WHEN relkind IN ('r', 'p') THEN mqtd_internal.shape(c.oid) END, '')
 		FROM pg_class AS c
 		LEFT JOIN mqtd_internal.mqts ON mqts.relation = c.oid
 		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.IsRealtime, &relation.Definition,
-		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Indexes, &relation.Virtual)
+		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Indexes, &relation.Virtual, &relation.Shape)
 	if err != nil {
 		return nil, err
 	}

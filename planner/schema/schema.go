@@ -52,6 +52,8 @@ type Relation struct {
 	Columns      []Column
 	// Virtual maps each virtual generated column to its expression. Triggers see NULL in those.
 	Virtual map[string]string
+	// Shape is a hash of a table's columns, as mqtd_internal.shape gives it. It is empty for other relations.
+	Shape string
 	// Definition is the query of a plain view; it is empty for a source.
 	Definition string
 	// Uncapturable says why no trigger can follow this relation, if none can.
