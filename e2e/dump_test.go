@@ -60,6 +60,13 @@ func TestDumpWithoutHiddenSchema(t *testing.T) {
 		tests.Exec(t, `SELECT '{"DROP TABLE public.sales CASCADE"}'::mqtd.on_load[]; TABLE sales`)
 	})
 
+	s.branch(t, "dropped and broken tables", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "DROP TABLE total_deferred CASCADE; DROP VIEW total_realtime, regions CASCADE; DROP TABLE stores CASCADE")
+		tests := s.load(t, s.smallDump(t))
+		tests.Exec(t, "INSERT INTO sales (store) VALUES (1); CREATE TABLE stores (id int PRIMARY KEY, region area); SELECT mqtd.refresh_all()")
+		tests.expect(t, "SELECT (TABLE upper), (SELECT count(*) FROM keyed_realtime), count(*) FROM pg_trigger WHERE tgname ~ '^mqtd_l'", "0|0|0")
+	})
+
 	s.branch(t, "history refuses", func(t *testing.T, s *shopDB) {
 		s.Mqtd(t, "create", "table", "ever", "--inserts-only", "--as", "SELECT count(*) FROM sales")
 		err := pgtest.New(t).Try(s.smallDump(t))

@@ -33,7 +33,7 @@ WITH schemas AS (
       WHEN 'pg_class'::regclass THEN pg_get_viewdef(objid)
       WHEN 'pg_proc'::regclass THEN (SELECT concat(prosrc, pg_get_function_sqlbody(oid)) FROM pg_proc WHERE oid = objid)
     END, '') NOT LIKE '%mqtd\_internal.%'
-    AND (pg_identify_object(classid, objid, 0)).identity !~ '^mqtd\.(on_load|load_start|load_end|(definition|query)_\d+)$'
+    AND (pg_identify_object(classid, objid, 0)).identity !~ '^mqtd\.(on_load|load_start|load_end|(definition|query|log)_\d+)$'
 )
 SELECT DISTINCT 'the ' || CASE WHEN ev_class IS NULL THEN pg_describe_object(classid, objid, 0) ELSE pg_describe_object('pg_class'::regclass, ev_class, 0) END
 FROM outsiders

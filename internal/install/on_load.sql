@@ -4,7 +4,7 @@
 -- while such a dump is loaded and at no other time. pg_dump's order of types, views, triggers and policies does the rest:
 --
 --   1. The default of the domain load_start installs mqtd_internal.
---   2. Each definition, and each MQT that is a view, creates empty stand-ins for the generated objects.
+--   2. Each definition, log and MQT that is a view creates empty stand-ins for the generated objects.
 --   3. The policy on load_end drops the stand-ins with their triggers, and makes each MQT a bare one.
 
 -- The script that installs this generator. It is one line, so that it does not bury the rest of a dump.
@@ -71,24 +71,38 @@ BEGIN
   END'$sql$;
 END $$;
 
--- What the triggers of an MQT and of its logs need. History and feeds take generated code, which only mqtd can make.
+-- What an MQT's own triggers need. An inserts-only MQT and a feed work only with generated code.
 CREATE OR REPLACE FUNCTION mqtd_internal.trigger_stand_ins(target integer) RETURNS text[]
-LANGUAGE sql STABLE AS $$
-  SELECT ARRAY(
-    SELECT pg_catalog.format('SELECT mqtd_internal.refuse_load(%L)', name || ' is inserts-only') FROM mqtd_internal.mqts WHERE id = target AND inserts_only
-    UNION ALL
-    SELECT pg_catalog.format('SELECT mqtd_internal.refuse_load(%L)', name || ' is a feed') FROM mqtd_internal.feeds WHERE id = target
-  ) || ARRAY(
-    SELECT 'CREATE TABLE IF NOT EXISTS ' || name || ' ()' COLLATE "C" FROM (
-      SELECT mqtd_internal.hidden_name(id, 'anchor') FROM mqtd_internal.mqts WHERE id = target
-      UNION SELECT mqtd_internal.log_object(log, 'log') FROM mqtd_internal.sources WHERE mqt = target AND log IS NOT NULL
-    ) AS relations (name)
-    UNION ALL
-    SELECT mqtd_internal.function_stand_in(oid) FROM pg_catalog.pg_proc
-    WHERE pronamespace = 'mqtd_internal'::regnamespace AND prorettype = 'trigger'::regtype
-      AND pg_catalog.split_part(proname, '_', 1) = ANY (('m' || target) || ARRAY(SELECT 'l' || log FROM mqtd_internal.sources WHERE mqt = target))
-    ORDER BY 1)
-$$;
+LANGUAGE sql STABLE
+RETURN ARRAY(
+  SELECT format('SELECT mqtd_internal.refuse_load(%L)', name || ' is a feed') FROM mqtd_internal.feeds WHERE id = target
+  UNION ALL
+  SELECT CASE WHEN inserts_only THEN format('SELECT mqtd_internal.refuse_load(%L)', name || ' is inserts-only')
+              ELSE 'CREATE TABLE ' || mqtd_internal.hidden_name(id, 'anchor') || ' ()' END
+  FROM mqtd_internal.mqts WHERE id = target
+) || ARRAY(
+  SELECT mqtd_internal.function_stand_in(oid) FROM pg_proc
+  WHERE pronamespace = 'mqtd_internal'::regnamespace AND prorettype = 'trigger'::regtype AND starts_with(proname, 'm' || target || '_') ORDER BY proname);
+
+-- A log may outlive its readers, so it has a domain of its own for what its triggers need.
+CREATE OR REPLACE FUNCTION mqtd_internal.follow_log() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+BEGIN
+  EXECUTE 'DROP DOMAIN IF EXISTS mqtd.log_' || coalesce(NEW.id, OLD.id);
+  IF TG_OP = 'INSERT' THEN
+    EXECUTE format('CREATE DOMAIN mqtd.log_%s AS mqtd.on_load[] DEFAULT %L', NEW.id, ARRAY[format('SELECT mqtd_internal.stand_in_for_log(%s)', NEW.id)]);
+  END IF;
+  RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER follow_log AFTER INSERT OR DELETE ON mqtd_internal.logs FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_log();
+
+CREATE OR REPLACE FUNCTION mqtd_internal.stand_in_for_log(log integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE 'CREATE TABLE ' || mqtd_internal.log_object(log, 'log') || ' ()';
+  PERFORM mqtd_internal.stand_in(mqtd_internal.log_object(log, 'on_' || job) || '() RETURNS trigger') FROM unnest('{insert, update, delete, row}'::text[]) AS job;
+END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.refuse_load(reason text) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -127,7 +127,9 @@ DECLARE
   view text := nullif(definition.relation::text, definition.stored::text);
   loaders_settings jsonb;
 BEGIN
-  IF query IS NULL THEN
+  IF definition.freeze_when <> '' AND pg_relation_size(definition.stored) > 0 THEN
+    PERFORM mqtd_internal.refuse_load(definition.name || ' has rows, and only that schema tells which are frozen');
+  ELSIF query IS NULL THEN
     EXECUTE format('DROP TABLE %s CASCADE', mqtd_internal.hidden_name(definition.id, 'anchor'));
     RETURN;
   ELSIF view IS NOT NULL THEN
@@ -154,8 +156,9 @@ BEGIN
   PERFORM mqtd_internal.set_note('restoring', 0, 'yes');
   PERFORM mqtd_internal.restore_rows(false);
   PERFORM mqtd_internal.set_note('restoring', 0, '');
-  FOREACH log IN ARRAY ARRAY(SELECT rtrim(relname, 'log') FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^l\d+_log$') LOOP
-    CALL mqtd_internal.drop_hidden(log, '{}');
+  FOREACH log IN ARRAY ARRAY(SELECT substr(typname, 5) FROM pg_type WHERE typnamespace = 'mqtd'::regnamespace AND typname ~ '^log_\d+$') LOOP
+    CALL mqtd_internal.drop_hidden('l' || log || '_', '{}');
+    EXECUTE 'DROP DOMAIN mqtd.log_' || log;
   END LOOP;
   FOR definition IN SELECT * FROM mqtd_internal.mqts LOOP
     PERFORM mqtd_internal.replace_stand_ins(definition);
