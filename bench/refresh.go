@@ -107,8 +107,12 @@ func (b *bench) retail(ctx context.Context) error {
 	})
 }
 
-func (b *bench) tpch(ctx context.Context) error  { return raceWorkload(ctx, "tpch", scales["tpch"]*b.scale) }
-func (b *bench) forum(ctx context.Context) error { return raceWorkload(ctx, "forum", scales["forum"]*b.scale) }
+func (b *bench) tpch(ctx context.Context) error {
+	return raceWorkload(ctx, "tpch", scales["tpch"]*b.scale)
+}
+func (b *bench) forum(ctx context.Context) error {
+	return raceWorkload(ctx, "forum", scales["forum"]*b.scale)
+}
 
 // sizes are those of the sources, the MQTs and their stores, each with its indexes.
 const sizes = `

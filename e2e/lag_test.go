@@ -97,7 +97,7 @@ func TestReportsTellMethodAndSize(t *testing.T) {
 		FROM mqtd.tables`, "mixed|t|t|t|t")
 	summary, rest, _ := strings.Cut(db.Mqtd(t, "explain", "table", "many"), "\n\n")
 	wantText(t, summary, "many is pending", "recursion")
-	wantText(t, rest, "avg by id over ledger\n", "Scan")
+	wantText(t, rest, "avg(amount) by id over ledger\n", "Scan")
 	if lines := strings.Count(summary, "\n"); lines > 24 {
 		t.Errorf("the summary has %d lines:\n%s", lines, summary)
 	}

@@ -68,7 +68,9 @@ func TestWalkthrough(t *testing.T) {
 }
 
 func showsLines(output string, shown []string) bool {
-	plain := func(line string) string { return strings.Join(strings.Fields(measured.ReplaceAllString(line, "#")), " ") }
+	plain := func(line string) string {
+		return strings.Join(strings.Fields(measured.ReplaceAllString(line, "#")), " ")
+	}
 	rest := strings.Split(output, "\n")
 	for _, want := range shown {
 		i := slices.IndexFunc(rest, func(line string) bool { return plain(line) == plain(want) })
