@@ -135,7 +135,7 @@ func readLogs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source) stri
 			  {input} {input_type} := {nothing};
 			  {variables}
 			BEGIN
-			  IF (mqtd_internal.catalog_stamp({id}, (mqtd_state.observed).relations) = (mqtd_state.observed).stamp) IS NOT TRUE THEN
+			  IF (mqtd_internal.catalog_stamp(mqtd_state, (mqtd_state.observed).relations) = (mqtd_state.observed).stamp) IS NOT TRUE THEN
 			    IF (SELECT changed OR gap IS NOT NULL FROM mqtd_internal.find_gap({id})) THEN
 			      RAISE SQLSTATE '{declined}';
 			    END IF;

@@ -133,20 +133,26 @@ BEGIN
     WHERE id = target GROUP BY stored);
 END $$;
 
--- A hash of the versions of the rows that the facts of plain tables come from. It is much cheaper to work out than those
--- facts, above all in a new connection, where each further catalog, sort or function would cost half a millisecond.
-CREATE OR REPLACE FUNCTION mqtd_internal.catalog_stamp(target integer, relations oid[]) RETURNS bigint
+-- A hash of the definitions, and of the versions of the rows that the facts of plain tables come from. It is much cheaper to work out
+-- than those facts, above all in a new connection, where each further catalog, sort or function would cost half a millisecond.
+CREATE OR REPLACE FUNCTION mqtd_internal.catalog_stamp(state mqtd_internal.states, relations oid[]) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+  stamp bigint;
 BEGIN
-  RETURN (
+  stamp := (
     SELECT bit_xor(hashtextextended(version, 0))
     FROM (
       SELECT concat(xmin, ctid, row_security_active(oid), has_any_column_privilege(oid, 'SELECT')) FROM pg_class WHERE oid = ANY (relations)
       UNION ALL SELECT concat('a', xmin, ctid) FROM pg_attribute WHERE attrelid = ANY (relations)
       UNION ALL SELECT concat('i', xmin, ctid) FROM pg_inherits WHERE inhrelid = ANY (relations)
       UNION ALL SELECT concat('t', xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = ANY (relations)
-      UNION ALL SELECT concat('s', xmin, ctid) FROM mqtd_internal.sources WHERE mqt = target
+      UNION ALL SELECT concat('s', xmin, ctid) FROM mqtd_internal.sources WHERE mqt = state.mqt
     ) AS rows (version));
+  IF cardinality(state.views) + cardinality(state.functions) + cardinality(state.enums) > 0 OR state.definitions <> '' THEN
+    RETURN hashtextextended(mqtd_internal.definition_facts(state)::text, stamp);
+  END IF;
+  RETURN stamp;
 END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.observe(state mqtd_internal.states) RETURNS mqtd_internal.observation
@@ -163,13 +169,13 @@ BEGIN
       observed.facts := observed.facts || mqtd_internal.triggered_source_facts(source);
     END IF;
   END LOOP;
-  observed.facts := observed.facts || mqtd_internal.definition_facts(state);
   -- A table that once had a child can get another without a change to its own catalog rows.
   IF NOT EXISTS (SELECT FROM unnest(observed.facts) WHERE kind NOT IN ('triggers', 'truncate trigger', 'guard', 'column', 'log'))
     AND NOT EXISTS (SELECT FROM mqtd_internal.sources JOIN pg_class ON oid = relation WHERE mqt = state.mqt AND (capture <> 'statements' OR relhassubclass))
   THEN
     observed.relations := ARRAY(SELECT DISTINCT subject FROM unnest(observed.facts) ORDER BY 1);
-    observed.stamp := mqtd_internal.catalog_stamp(state.mqt, observed.relations);
+    observed.stamp := mqtd_internal.catalog_stamp(state, observed.relations);
   END IF;
+  observed.facts := observed.facts || mqtd_internal.definition_facts(state);
   RETURN observed;
 END $$;

@@ -98,7 +98,7 @@ BEGIN
   gap := coalesce(state.needs_replan, state.needs_recompute);
   truncated := false;
   changed := false;
-  IF before.stamp = mqtd_internal.catalog_stamp(target, before.relations) THEN
+  IF before.stamp = mqtd_internal.catalog_stamp(state, before.relations) THEN
     observed := before;
     RETURN;
   END IF;
