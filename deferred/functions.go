@@ -71,6 +71,9 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 	if hasQuickRefresh(m, sources) {
 		jobs = append(jobs, readLogs(m, plan, sources), mergeLogs(m, plan, settings))
 	}
+	if plan.RangeRebuild != nil {
+		jobs = append(jobs, shed(m, plan, sources, settings))
+	}
 	if restore := plan.Restore; restore != nil {
 		jobs = append(jobs, job(m.ID.RestoreFunction(), settings, "", sqltext.Fill(`
 			WITH {writes}
@@ -130,10 +133,18 @@ func recompute(m *catalog.MQT, sources []staging.Source, statement planner.State
 // changes computes a changeset into mqtd_read, or NULL where the staged changes do not tell the whole story.
 // An inserts-only MQT has nothing better to go by.
 func changes(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selection staging.Selection, trusted string) string {
+	return changesBeside(nil, m, plan, sources, selection, trusted)
+}
+
+// changesBeside also runs some writes under the same snapshot, if it is given any, and puts their counts into mqtd_read.
+func changesBeside(writes *planner.Statement, m *catalog.MQT, plan *planner.Plan, sources []staging.Source, selection staging.Selection, trusted string) string {
 	batch := selection.Of(sources)
 	reached := ""
 	if selection.Takes {
 		reached = staging.Reached + " AS reached,"
+	}
+	if writes != nil {
+		batch.With, reached = batch.With+",\n"+writes.With, reached+"\n"+writes.Counts+","
 	}
 	trusted += " AND NOT mqtd_found.truncated"
 	if m.InsertsOnly {

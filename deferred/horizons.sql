@@ -45,27 +45,45 @@ BEGIN
   RETURN expired;
 END $$;
 
--- Follows a refresh. The bounds go by the start of the transaction, or of its statement, so they are no later than the refresh's snapshot.
+-- The bounds go by the start of the transaction, or of its statement, so they are no later than a refresh's snapshot.
+CREATE OR REPLACE FUNCTION mqtd_internal.present_bounds(definition mqtd_internal.mqts) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  -- As text, a time must read back the same under any settings.
+  callers_settings jsonb := mqtd_internal.exchange_settings(definition.settings || '{"DateStyle": "ISO"}');
+  bounds text[];
+BEGIN
+  EXECUTE (
+    SELECT format('SELECT ARRAY[%s]', string_agg('(' || bound || ')::text', ', ' ORDER BY place))
+    FROM unnest(definition.horizons) WITH ORDINALITY AS _ (expires, test, key, operator, type, bound, place)
+  ) INTO bounds;
+  PERFORM mqtd_internal.exchange_settings(callers_settings);
+  RETURN bounds;
+END $$;
+
+-- Comes before a first load. A table that has rows by then was restored without mqtd's own, which tell how far
+-- its horizons had come. They can have come no further than they would now, so that keeps every frozen row.
+CREATE OR REPLACE FUNCTION mqtd_internal.recover_horizons(target integer) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  definition mqtd_internal.mqts;
+  has_rows boolean;
+BEGIN
+  SELECT mqts.* INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id
+  WHERE id = target AND freeze_when <> '' AND published AND passed IS NULL AND last_success IS NULL;
+  IF FOUND THEN
+    EXECUTE format('SELECT EXISTS (SELECT FROM ONLY %s)', definition.stored) INTO has_rows;
+    PERFORM mqtd_internal.move_horizons(target, mqtd_internal.present_bounds(definition)) WHERE has_rows;
+  END IF;
+END $$;
+
+-- Follows a refresh.
 CREATE OR REPLACE FUNCTION mqtd_internal.pass_horizons(INOUT run mqtd_internal.runs)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-  this record;
-  callers_settings jsonb;
-  bounds text[];
   expired bigint;
 BEGIN
-  SELECT horizons, settings INTO STRICT this FROM mqtd_internal.mqts WHERE id = run.mqt;
-  IF this.horizons = '{}' THEN
-    RETURN;
-  END IF;
-  -- As text, a time must read back the same under any settings.
-  callers_settings := mqtd_internal.exchange_settings(this.settings || '{"DateStyle": "ISO"}');
-  EXECUTE (
-    SELECT format('SELECT ARRAY[%s]', string_agg('(' || bound || ')::text', ', ' ORDER BY place))
-    FROM unnest(this.horizons) WITH ORDINALITY AS _ (expires, test, key, operator, type, bound, place)
-  ) INTO bounds;
-  PERFORM mqtd_internal.exchange_settings(callers_settings);
-  expired := mqtd_internal.move_horizons(run.mqt, bounds);
+  SELECT mqtd_internal.move_horizons(id, mqtd_internal.present_bounds(mqts)) INTO expired FROM mqtd_internal.mqts WHERE id = run.mqt AND horizons <> '{}';
   IF expired > 0 THEN
     run.deleted := run.deleted + expired;
     UPDATE mqtd_internal.runs SET deleted = run.deleted

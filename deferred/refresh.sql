@@ -154,6 +154,9 @@ BEGIN
   FROM mqtd_internal.mqts JOIN mqtd_internal.plans ON mqt = id WHERE id = target;
   run.started_at := coalesce(started_at, clock_timestamp());
   run.cause := why.cause;
+  IF state.last_success IS NULL THEN
+    PERFORM mqtd_internal.recover_horizons(target);
+  END IF;
 
   -- Each of these is a reason to recompute.
   run.reason := CASE
@@ -172,7 +175,7 @@ BEGIN
       END IF;
       attempt := mqtd_internal.merge_in_slices(target);
     ELSE
-      attempt := mqtd_internal.try_merge(target, CASE WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.auto_limits(
+      attempt := mqtd_internal.try_shed_or_merge(target, wanted, CASE WHEN wanted = 'auto' AND definition.method = 'auto' THEN mqtd_internal.auto_limits(
         state, (SELECT sum(mqtd_internal.source_bytes(sources))::bigint FROM mqtd_internal.sources WHERE mqt = target)) END);
     END IF;
     tried_merging := true;
@@ -198,8 +201,9 @@ BEGIN
   recomputed_from := CASE WHEN recomputed THEN clock_timestamp() END;
   IF NOT recomputed THEN
     run.method := CASE WHEN result.mixed THEN 'mixed' ELSE 'incremental' END;
-    -- Only an inserts-only MQT merges across a gap, having nothing better to go by.
-    run.reason := 'inserts may have been missed: ' || result.gap;
+    -- An inserts-only MQT merges across any gap, having nothing better to go by.
+    run.reason := CASE WHEN definition.inserts_only THEN 'inserts may have been missed: ' || result.gap
+      ELSE result.gap || '; only the groups that it could hold were recomputed' END;
   ELSIF definition.inserts_only AND state.last_success IS NOT NULL AND NOT force THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s would have to be recomputed (%s), and it holds history that its source may no longer have',
@@ -222,6 +226,9 @@ BEGIN
 
   IF (result.observed).facts <> (state.observed).facts THEN
     PERFORM mqtd_internal.follow_renames(target);
+  END IF;
+  IF recomputed OR (result.observed).facts <> (state.observed).facts THEN
+    PERFORM mqtd_internal.note_ranges(target);
   END IF;
   state.observed := coalesce(result.observed, state.observed);
   state.reached := result.reached;

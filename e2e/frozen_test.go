@@ -211,9 +211,14 @@ func TestFrozenRowsAreHistory(t *testing.T) {
 		rebuild.WaitForLog(t, "older snapshot")
 		s.freezeAt(t, "daily", ledgerDaily, "'2001-02-15'")
 		s.Exec(t, ledgerWrites)
+		spanning := s.Session(t, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
 		reader.Exec(t, "COMMIT")
 		if result := rebuild.Wait(t); result.ExitCode != 0 {
 			t.Fatal(result.Stderr)
+		}
+		stored := s.Value(t, "SELECT stored FROM mqtd_internal.mqts")
+		if days := spanning.Value(t, "SELECT count(DISTINCT day) FROM "+stored+" WHERE day < "+firstOf(2)); days != "31" {
+			t.Fatalf("a snapshot from before the switch sees %s days of January", days)
 		}
 		s.Exec(t, ledgerWrites)
 		s.checkFinal(t, "daily", ledgerDaily)
@@ -245,6 +250,13 @@ func TestFrozenRowsAreHistory(t *testing.T) {
 		shopMentions(t, s.Mqtd(t, "apply", "--config", path, "--json"), "[]")
 		s.Exec(t, "DELETE FROM final WHERE day < '2001-01-10'")
 		s.checkFinal(t, "daily", ledgerDaily)
+	})
+
+	s.branch(t, "restored without mqtd's own rows", func(t *testing.T, s *shopDB) {
+		restored := s.at(pgtest.New(t))
+		restored.Script(t, string(backupTool(t, s.Server, nil, "pg_dump", "--exclude-table-data=mqtd_internal.*", s.URL)))
+		restored.Exec(t, "SELECT mqtd.refresh('daily')")
+		restored.checkFinal(t, "daily", ledgerDaily)
 	})
 
 	s.branch(t, "load", func(t *testing.T, s *shopDB) {

@@ -115,6 +115,9 @@ ALTER TABLE mqtd_internal.mqts
 -- The furthest that the bound of each horizon has been. It is history: without it, frozen rows would be recomputed.
 ALTER TABLE mqtd_internal.states ADD COLUMN passed text[];
 
+-- The bounds of its sources' partitions, which the catalogs forget when one is dropped.
+ALTER TABLE mqtd_internal.states ADD COLUMN ranges jsonb;
+
 ALTER TABLE mqtd_internal.feeds ADD COLUMN generator text NOT NULL DEFAULT '';
 
 -- Past refreshes. Only cause and error can quote a source's values.

@@ -101,6 +101,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	b.defineFunctions()
 	b.defineSums(query)
 	b.defineRebuild(query)
+	b.defineRangeRebuild(query)
 	if request.InsertsOnly && (len(plan.Sources) == 0 || plan.Clock || b.reread[plan.Sources[0].View]) {
 		return nil, &Unsupported{Reason: "it would have to read its first source again, whose old rows may be gone"}
 	}

@@ -92,7 +92,6 @@ func (b *builder) defineFunctions() {
 	plan.Changes, plan.Changeset, plan.Apply = b.object("changes"), b.object("changeset"), b.object("apply")
 	stores := b.writtenStores()
 	written := rel.Each(stores, func(s *store) Variable { return s.changes.Variable })
-	field := func(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
 
 	program.InputType = b.object("input")
 	b.addCode("CREATE TYPE " + program.InputType + " AS " + sqltext.Parens(strings.Join(rel.Each(program.Parameters, func(v Variable) string {
@@ -105,7 +104,7 @@ func (b *builder) defineFunctions() {
 		  laps mqtd_internal.lap[]
 		)`, sqltext.Holes{
 		"changeset": plan.Changeset,
-		"fields":    lines(rel.Each(written, func(v Variable) string { return field(v) + " " + v.Type + "[]," })),
+		"fields":    lines(rel.Each(written, func(v Variable) string { return changesetField(v) + " " + v.Type + "[]," })),
 	}))
 	b.addCode(b.changesFunction(plan.Changes, *program))
 
@@ -123,13 +122,15 @@ func (b *builder) defineFunctions() {
 			  {stores}
 			  {output}
 			END`, sqltext.Holes{
-			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + field(v) + ";" })),
+			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + changesetField(v) + ";" })),
 			"replan":    "IF mqtd_internal.are_many(" + total(written) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
 			"stores":    lines(rel.Each(stores[:len(stores)-1], func(s *store) string { return s.write("mqtd_ignored", "") })),
 			"output":    plan.Output.store.write("mqtd_updated, mqtd_deleted, mqtd_inserted", "GET DIAGNOSTICS mqtd_updated = ROW_COUNT;"),
 		})),
 	}))
 }
+
+func changesetField(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
 
 func (b *builder) writtenStores() []*store {
 	return append(rel.Each(b.stored, func(n rel.Node) *store { return b.stores[n] }), b.plan.Output.store)

@@ -108,13 +108,22 @@ func (c cut) live() []*rel.Expr {
 	return conditions
 }
 
-func (c cut) lowestLive() (column *rel.Column, lowest string) {
+func isInteger(column *rel.Column) bool {
+	return slices.Contains([]string{"int2", "int4", "int8"}, column.Type.Base)
+}
+
+// crossing tells how the key follows from a time, if it does.
+func (c cut) crossing() (rel.Crossing, bool) {
 	comparison := c.comparison()
-	crossing, found := rel.FindCrossing(comparison, func(e *rel.Expr) bool { return e == comparison.Args[1] })
+	return rel.FindCrossing(comparison, func(e *rel.Expr) bool { return e == comparison.Args[1] })
+}
+
+func (c cut) lowestLive() (column *rel.Column, lowest string) {
+	crossing, found := c.crossing()
 	switch {
 	case c.Test != "":
 		return nil, ""
-	case c.key.Column != nil && slices.Contains([]string{"int2", "int4", "int8"}, c.key.Column.Type.Base) && (c.Type == "integer" || c.Type == "bigint"):
+	case c.key.Column != nil && isInteger(c.key.Column) && (c.Type == "integer" || c.Type == "bigint"):
 		return c.key.Column, "coalesce(" + c.Passed + ", '-9223372036854775808'::bigint)"
 	case !found:
 		return nil, ""

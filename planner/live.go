@@ -55,21 +55,31 @@ type forgetting struct {
 // keepLive filters a query whose operators have their rules.
 func (b *builder) keepLive(query *parse.Query) (passed []forgetting) {
 	for _, h := range b.request.Horizons {
-		s := sinker{readers: map[rel.Node]int{query.Root: 1}, arrivals: map[rel.Node][]arrival{}}
-		rel.Walk(query.Root, func(n rel.Node) {
-			for _, input := range rel.Inputs(n) {
-				s.readers[*input]++
-			}
-		})
-		s.arrive(&query.Root, h.over(query.Columns))
-		for _, stopped := range s.arrivals {
-			for _, at := range stopped {
-				*at.place = rel.NewFilter(*at.place, at.cut.live())
-			}
+		stops, stores := sink(&query.Root, h.over(query.Columns))
+		for _, stop := range stops {
+			*stop.place = rel.NewFilter(*stop.place, stop.cut.live())
 		}
-		passed = append(passed, s.passed...)
+		passed = append(passed, stores...)
 	}
 	return passed
+}
+
+// sink returns the places at which filters come to the same as one on the root, and the stores above those.
+func sink(root *rel.Node, c cut) (stops []arrival, passed []forgetting) {
+	s := sinker{readers: map[rel.Node]int{*root: 1}, arrivals: map[rel.Node][]arrival{}}
+	rel.Walk(*root, func(n rel.Node) {
+		for _, input := range rel.Inputs(n) {
+			s.readers[*input]++
+		}
+	})
+	s.arrive(root, c)
+	rel.Walk(*root, func(n rel.Node) {
+		for _, stop := range s.arrivals[n] {
+			stop.fromAll = len(s.arrivals[n]) == s.readers[n]
+			stops = append(stops, stop)
+		}
+	})
+	return stops, s.passed
 }
 
 // sinker takes a filter down. It passes a node only if all that read the node bring the same filter.
@@ -79,14 +89,17 @@ type sinker struct {
 	passed   []forgetting
 }
 
+// arrival is a filter at a place that holds a node.
 type arrival struct {
 	place *rel.Node
 	cut   cut
+	// fromAll is set if nothing reads the node without a filter.
+	fromAll bool
 }
 
 func (s *sinker) arrive(place *rel.Node, c cut) {
 	n := *place
-	s.arrivals[n] = append(s.arrivals[n], arrival{place, c})
+	s.arrivals[n] = append(s.arrivals[n], arrival{place: place, cut: c})
 	if len(s.arrivals[n]) < s.readers[n] || slices.ContainsFunc(s.arrivals[n], func(other arrival) bool { return !rel.Same(other.cut.behind(), c.behind()) }) {
 		return
 	}
@@ -113,13 +126,13 @@ func beneath(n rel.Node, c cut) (next []arrival) {
 	switch n := n.(type) {
 	case *rel.Map:
 		if moved, safe := c.through(definitionsOf(n), n.Input); safe && !n.TestsClock {
-			return []arrival{{&n.Input, moved}}
+			return []arrival{{place: &n.Input, cut: moved}}
 		}
 		return nil
 	case *rel.Union:
 		for i, arm := range n.Arms {
 			moved, safe := c.through(arm.Values, arm.Input)
-			if next = append(next, arrival{&n.Arms[i].Input, moved}); !safe {
+			if next = append(next, arrival{place: &n.Arms[i].Input, cut: moved}); !safe {
 				return nil
 			}
 		}
@@ -140,7 +153,7 @@ func beneath(n rel.Node, c cut) (next []arrival) {
 	}
 	for _, place := range places {
 		if rel.Within(used, (*place).Columns()) && !rel.SingleRow(*place) {
-			return []arrival{{place, c}}
+			return []arrival{{place: place, cut: c}}
 		}
 	}
 	return nil

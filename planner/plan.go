@@ -91,6 +91,8 @@ type Plan struct {
 	Reload Reload
 	// Restore rewrites Request.Table from the Stores. It is set if the request was InsertsOnly, and they hold all that it takes.
 	Restore *Statement
+	// RangeRebuild is set if the loss of a source's partitions can be followed without a Rebuild.
+	RangeRebuild *RangeRebuild
 	// Canonical is the query with every tie broken as the plan breaks it.
 	Canonical string
 	// Unordered is set when an aggregate collects values in an order that the query leaves open,

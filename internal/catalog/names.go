@@ -65,6 +65,9 @@ func (id ID) RebuildFunction() string { return id.object("rebuild") }
 // ReplaceFunction recomputes through the plain query.
 func (id ID) ReplaceFunction() string { return id.object("replace") }
 
+// ShedFunction merges, and recomputes the groups that lost partitions could hold.
+func (id ID) ShedFunction() string { return id.object("shed") }
+
 // RestoreFunction rewrites an inserts-only MQT from its stores.
 func (id ID) RestoreFunction() string { return id.object("restore") }
 

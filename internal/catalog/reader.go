@@ -117,6 +117,12 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 	if err != nil {
 		return nil, err
 	}
+	if err := r.tx.QueryRow(ctx, `
+		SELECT coalesce(min(attname::text), '') FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+		JOIN pg_opclass ON pg_opclass.oid = partclass[0]
+		WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND opcdefault`, relation.OID).Scan(&relation.RangeKey); err != nil {
+		return nil, err
+	}
 	if relation.Spreads, err = r.spreads(ctx, relation); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ const (
 	tables = `
 		CREATE TABLE stores (id int PRIMARY KEY, region text);
 		CREATE TABLE sales (store int, amount int);
+		CREATE TABLE hits (at timestamp) PARTITION BY RANGE (at);
 		CREATE TABLE visits (day int, n int) PARTITION BY LIST (day)`
 	rollup = "SELECT store, sum(amount) AS total FROM sales GROUP BY store"
 )
@@ -35,6 +36,7 @@ func TestGolden(t *testing.T) {
 		"partitioned":  {"SELECT day, n FROM visits", "--refresh", "immediate"},
 		"inserts_only": {"SELECT count(*) FROM visits", "--inserts-only"},
 		"frozen":       {rollup, "--freeze", "store < 10", "--expire", "store < 5"},
+		"ranges":       {"SELECT at::date, count(*) FROM hits GROUP BY 1"},
 		"logical":      {rollup, "--capture", "logical"},
 		"complete":     {rollup, "--method", "complete"},
 	} {

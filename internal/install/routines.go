@@ -29,7 +29,7 @@ var routineFiles = []string{
 	"staging/shapes.sql", "staging/sources.sql", "staging/extensions.sql", "staging/moves.sql", "staging/facts.sql", "staging/definitions.sql", "staging/gaps.sql",
 	"staging/logs.sql", "staging/logging.sql", "staging/wal/routines.sql",
 	"deferred/method.sql", "deferred/refresh.sql", "deferred/slices.sql", "deferred/from_sql.sql", "deferred/guard.sql", "deferred/faulty.sql", "deferred/idle.sql",
-	"deferred/horizons.sql",
+	"deferred/horizons.sql", "deferred/partitions.sql",
 	"immediate/writers.sql", "immediate/refresh.sql", "immediate/commit.sql",
 	"internal/feed/routines.sql", "internal/install/routines.sql", "internal/report/lag.sql", "internal/report/views.sql",
 	"internal/lifecycle/bare.sql", "internal/lifecycle/mend.sql", "internal/lifecycle/from_sql.sql", "internal/lifecycle/restore.sql",

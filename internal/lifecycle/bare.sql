@@ -50,6 +50,7 @@ DECLARE
   was_writing text := mqtd_internal.note('writing', target);
 BEGIN
   run.started_at := clock_timestamp();
+  PERFORM mqtd_internal.recover_horizons(target);
   UPDATE mqtd_internal.states SET last_success = run.started_at, last_error = NULL, needs_recompute = NULL WHERE mqt = target;
   SELECT * INTO STRICT definition FROM mqtd_internal.mqts WHERE id = target;
   statement := mqtd_internal.recomputation(definition);

@@ -22,7 +22,7 @@ func columnAliases(count int) string {
 	return sqltext.List(aliases)
 }
 
-// copyRows replaces the new MQT's rows that meet a condition by the old one's, less those that have expired.
+// copyRows makes the new MQT's rows that meet a condition the old one's, less those that have expired. It writes only the difference.
 func (h *inheritance) copyRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) error {
 	regions, err := catalog.PassedRegions(ctx, tx, m.ID)
 	if err != nil {
@@ -36,10 +36,20 @@ func (h *inheritance) copyRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT, c
 	}
 	return deferred.Write(ctx, tx, m, func() error {
 		return pg.Run(ctx, tx, sqltext.Fill(`
-			DELETE FROM {new} WHERE ctid IN (SELECT ctid FROM {new} AS new ({new_columns}) WHERE {condition});
-			INSERT INTO {new}
-			SELECT * FROM (SELECT {values} FROM {old} AS old ({old_columns})) AS kept ({new_columns})
-			WHERE {condition} AND {expired} IS NOT TRUE`, sqltext.Holes{
+			WITH kept AS (
+			  SELECT *, row_number() OVER (PARTITION BY image) AS copy
+			  FROM (SELECT {values} FROM {old} AS old ({old_columns})) AS rows ({new_columns}), LATERAL (SELECT ROW({new_columns})::text COLLATE "C") AS _ (image)
+			  WHERE {condition} AND {expired} IS NOT TRUE
+			), held AS (
+			  SELECT new.ctid AS place, image, row_number() OVER (PARTITION BY image) AS copy
+			  FROM {new} AS new ({new_columns}), LATERAL (SELECT ROW({new_columns})::text COLLATE "C") AS _ (image)
+			  WHERE {condition}
+			), difference AS MATERIALIZED (
+			  SELECT * FROM kept FULL JOIN held USING (image, copy) WHERE kept.copy IS NULL OR held.copy IS NULL
+			), deleted AS (
+			  DELETE FROM {new} WHERE ctid = ANY (ARRAY(SELECT place FROM difference WHERE place IS NOT NULL)) RETURNING 1
+			)
+			INSERT INTO {new} SELECT {new_columns} FROM difference WHERE place IS NULL AND (SELECT count(*) FROM deleted) >= 0`, sqltext.Holes{
 			"new": m.Stored, "old": h.old.Stored, "new_columns": columnAliases(len(h.newColumns)), "old_columns": columnAliases(len(h.oldColumns)),
 			"values": sqltext.List(values), "condition": condition, "expired": regions.Expired,
 		}))
@@ -49,14 +59,10 @@ func (h *inheritance) copyRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT, c
 // handOverTotals gives a new inserts-only MQT, once it captures, the old one's stores and rows. Both are brought
 // to one snapshot first, so from there on each counts the same inserts, and no writer has to wait.
 func (h *inheritance) handOverTotals(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
-	if h == nil || !h.accrued || !h.old.InsertsOnly {
-		return nil
-	}
 	old := deferred.Job{MQT: h.old, Method: deferred.Auto, Quiet: true}
 	if _, err := RefreshTogether(ctx, db, []deferred.Job{old}); err != nil {
 		return err
 	}
-	db.Step("copying the history of " + m.Name)
 	return db.Do(ctx, pg.Transaction{Isolation: pgx.RepeatableRead, LockTimeout: pg.Patiently, Concerns: h.old.ID}, func(tx pgx.Tx) error {
 		if err := catalog.LockStates(ctx, tx, h.old.ID, m.ID); err != nil {
 			return err
@@ -88,8 +94,8 @@ func (h *inheritance) handOverTotals(ctx context.Context, db *pg.DB, m *catalog.
 	})
 }
 
-// handOverFinalRows gives the new MQT the frozen or appended rows, within the swap, once the old one can no longer be refreshed.
-func (h *inheritance) handOverFinalRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+// copyFinalRows gives the new MQT the appended rows, or the frozen ones that it has passed too, which no writer touches.
+func (h *inheritance) copyFinalRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	if !h.takesRows() {
 		return nil
 	} else if h.accrued && !h.old.InsertsOnly {
@@ -108,14 +114,35 @@ func (h *inheritance) handOverFinalRows(ctx context.Context, tx pgx.Tx, m *catal
 	if err != nil {
 		return err
 	}
-	// No writer touches what the new MQT has passed too. That is all of it, unless the old one was refreshed just now.
 	own, err := catalog.PassedRegions(ctx, tx, m.ID)
 	if err != nil {
 		return err
 	}
-	if err := h.copyRows(ctx, tx, m, frozen+" AND "+own.Passed); err != nil {
+	return h.copyRows(ctx, tx, m, frozen+" AND "+own.Passed)
+}
+
+// handOver follows the new MQT's first load. The rows are copied this early so that every snapshot which outlasts the swap sees them.
+func (h *inheritance) handOver(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+	if !h.takesRows() {
+		return nil
+	}
+	db.Step("copying the history of " + m.Name)
+	if h.accrued && h.old.InsertsOnly {
+		return h.handOverTotals(ctx, db, m)
+	}
+	return db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: h.old.ID}, func(tx pgx.Tx) error { return h.copyFinalRows(ctx, tx, m) })
+}
+
+// handOverRest comes within the swap, once the old MQT can no longer be refreshed, and brings what that has gained since handOver.
+func (h *inheritance) handOverRest(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	if err := h.copyFinalRows(ctx, tx, m); err != nil || h == nil || !h.frozen {
 		return err
 	}
+	bounds, err := h.bounds(ctx, tx)
+	if err != nil {
+		return err
+	}
+	// The old MQT may have frozen rows that the new one still maintains.
 	if behind, err := catalog.IsBehind(ctx, tx, m.ID, bounds); err != nil || !behind {
 		return err
 	}
@@ -135,5 +162,5 @@ func (h *inheritance) handOverFinalRows(ctx context.Context, tx pgx.Tx, m *catal
 	if err := catalog.MoveHorizons(ctx, tx, m.ID, bounds); err != nil {
 		return err
 	}
-	return h.copyRows(ctx, tx, m, frozen+" AND "+own.Passed+" IS NOT TRUE")
+	return h.copyFinalRows(ctx, tx, m)
 }

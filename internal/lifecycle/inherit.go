@@ -12,6 +12,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/install"
+	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
 // inheritance is the history that a new MQT takes over from the one that it replaces. handover.go moves the rows.
@@ -74,6 +75,10 @@ func (h *inheritance) match(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (err
 	if cause := h.lostColumn(); cause != "" && !h.force {
 		return h.refusal(cause)
 	}
+	passed, err := catalog.Passed(ctx, tx, h.old)
+	if err != nil {
+		return err
+	}
 	own := slices.Clone(m.Horizons)
 	for i, horizon := range h.old.Horizons {
 		// What has expired from an inserts-only MQT cannot be counted again.
@@ -93,7 +98,10 @@ func (h *inheritance) match(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (err
 		if same := slices.IndexFunc(m.Horizons, horizon.MovesLike); same >= 0 && h.horizons[same] < 0 {
 			h.horizons[same] = i
 		} else {
-			horizon.Bound = "NULL"
+			// It moves no further.
+			if horizon.Bound = "NULL"; passed[i] != nil {
+				horizon.Bound = sqltext.Literal(*passed[i])
+			}
 			m.Horizons, h.horizons = append(m.Horizons, horizon), append(h.horizons, i)
 		}
 	}

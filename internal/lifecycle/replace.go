@@ -72,7 +72,7 @@ func (b Blueprint) fillReplacement(ctx context.Context, db *pg.DB, m *catalog.MQ
 			return nil, err
 		}
 		load = &runs[0]
-		if err := b.history.handOverTotals(ctx, db, m); err != nil {
+		if err := b.history.handOver(ctx, db, m); err != nil {
 			return nil, err
 		}
 	}
@@ -127,7 +127,7 @@ func (b Blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, re
 		return nil, err
 	}
 	if !rehearsal {
-		if err := b.history.handOverFinalRows(ctx, tx, m); err != nil {
+		if err := b.history.handOverRest(ctx, tx, m); err != nil {
 			return nil, err
 		}
 	}

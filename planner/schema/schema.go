@@ -62,6 +62,8 @@ type Relation struct {
 	IsRealtime bool
 	// Key names the columns of the primary key. It is only a hint, since the key can be dropped.
 	Key []string
+	// RangeKey names the one column by whose ranges it is partitioned, if it is.
+	RangeKey string
 	// Indexes are all that are valid, and Indexed holds the first column of each that is not partial.
 	Indexes []Index
 	Indexed []string

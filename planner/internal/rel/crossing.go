@@ -109,10 +109,10 @@ func (c *Crossing) follow(e *Expr) bool {
 		stride, constant := asInterval(e.Args[0])
 		c.Spans = append(c.Spans, stride)
 		return constant && strings.HasPrefix(strings.TrimPrefix(ConstantText(e.Args[2]), "("), "'") && c.follow(e.Args[1])
-	case strings.Trim(pattern, "()") == "? AT TIME ZONE ?":
+	case pattern == "pg_catalog.timezone(?, ?)":
 		// The zone moves it by less than a day, either way.
 		c.Shifts, c.Spans = append(c.Shifts, "- interval '1 day'"), append(c.Spans, "interval '2 days'")
-		return zoneName.MatchString(ConstantText(e.Args[1])) && c.follow(e.Args[0])
+		return zoneName.MatchString(ConstantText(e.Args[0])) && c.follow(e.Args[1])
 	case (e.Operator == "+" || e.Operator == "-") && e.isBuiltIn():
 		shift, constant := asInterval(e.Args[1])
 		c.Shifts = append(c.Shifts, map[string]string{"+": "- ", "-": "+ "}[e.Operator]+shift)
