@@ -26,7 +26,7 @@ linters:
         - (github.com/jackc/pgx/v5.Tx).Rollback
 
     # A package imports only those on rows below its own. From the top: cmd/mqtd, daemon, apply and console, lifecycle and report,
-    # feed, install, immediate, deferred, staging, catalog, planner, parse, rel, and then the leaves.
+    # feed and subscriber, install, immediate, deferred, staging, catalog, planner, parse, rel, and then the leaves.
     # Each rule names the next row up; the compiler refuses the others as cycles. Tests may reach upwards.
     depguard:
       rules:
@@ -55,6 +55,12 @@ linters:
         feed:
           list-mode: lax
           files: ["${config-path}/internal/feed/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/internal/lifecycle, desc: it is on a higher row}
+            - {pkg: github.com/mqtd/mqtd/internal/report, desc: it is on a higher row}
+        subscriber:
+          list-mode: lax
+          files: ["${config-path}/internal/subscriber/**", "!$test"]
           deny:
             - {pkg: github.com/mqtd/mqtd/internal/lifecycle, desc: it is on a higher row}
             - {pkg: github.com/mqtd/mqtd/internal/report, desc: it is on a higher row}

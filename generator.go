@@ -15,7 +15,7 @@ import (
 //go:embed deferred/*.go deferred/*.sql immediate/*.go immediate/*.sql staging/*.go staging/*.sql staging/wal/*.sql
 //go:embed planner/*.go planner/*.sql planner/internal/*/*.go planner/schema/*.go internal/sqltext/*.go
 //go:embed internal/catalog/*.go internal/catalog/*.sql internal/install/*.go internal/install/*.sql
-//go:embed internal/feed/*.go internal/feed/*.sql internal/lifecycle/*.sql internal/report/*.sql
+//go:embed internal/feed/*.go internal/feed/*.sql internal/lifecycle/*.sql internal/report/*.sql internal/subscriber/*.sql
 var Sources embed.FS
 
 // Generator is a hash of the Sources. A binary with another one may generate other code, so it plans each

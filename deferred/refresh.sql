@@ -95,7 +95,7 @@ RETURN run.changes > 50000 OR date_part('microseconds', run.finished_at)::intege
 CREATE OR REPLACE FUNCTION mqtd_internal.clear_up(target integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-  PERFORM mqtd_internal.trim_log(log) FROM mqtd_internal.sources WHERE mqt = target AND log IS NOT NULL;
+  PERFORM mqtd_internal.trim_log(log) FROM mqtd_internal.readers WHERE mqt = target;
   DELETE FROM mqtd_internal.runs
   WHERE mqt = target AND id IN (SELECT id FROM mqtd_internal.runs WHERE mqt = target ORDER BY id DESC OFFSET 1000 FOR UPDATE SKIP LOCKED);
 END $$;

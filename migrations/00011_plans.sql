@@ -68,6 +68,30 @@ CREATE TYPE mqtd_internal.log_reader AS (mqt integer, source integer, fields tex
 -- How far an MQT has read its logs. It has yet to read the transactions from next on, and those that were open.
 CREATE TYPE mqtd_internal.log_position AS (next xid8, open xid8[]);
 
+-- The MQTs whose own rows are logged for subscribers, with the log's name for each column.
+CREATE TABLE mqtd_internal.subscribed_tables (
+  mqt integer PRIMARY KEY REFERENCES mqtd_internal.mqts ON DELETE CASCADE,
+  log integer NOT NULL REFERENCES mqtd_internal.logs,
+  fields text[] NOT NULL
+);
+
+CREATE TABLE mqtd_internal.subscribers (
+  -- It is drawn like an MQT's, as both mark the rows of a log that they have taken.
+  id integer PRIMARY KEY,
+  name text NOT NULL UNIQUE,
+  -- A name, since a dump may be restored where the role is missing.
+  role name NOT NULL,
+  mqt integer NOT NULL REFERENCES mqtd_internal.mqts ON DELETE CASCADE,
+  reached mqtd_internal.log_position NOT NULL,
+  -- Where the changes end that it has reserved.
+  until mqtd_internal.log_position,
+  facts mqtd_internal.fact[] NOT NULL,
+  -- Why it gets the whole table next, and whether it has to be told to drop rows that it got before.
+  restart text,
+  has_copy boolean NOT NULL DEFAULT false,
+  last_taken timestamptz
+) WITH (fillfactor = 50);
+
 -- Why an MQT is recomputed, and the error behind that, whose text can quote a source's values.
 CREATE TYPE mqtd_internal.why AS (reason text, cause text);
 

@@ -32,25 +32,9 @@ func (s *Source) findLog(ctx context.Context, tx pgx.Tx) error {
 	return err
 }
 
-// CreateLog creates a log with no fields. SyncLog gives it those, and its functions.
-func CreateLog(id catalog.LogID) []string {
-	holes := sqltext.Holes{"log": id.Table(), "row": id.RowType(), "options": busyOptions}
-	return []string{
-		"CREATE TYPE " + id.RowType() + " AS ()",
-		sqltext.Fill(`
-			CREATE TABLE {log} (
-			  xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
-			  -- How many rows went and came. It is 0 for a marker.
-			  changes integer NOT NULL,
-			  member oid,
-			  taken_by integer[] NOT NULL DEFAULT '{}',
-			  went {row}[] NOT NULL,
-			  came {row}[] NOT NULL
-			) WITH ({options})`, holes),
-		// Compressing would slow the writer.
-		sqltext.Fill("ALTER TABLE {log} ALTER went SET STORAGE EXTERNAL, ALTER came SET STORAGE EXTERNAL", holes),
-		sqltext.Fill("CREATE INDEX ON {log} (xid)", holes),
-	}
+// CreateLog returns the statements that create a log with no fields. SyncLog gives it those, and its functions.
+func CreateLog(ctx context.Context, tx pgx.Tx, id catalog.LogID) ([]string, error) {
+	return pg.Column[string](ctx, tx, "SELECT unnest(mqtd_internal.log_creation($1))", int(id))
 }
 
 // SyncLog has a log take the columns that its readers use now. It waits for the source's writers, so every change that commits later has them all.
@@ -83,7 +67,11 @@ func LogCode(ctx context.Context, tx pgx.Tx, id catalog.LogID) ([]string, error)
 	if err != nil {
 		return nil, err
 	}
-	return slices.Insert(installed, 1, CreateLog(id)[1:]...), nil
+	creation, err := CreateLog(ctx, tx, id)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Insert(installed, 1, creation[1:]...), nil
 }
 
 // logTriggers are those that a log needs on one of its source's members. Unlike an MQT's own, they stay when a reader is dropped.

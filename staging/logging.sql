@@ -5,7 +5,7 @@
 
 CREATE OR REPLACE FUNCTION mqtd_internal.log_readers(target integer) RETURNS mqtd_internal.log_reader[]
 LANGUAGE sql STABLE
-RETURN ARRAY(SELECT ROW(mqt, number, fields)::mqtd_internal.log_reader FROM mqtd_internal.sources WHERE log = target ORDER BY mqt, number);
+RETURN ARRAY(SELECT ROW(mqt, number, fields)::mqtd_internal.log_reader FROM mqtd_internal.readers WHERE log = target ORDER BY mqt, number);
 
 -- The quoted name of the column behind each of a reader's fields. A reader that was dropped has none.
 -- Its body is parsed here, as a writer's standard_conforming_strings would change the pattern.
@@ -239,7 +239,7 @@ LANGUAGE sql STABLE AS $$
   WITH wanted AS (
     SELECT DISTINCT ON (fields[attnum - 1]) fields[attnum - 1] AS field, mqt, attnum,
            pg_catalog.concat(pg_catalog.format_type(atttypid, atttypmod), ' COLLATE ' || nullif(nullif(attcollation, 0), 100)::regcollation) AS type
-    FROM mqtd_internal.sources
+    FROM mqtd_internal.readers
     JOIN pg_catalog.pg_attribute ON attrelid = pg_catalog.to_regclass(mqtd_internal.source_object(mqt, number, 'change')) AND attnum > 1 AND NOT attisdropped
     WHERE log = target ORDER BY fields[attnum - 1], mqt
   ), present AS (
@@ -258,7 +258,7 @@ DECLARE
 BEGIN
   FOR log IN
     SELECT id FROM mqtd_internal.logs
-    WHERE id IN (SELECT sources.log FROM mqtd_internal.sources WHERE mqt = target) AND current_setting('transaction_isolation') = 'read committed'
+    WHERE id IN (SELECT readers.log FROM mqtd_internal.readers WHERE mqt = target) AND current_setting('transaction_isolation') = 'read committed'
       AND EXISTS (SELECT mqtd_internal.log_function_repairs(id))
     FOR NO KEY UPDATE SKIP LOCKED
   LOOP

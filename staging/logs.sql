@@ -2,6 +2,55 @@
 -- those that came, with the id of its transaction. Each reader has a position, which tells the transactions that it has yet to read.
 -- A refresh in a transaction that has written a source takes those rows too, and adds its MQT to their taken_by.
 
+-- All that read the logs. An MQT's subscribers count as one reader, its source 0.
+CREATE OR REPLACE VIEW mqtd_internal.readers AS
+SELECT log, mqt, number, relation, fields FROM mqtd_internal.sources WHERE log IS NOT NULL
+UNION ALL
+SELECT log, mqt, 0, stored, fields FROM mqtd_internal.subscribed_tables JOIN mqtd_internal.mqts ON id = mqt;
+
+-- The statements that create a log with no fields. Like a staging table, it has rows come and go all the time. Compressing would slow the writer.
+CREATE OR REPLACE FUNCTION mqtd_internal.log_creation(log integer) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN ARRAY(
+  SELECT format(statement, mqtd_internal.log_object(log, 'log'), mqtd_internal.log_object(log, 'row')) FROM unnest(ARRAY[
+    'CREATE TYPE %2$s AS ()',
+    $$CREATE TABLE %1$s (
+  xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
+  -- How many rows went and came. It is 0 for a marker.
+  changes integer NOT NULL,
+  member oid,
+  taken_by integer[] NOT NULL DEFAULT '{}',
+  went %2$s[] NOT NULL,
+  came %2$s[] NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_analyze_threshold = 2000000000, vacuum_truncate = off)$$,
+    'ALTER TABLE %1$s ALTER went SET STORAGE EXTERNAL, ALTER came SET STORAGE EXTERNAL',
+    'CREATE INDEX ON %1$s (xid)']) AS statement);
+
+-- Fits a log to the readers that it has now, or drops it if it has none.
+CREATE OR REPLACE FUNCTION mqtd_internal.fit_log(target integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  statement text;
+BEGIN
+  PERFORM FROM mqtd_internal.logs WHERE id = target FOR UPDATE;
+  -- An older snapshot may miss a reader. The log then goes on as it is, and takes no value for one that has left.
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    RETURN;
+  END IF;
+  DELETE FROM mqtd_internal.logs WHERE id = target AND NOT EXISTS (SELECT FROM mqtd_internal.readers WHERE log = target);
+  IF FOUND THEN
+    CALL mqtd_internal.drop_hidden('l' || target || '_', '{}');
+    RETURN;
+  END IF;
+  EXECUTE coalesce((SELECT format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', relation) FROM mqtd_internal.logs JOIN pg_class ON oid = relation WHERE id = target), '');
+  FOREACH statement IN ARRAY ARRAY(SELECT mqtd_internal.log_type_repairs(target)) LOOP
+    EXECUTE statement;
+  END LOOP;
+  FOREACH statement IN ARRAY ARRAY(SELECT mqtd_internal.log_function_repairs(target)) LOOP
+    EXECUTE statement;
+  END LOOP;
+END $$;
+
 -- The position of a reader that has read all that the present snapshot sees. Its own transaction stays open, as it may write more.
 CREATE OR REPLACE FUNCTION mqtd_internal.position_now() RETURNS mqtd_internal.log_position
 LANGUAGE sql STABLE
@@ -27,8 +76,11 @@ CREATE OR REPLACE FUNCTION mqtd_internal.log_bytes(target integer) RETURNS bigin
 LANGUAGE sql STABLE
 RETURN (
   SELECT coalesce(sum(pg_total_relation_size(to_regclass(name))), 0)::bigint
-  FROM mqtd_internal.sources, unnest(ARRAY[mqtd_internal.source_object(mqt, number, 'staged'), mqtd_internal.log_object(log, 'log')]) AS name
-  WHERE mqt = target);
+  FROM (
+    SELECT mqtd_internal.source_object(mqt, number, 'staged') FROM mqtd_internal.sources WHERE mqt = target
+    UNION ALL
+    SELECT mqtd_internal.log_object(log, 'log') FROM mqtd_internal.readers WHERE mqt = target
+  ) AS _ (name));
 
 -- A reader that has more than this to read is cut loose. Merging that much would be no quicker than recomputing.
 CREATE OR REPLACE FUNCTION mqtd_internal.most_unread_bytes(source mqtd_internal.sources) RETURNS bigint
@@ -83,6 +135,7 @@ BEGIN
       horizon := least(horizon, reader.oldest);
     END IF;
   END LOOP;
+  horizon := least(horizon, mqtd_internal.oldest_untaken(target));
   EXECUTE format('SELECT min(xid) < $1 FROM %s', mqtd_internal.log_object(target, 'log')) INTO has_rows USING horizon;
   IF has_rows IS NOT TRUE THEN
     RETURN;

@@ -60,6 +60,7 @@ func (a *app) root() *cobra.Command {
 		group("show", "Show a definition", a.showTable(), a.showFeed(), a.showInlet()),
 		group("explain", "Explain how something is maintained", a.explainTable(), a.explainQuery(), a.explainWrites()),
 		group("verify", "Compare tables with their queries", a.verifyTable()),
+		group("subscribe", "Follow a table's changes", a.subscribeTable()),
 		a.status(), a.history(), a.advise(), a.demo(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,

@@ -16,6 +16,7 @@ import (
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/internal/schedule"
+	"github.com/mqtd/mqtd/internal/subscriber"
 	"github.com/mqtd/mqtd/staging/wal"
 )
 
@@ -25,7 +26,11 @@ func (a *app) status() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.printStatus(shown, statuses, feeds)
+		subscribers, err := subscriber.Statuses(ctx, a.db, shown)
+		if err != nil {
+			return err
+		}
+		return a.printStatus(shown, statuses, feeds, subscribers)
 	}
 	return a.orAsMonitor(a.withJSON(&cobra.Command{
 		Use: "status [NAME...]", Short: "Show each table's state, under the tables that it reads",
@@ -62,23 +67,26 @@ func (a *app) status() *cobra.Command {
 	}), list)
 }
 
-// printStatus lists the tables, and then the feeds and inlets.
-func (a *app) printStatus(shown catalog.MQTs, tables []catalog.Status, feeds []catalog.FeedStatus) error {
-	rows := []any{} // The two kinds have different keys.
+// printStatus lists the tables, then the feeds and inlets, and then the subscribers.
+func (a *app) printStatus(shown catalog.MQTs, tables []catalog.Status, feeds []catalog.FeedStatus, subscribers []subscriber.Status) error {
+	rows := []any{} // The kinds have different keys.
 	for _, status := range tables {
 		rows = append(rows, status)
 	}
 	for _, status := range feeds {
 		rows = append(rows, status)
 	}
+	for _, status := range subscribers {
+		rows = append(rows, status)
+	}
 	return show(a, rows, func([]any) string {
 		switch {
 		case len(feeds) == 0:
-			return statusText(shown, tables)
+			return statusText(shown, tables) + subscribersText(subscribers)
 		case len(tables) == 0:
 			return feedsText(feeds)
 		}
-		return statusText(shown, tables) + "\n" + feedsText(feeds)
+		return statusText(shown, tables) + "\n" + feedsText(feeds) + subscribersText(subscribers)
 	})
 }
 

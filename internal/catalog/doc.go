@@ -6,6 +6,7 @@
 //	MQT         a materialized query table: a table that mqtd keeps equal to a query
 //	source      a table whose changes an MQT captures; its members are its partitions or inheritance children
 //	log         a source's changes, kept until all the deferred and real-time MQTs that read it have merged them
+//	subscriber  one who keeps a copy of an MQT, and reads the log of the MQT's own rows
 //	mode        when an MQT is brought up to date: deferred, real-time, immediate or commit; the last two are inline
 //	method      how a refresh works: by merging the staged changes, or by recomputing
 //	definition  the MQT itself, its query and its options, which a new format migrates

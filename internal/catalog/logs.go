@@ -36,7 +36,7 @@ func FindLog(ctx context.Context, tx pgx.Tx, s Source) (log Log, err error) {
 	err = tx.QueryRow(ctx, `
 		SELECT (SELECT coalesce(jsonb_object_agg((parse_ident(name))[1], field), '{}')
 		        FROM unnest(mqtd_internal.log_readers($1)) AS reader, mqtd_internal.reader_columns(reader)),
-		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = $2::regclass UNION SELECT unnest(fields) FROM mqtd_internal.sources WHERE log = $1)`,
+		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = $2::regclass UNION SELECT unnest(fields) FROM mqtd_internal.readers WHERE log = $1)`,
 		int(log.ID), log.ID.RowType()).Scan(&log.Fields, &log.Taken)
 	return log, err
 }
@@ -71,6 +71,6 @@ func ForgetUnreadLog(ctx context.Context, tx pgx.Tx, id LogID) (forgotten bool, 
 	if _, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.logs WHERE id = $1 FOR UPDATE", int(id)); err != nil {
 		return false, err
 	}
-	tag, err := tx.Exec(ctx, "DELETE FROM mqtd_internal.logs WHERE id = $1 AND NOT EXISTS (SELECT FROM mqtd_internal.sources WHERE log = $1)", int(id))
+	tag, err := tx.Exec(ctx, "DELETE FROM mqtd_internal.logs WHERE id = $1 AND NOT EXISTS (SELECT FROM mqtd_internal.readers WHERE log = $1)", int(id))
 	return tag.RowsAffected() > 0, err
 }

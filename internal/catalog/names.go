@@ -83,6 +83,9 @@ func (id ID) AddFunction() string { return id.object("add") }
 // SettleFunction merges what a writer has staged.
 func (id ID) SettleFunction() string { return id.object("settle") }
 
+// OwnSource is a LIKE pattern for the objects through which its subscribers read its log.
+func (id ID) OwnSource() string { return id.object(`s0\_%`) }
+
 // Scratch names an object that is created and rolled back.
 func (id ID) Scratch() string { return id.object("scratch") }
 

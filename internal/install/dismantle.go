@@ -41,10 +41,10 @@ func Retire(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	if err != nil {
 		return err
 	}
-	var kept []string
+	kept := []string{m.ID.OwnSource()}
 	statements := createAll(deferred.Guard(m, deferred.GuardFunction))
 	if m.IsView() {
-		kept = []string{m.ID.StoredTable(), m.ID.TableView(), m.ID.PendingFunction(), m.ID.ChangeType(), m.ID.DomainCasts()}
+		kept = append(kept, m.ID.StoredTable(), m.ID.TableView(), m.ID.PendingFunction(), m.ID.ChangeType(), m.ID.DomainCasts())
 		statements = append(statements, deferred.BrokenPendingFunction(m.ID))
 	}
 	if err := Dismantle(ctx, tx, m.ID, kept...); err != nil {

@@ -195,7 +195,7 @@ func (o objects) joinLogs(ctx context.Context, tx pgx.Tx) error {
 		if source.Log != 0 {
 			isNew, err := catalog.SaveLog(ctx, tx, source.Record())
 			if err == nil && isNew {
-				err = pg.Run(ctx, tx, append(staging.CreateLog(source.Log), MakePrivate(source.Log.Prefix()))...)
+				err = createLog(ctx, tx, source.Log)
 			}
 			if err != nil {
 				return err
@@ -206,6 +206,14 @@ func (o objects) joinLogs(ctx context.Context, tx pgx.Tx) error {
 		}
 	}
 	return catalog.StartReading(ctx, tx, o.ID)
+}
+
+func createLog(ctx context.Context, tx pgx.Tx, id catalog.LogID) error {
+	statements, err := staging.CreateLog(ctx, tx, id)
+	if err != nil {
+		return err
+	}
+	return pg.Run(ctx, tx, append(statements, MakePrivate(id.Prefix()))...)
 }
 
 // createCode leaves an inline MQT's writers with the given duty.

@@ -202,7 +202,7 @@ func (o objects) noteMissedInserts(ctx context.Context, tx pgx.Tx, standing cata
 
 // dropOld leaves the triggers and their functions to be replaced in place if the sources stay, as dropping a trigger waits for every reader of its table.
 func (o objects) dropOld(ctx context.Context, tx pgx.Tx, old catalog.Description, sameSources, keepsState bool) error {
-	kept := []string{o.ID.QueryView(), o.ID.StoredTable()}
+	kept := []string{o.ID.QueryView(), o.ID.OwnSource(), o.ID.StoredTable()}
 	if o.IsView() {
 		opening, err := viewOpening(ctx, tx, o.MQT)
 		if err != nil {

@@ -33,6 +33,7 @@ var routineFiles = []string{
 	"immediate/writers.sql", "immediate/refresh.sql", "immediate/commit.sql",
 	"internal/feed/routines.sql", "internal/install/routines.sql", "internal/report/lag.sql", "internal/report/views.sql",
 	"internal/lifecycle/bare.sql", "internal/lifecycle/mend.sql", "internal/lifecycle/from_sql.sql", "internal/lifecycle/restore.sql",
+	"internal/subscriber/logged.sql", "internal/subscriber/positions.sql", "internal/subscriber/changes.sql",
 }
 
 // grantsFile runs after any change.

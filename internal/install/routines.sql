@@ -71,8 +71,8 @@ BEGIN
     SELECT '^(m' || id || '_.*|states|runs)$' FROM mqtd_internal.mqts
     WHERE EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = stored AND relrowsecurity) OR EXISTS (SELECT mqtd_internal.protected_origins(id))
     UNION
-    SELECT '^l' || log || '_log$' FROM mqtd_internal.sources
-    WHERE log IS NOT NULL AND (EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relation AND relrowsecurity) OR EXISTS (SELECT mqtd_internal.protected_origins(mqt)))
+    SELECT '^l' || log || '_log$' FROM mqtd_internal.readers
+    WHERE EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = relation AND relrowsecurity) OR EXISTS (SELECT mqtd_internal.protected_origins(mqt))
     UNION
     SELECT '^kept$' FROM mqtd_internal.feeds, mqtd_internal.relations_of(pg_catalog.to_regclass(mqtd_internal.feed_object(id, 'query')))
     JOIN pg_catalog.pg_class ON oid = relation AND relrowsecurity);

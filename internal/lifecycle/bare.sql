@@ -228,7 +228,6 @@ DECLARE
   index regclass;
   logs_read integer[] := ARRAY(SELECT log FROM mqtd_internal.sources WHERE mqt = target AND log IS NOT NULL ORDER BY log);
   left_log integer;
-  statement text;
 BEGIN
   CALL mqtd_internal.drop_hidden('m' || target || '_', kept);
   FOR index IN SELECT oid FROM pg_class WHERE relkind = 'i' AND starts_with(relname, 'mqtd_m' || target || '_index_') LOOP
@@ -238,21 +237,7 @@ BEGIN
   DELETE FROM mqtd_internal.duties WHERE mqt = target;
   DELETE FROM mqtd_internal.canaries WHERE mqt = target;
   FOREACH left_log IN ARRAY logs_read LOOP
-    PERFORM FROM mqtd_internal.logs WHERE id = left_log FOR UPDATE;
-    -- An older snapshot may miss a reader. The log then goes on as it is, and takes no value for this one.
-    CONTINUE WHEN current_setting('transaction_isolation') <> 'read committed';
-    DELETE FROM mqtd_internal.logs WHERE id = left_log AND NOT EXISTS (SELECT FROM mqtd_internal.sources WHERE log = left_log);
-    IF FOUND THEN
-      CALL mqtd_internal.drop_hidden('l' || left_log || '_', '{}');
-      CONTINUE;
-    END IF;
-    EXECUTE coalesce((SELECT format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', relation) FROM mqtd_internal.logs JOIN pg_class ON oid = relation WHERE id = left_log), '');
-    FOREACH statement IN ARRAY ARRAY(SELECT mqtd_internal.log_type_repairs(left_log)) LOOP
-      EXECUTE statement;
-    END LOOP;
-    FOREACH statement IN ARRAY ARRAY(SELECT mqtd_internal.log_function_repairs(left_log)) LOOP
-      EXECUTE statement;
-    END LOOP;
+    PERFORM mqtd_internal.fit_log(left_log);
   END LOOP;
 END $$;
 

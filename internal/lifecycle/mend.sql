@@ -55,7 +55,7 @@ BEGIN
     ELSIF view IS NOT NULL THEN
       PERFORM mqtd_internal.replace_view(view, definition.stored, 'TABLE ' || definition.stored);
     END IF;
-    PERFORM mqtd_internal.drop_plan(target, ARRAY[mqtd_internal.hidden_name(target, 'stored')]);
+    PERFORM mqtd_internal.drop_plan(target, ARRAY[mqtd_internal.source_object(target, 0, '%'), mqtd_internal.hidden_name(target, 'stored')]);
     query_view := mqtd_internal.create_query_view(target, definition.query, definition.settings);
     obstacle := mqtd_internal.rebinding_obstacle(definition, query_view);
     IF obstacle IS NOT NULL THEN

@@ -15,6 +15,7 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/subscriber"
 )
 
 // predecessor is the MQT or materialized view that a new MQT replaces. It serves until the swap.
@@ -145,6 +146,9 @@ func (b Blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, re
 		return nil, err
 	}
 	if err := catalog.Succeed(ctx, tx, m, b.replaces.id(), b.replaces.query); err != nil {
+		return nil, err
+	}
+	if err := subscriber.Move(ctx, tx, b.replaces.id(), m.ID); err != nil {
 		return nil, err
 	}
 	// One that began to read the table before the swap locked it would be left with the old one.

@@ -113,6 +113,7 @@ BEGIN
   INSERT INTO mqtd_internal.generators (hash) SELECT generator FROM mqtd_internal.installation;
   INSERT INTO mqtd_internal.wal VALUES (NULL);
   PERFORM mqtd_internal.restore_rows(true);
+  PERFORM mqtd_internal.restore_subscribed_tables();
   PERFORM mqtd_internal.set_note('restoring', 0, '');
   PERFORM mqtd_internal.load_over_inlet(mqt) FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation);
   RETURN true;

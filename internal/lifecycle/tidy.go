@@ -14,6 +14,7 @@ import (
 	"github.com/mqtd/mqtd/internal/feed"
 	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/subscriber"
 	"github.com/mqtd/mqtd/staging"
 	"github.com/mqtd/mqtd/staging/wal"
 )
@@ -49,7 +50,7 @@ func Tidy(ctx context.Context, db *pg.DB) error {
 			return err
 		}
 	}
-	if err := errors.Join(feed.Tidy(limited, db), staging.TrimLarge(limited, db)); err != nil && limited.Err() == nil {
+	if err := errors.Join(feed.Tidy(limited, db), subscriber.Tidy(limited, db), staging.TrimLarge(limited, db)); err != nil && limited.Err() == nil {
 		return err
 	}
 	releaseWAL(ctx, db)
