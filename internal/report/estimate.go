@@ -26,24 +26,39 @@ type Basis struct {
 	AllRows    float64 `json:"all_rows"`
 	SourceRows float64 `json:"source_rows"`
 	ResultRows float64 `json:"result_rows"`
-	// SearchingParts are those that look at a changed row's neighbours or group.
-	SearchingParts int `json:"searching_parts"`
 	// Steps counts the statements of a merge that a change to the largest source can start.
 	Steps int `json:"steps"`
+	// Stores are the tables of its hidden state.
+	Stores []StoreSize `json:"stores"`
 	// WholeShare is the rows that the parts which are recomputed whole would read, as a share of all sources' rows.
 	WholeShare float64 `json:"whole_share"`
 }
 
-// gain divides two times in milliseconds. The constants were fitted to the workloads of the benchmark, each refresh in a new connection.
+// StoreSize tells how many rows a table of hidden state has, and how many of them one change meets.
+type StoreSize struct {
+	Rows      float64 `json:"rows"`
+	PerChange float64 `json:"per_change"`
+}
+
+// gain divides two times in milliseconds. The constants were fitted to the workloads of the benchmark, each refresh
+// in a new connection, by least squares on the logarithms of each time.
 func (b Basis) gain(change float64) float64 {
 	const (
-		nativeFixed, perUnitOfWork, perRowWritten = 14, 0.0017, 0.002
-		mergeFixed, perStep                       = 18, 0.43
-		perChange, perSearch                      = 0.034, 0.021
+		nativeFixed, perUnitOfWork, perRowCopied = 14, 0.00125, 0.0015
+		mergeFixed, perStep, perChangeAndStep    = 18, 0.42, 0.00037
+		perStoredRow, perRowWritten              = 0.005, 0.019
+		costWeight                               = 0.6
 	)
-	// The server's cost is far too high for lookups in cached rows, and the rows alone ignore the query. Their geometric mean fits better.
-	recomputing := perUnitOfWork*math.Sqrt(b.QueryCost*b.AllRows) + perRowWritten*b.ResultRows
-	merging := mergeFixed + perStep*float64(b.Steps) + change*b.SourceRows*(perChange+perSearch*float64(b.SearchingParts)) + b.WholeShare*recomputing
+	// The server's cost is far too high for lookups in cached rows, and the rows alone ignore the query.
+	// A weighted geometric mean of the two fits better, and still doubles with the data.
+	recomputing := perUnitOfWork*math.Pow(b.QueryCost, costWeight)*math.Pow(b.AllRows, 1-costWeight) + perRowCopied*b.ResultRows
+
+	// Each step is planned, and passes over the changes. Changes that meet the same stored row pay for it once.
+	changes, steps := change*b.SourceRows, float64(b.Steps)
+	merging := mergeFixed + steps*(perStep+perChangeAndStep*changes) + perRowWritten*min(changes, b.ResultRows) + b.WholeShare*recomputing
+	for _, store := range b.Stores {
+		merging += perStoredRow * min(changes*store.PerChange, store.Rows)
+	}
 	// The method auto gives up a merge that costs more than recomputing.
 	const leastGain = 0.3
 	return max((nativeFixed+recomputing)/merging, leastGain)
@@ -120,13 +135,7 @@ func measure(ctx context.Context, tx pgx.Tx, p *install.Planned, sources []Sourc
 	if view.Rows <= 0 { // It has not been analyzed, or is not populated.
 		b.ResultRows = cmp.Or(view.Bytes/(query.Width+rowHeader), query.Rows)
 	}
-	isMixed := false
-	for _, part := range plan.Parts {
-		if part.Rule == planner.InOrder || part.Rule == planner.ByKey {
-			b.SearchingParts++
-		}
-		isMixed = isMixed || part.Rule == planner.Whole
-	}
+	isMixed := slices.ContainsFunc(plan.Parts, func(part planner.Part) bool { return part.Rule == planner.Whole })
 	isReadWhole := func(relation string) bool {
 		return isMixed && slices.ContainsFunc(steps, func(s planner.Step) bool { return s.Whole && strings.Contains(s.SQL, relation+" ") })
 	}
@@ -145,6 +154,7 @@ func measure(ctx context.Context, tx pgx.Tx, p *install.Planned, sources []Sourc
 		if store.RowsPerKey > 0 {
 			rows.Rows = min(rows.Rows, float64(store.RowsPerKey)*cmp.Or(store.Keys, b.ResultRows))
 		}
+		b.Stores = append(b.Stores, StoreSize{rows.Rows, max(float64(store.RowsPerKey), 1)})
 		stateBytes += int64(rows.Rows*(rows.Width+rowHeader+indexEntry)) + emptyStore
 		if isReadWhole(store.Table) {
 			wholeRows += rows.Rows
