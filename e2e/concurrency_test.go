@@ -39,7 +39,7 @@ func TestConcurrentRefreshesAndCreates(t *testing.T) {
 	s.expect(t, "SELECT total FROM totals_deferred WHERE store = 99", "1")
 }
 
-// Altering gives a table a later place in the order of creation than those that read it.
+// Altering gives a table a new id, and those that read it keep theirs.
 func TestConcurrentWritersOfAnAlteredStack(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), shopSchema)

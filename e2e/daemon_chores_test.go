@@ -56,10 +56,11 @@ func TestDaemonVacuumsAndTidies(t *testing.T) {
 	db.Exec(t, daemonSales)
 	createScheduled(t, db, "totals", daemonTotals, "every 200ms")
 	db.Mqtd(t, "create", "table", "doomed", "--as", "SELECT count(*) FROM sales")
-	db.Exec(t, "ALTER TABLE mqtd_internal.l1_log SET (autovacuum_enabled = off); DROP TABLE doomed CASCADE")
+	log := db.Log(t, "sales")
+	db.Exec(t, "ALTER TABLE "+log+" SET (autovacuum_enabled = off); DROP TABLE doomed CASCADE")
 	db.Exec(t, "DO 'BEGIN FOR n IN 1..600 LOOP INSERT INTO sales VALUES (n, n); END LOOP; END'")
 	startSidecar(t, db)
-	db.WaitUntil(t, "NOT EXISTS (TABLE mqtd_internal.l1_log) AND pg_stat_get_vacuum_count('mqtd_internal.l1_log'::regclass) > 0")
+	db.WaitUntil(t, "NOT EXISTS (TABLE "+log+") AND pg_stat_get_vacuum_count('"+log+"'::regclass) > 0")
 	db.AssertEqual(t, "totals", daemonTotals)
 	db.WaitUntil(t, "SELECT count(*) = 1 FROM mqtd.tables")
 }

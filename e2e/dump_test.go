@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"iter"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,6 +62,19 @@ func TestDumpWithoutHiddenSchema(t *testing.T) {
 		tests.Exec(t, `SELECT '{"DROP TABLE public.sales CASCADE"}'::mqtd.on_load[]; TABLE sales`)
 	})
 
+	s.branch(t, "partitions, frozen rows and a subscriber", func(t *testing.T, s *shopDB) {
+		s.tables = nil
+		s.Exec(t, "CREATE TABLE hits (day date) PARTITION BY RANGE (day); CREATE TABLE rest PARTITION OF hits DEFAULT; SELECT mqtd.subscribe('total_commit', 'cache')")
+		const daily = "SELECT day, count(*) FROM hits GROUP BY day"
+		s.createEach(t, "daily", daily, casefile.Deferred, casefile.Immediate)
+		s.Mqtd(t, "create", "table", "kept", "--as", daily, "--freeze", "day < current_date - 7", "--realtime")
+		s.judge(t, "kept", daily, casefile.Realtime)
+		tests := s.load(t, s.smallDump(t))
+		tests.Exec(t, "INSERT INTO rest VALUES (current_date);"+lifeFixtures+shopWrites+"SELECT mqtd.refresh('daily_deferred')")
+		tests.compare(t, casefile.AllModes...)
+		tests.expect(t, "SELECT mqtd.subscribe('total_commit', 'cache'); SELECT count(*) FROM mqtd.changes('cache')", "1")
+	})
+
 	s.branch(t, "dropped and broken tables", func(t *testing.T, s *shopDB) {
 		s.Exec(t, "DROP TABLE total_deferred CASCADE; DROP VIEW total_realtime, regions CASCADE; DROP TABLE stores CASCADE")
 		tests := s.load(t, s.smallDump(t))
@@ -75,6 +90,31 @@ func TestDumpWithoutHiddenSchema(t *testing.T) {
 		}
 		shopMentions(t, err.Error(), "ever is inserts-only")
 	})
+}
+
+func TestDumpIgnoresTheOrderOfCreation(t *testing.T) {
+	t.Parallel()
+	dump := func(modes iter.Seq2[int, casefile.Mode]) string {
+		s := shopOpen(t, pgtest.New(t), shopSchema)
+		for _, mode := range modes {
+			query := shopTotals
+			if mode == casefile.Realtime {
+				query = shopRegions
+			}
+			s.create(t, "by_command_"+string(mode), query, mode)
+		}
+		for _, mode := range modes {
+			s.Exec(t, sqlCreation("from_sql_"+string(mode), "TABLE stores", mode))
+			s.Exec(t, sqlCreation("above_"+string(mode), "TABLE from_sql_"+string(mode), casefile.Deferred))
+		}
+		return s.smallDump(t)
+	}
+	forward, backward := strings.Split(dump(slices.All(casefile.AllModes)), "\n"), strings.Split(dump(slices.Backward(casefile.AllModes)), "\n")
+	for i := range forward {
+		if forward[i] != backward[i] {
+			t.Fatalf("line %d is\n%.2000s\nor\n%.2000s", i+1, forward[i], backward[i])
+		}
+	}
 }
 
 func TestDumpIsShort(t *testing.T) {

@@ -51,7 +51,7 @@ func BenchmarkFrozenHistory(b *testing.B) {
 			}
 			for unit, query := range map[string]string{
 				"frozen-rows": "SELECT count(*) FROM daily WHERE day <= " + firstOf(month),
-				"state-rows":  "SELECT count(*) FROM mqtd_internal.m1_totals_state",
+				"state-rows":  "SELECT count(*) FROM mqtd_internal." + db.Prefix(b, "daily") + "totals_state",
 				"state-kB":    "SELECT state_bytes / 1000 FROM mqtd.tables",
 			} {
 				value, err := strconv.ParseFloat(db.Value(b, query), 64)

@@ -309,7 +309,7 @@ func TestHorizonsFollowTheClock(t *testing.T) {
 	s.expect(t, "SELECT (SELECT count(*) FROM kept), (SELECT count(*) FROM recent), (SELECT count(*) FROM log)", "2|2|1")
 	startSidecar(t, s.DB)
 	s.WaitUntil(t, "(SELECT count(*) = 1 FROM recent)")
-	s.WaitUntil(t, "(SELECT count(*) = 1 FROM mqtd_internal.m1_totals_state)")
+	s.WaitUntil(t, "(SELECT count(*) = 1 FROM mqtd_internal."+s.Prefix(t, "kept")+"totals_state)")
 	s.Exec(t, "INSERT INTO hits TABLE hits; SELECT mqtd.refresh_all()")
 	s.expect(t, "SELECT count FROM kept ORDER BY second", "1\n2")
 	s.expect(t, "SELECT count, (SELECT sum(deleted) FROM mqtd.refreshes WHERE name = 'recent') FROM recent", "2|1")

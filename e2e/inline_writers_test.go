@@ -110,8 +110,8 @@ func TestInlineWritersStayOutOfTheWay(t *testing.T) {
 			return n
 		}
 		// Each page of old versions that a lookup passes is one more entry read from an index.
-		const read = `SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
-			WHERE indrelid IN ('totals_immediate'::regclass, 'mqtd_internal.m1_totals_state'::regclass)`
+		read := `SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+			WHERE indrelid IN ('totals_immediate'::regclass, 'mqtd_internal.` + s.Prefix(t, "totals_immediate") + `totals_state'::regclass)`
 		const statements = 1500
 		first := number("SELECT pg_current_xact_id()")
 		writer.Exec(t, "DO $$BEGIN FOR i IN 1.."+strconv.Itoa(statements)+" LOOP "+sale+" END LOOP; END$$")

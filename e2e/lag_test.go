@@ -28,7 +28,7 @@ func newStack(t testing.TB, bottom, middle, top []string) *pgtest.DB {
 func TestLagThroughAStack(t *testing.T) {
 	t.Parallel()
 	db := newStack(t, []string{"--schedule", rarely}, nil, []string{"--lag", "300ms"})
-	const states = "SELECT string_agg(state || ' ' || (lag > '0'), ', ' ORDER BY id) FROM mqtd.tables"
+	const states = "SELECT string_agg(state || ' ' || (lag > '0'), ', ' ORDER BY created_at) FROM mqtd.tables"
 	wantValue(t, db, states, "fresh false, fresh false, fresh false")
 
 	// No daemon runs, and the change waits two tables further down.

@@ -27,7 +27,7 @@ func TestPrivileges(t *testing.T) {
 		s.Exec(t, "GRANT INSERT, TRUNCATE ON sales TO "+name)
 		writer.Exec(t, "INSERT INTO sales (store, amount) VALUES (1, 5)")
 		s.check(t)
-		for _, statement := range []string{"TABLE mqtd_internal.m1_s1_staged", "TABLE mqtd.tables", "TABLE totals_realtime", "SELECT mqtd.refresh('totals_deferred')"} {
+		for _, statement := range []string{"TABLE mqtd_internal." + s.Prefix(t, "totals_deferred") + "s1_staged", "TABLE mqtd.tables", "TABLE totals_realtime", "SELECT mqtd.refresh('totals_deferred')"} {
 			shopFails(t, writer.Try(statement), pgerrcode.InsufficientPrivilege)
 		}
 		writer.refused(t, []string{"status"}, "USAGE on the schema mqtd")

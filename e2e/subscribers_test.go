@@ -319,7 +319,7 @@ func TestLogWaitsOnlySoLongForASubscriber(t *testing.T) {
 		s.Exec(t, "SELECT mqtd.refresh('bodies')")
 		busy.follow(t, s, "")
 	}
-	s.WaitUntil(t, "SELECT count(*) = 0 FROM (SELECT FROM mqtd.changes('busy') UNION ALL SELECT FROM mqtd_internal.l2_log) AS rows")
+	s.WaitUntil(t, "SELECT count(*) = 0 FROM (SELECT FROM mqtd.changes('busy') UNION ALL SELECT FROM "+s.Log(t, "bodies")+") AS rows")
 	s.expect(t, "SELECT name, state FROM mqtd.subscribers ORDER BY name", "busy|fresh\nforgotten|gap")
 	forgotten.follow(t, s, "so far behind")
 }

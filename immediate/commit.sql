@@ -73,7 +73,7 @@ BEGIN
   RETURN true;
 END $$;
 
--- An MQT's place in the order of creation, but after all that it reads, which an alter may have made anew.
+-- An MQT's place in the order of ids, but after all that it reads, which an alter may have made anew.
 CREATE OR REPLACE FUNCTION mqtd_internal.place(target integer) RETURNS integer[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

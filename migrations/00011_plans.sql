@@ -13,6 +13,9 @@ CREATE TABLE mqtd_internal.routines (
   checksum text NOT NULL
 );
 
+-- The ids that MQTs, feeds and logs have drawn, past ones too, and the order in which they did.
+CREATE TABLE mqtd_internal.used_ids (id integer PRIMARY KEY, turn bigint GENERATED ALWAYS AS IDENTITY);
+
 -- The publications that take in every new table, and under which the user has said to go on.
 CREATE TABLE mqtd_internal.accepted_publications (name name PRIMARY KEY);
 

@@ -51,18 +51,34 @@ func LoadForRewiring(ctx context.Context, tx pgx.Tx, m *MQT) (MQTs, error) {
 	return all, nil
 }
 
-// Claim hands out an ID, and holds a lock that shows others that its creator is alive.
+// Claim holds a lock that shows others that the creator of an MQT or a feed is alive.
 // The context that it returns ends if the lock is lost.
-func Claim(ctx context.Context, db *pg.DB) (held context.Context, id ID, release func(), err error) {
-	// Drawing a number can count as a write, and a replication slot waits for open transactions that wrote.
-	if err := db.QueryRow(ctx, "SELECT pg_catalog.nextval('mqtd_internal.mqts_id_seq')").Scan(&id); err != nil {
-		return nil, 0, nil, err
-	}
-	held, release, err = db.Hold(ctx, pg.AdvisoryLock{Class: ClaimLock, ID: int32(id)}, "the lock on a new id")
-	return held, id, release, err
+func Claim(ctx context.Context, db *pg.DB, id ID) (held context.Context, release func(), err error) {
+	return db.Hold(ctx, pg.AdvisoryLock{Class: ClaimLock, ID: int32(id)}, "the lock on a new id")
 }
 
-// NextID draws an ID without claiming it, for work that is rolled back.
+// NewID draws the ID of a new MQT from its name and from what its query reads.
+func NewID(ctx context.Context, tx pgx.Tx, name pg.Name, m *MQT) (id ID, err error) {
+	trial, err := NextID(ctx, tx)
+	if err != nil {
+		return 0, err
+	}
+	if err := CreateQueryView(ctx, tx, trial.QueryView(), m.Query, m.Settings); err != nil {
+		return 0, err
+	}
+	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.new_mqt_id($1, $2, $3)", name.Schema+"."+name.Relation, string(m.Refresh), trial.QueryView()).Scan(&id); err != nil {
+		return 0, err
+	}
+	return id, pg.Run(ctx, tx, "DROP VIEW "+trial.QueryView())
+}
+
+// NewFeedID draws the ID of a new feed.
+func NewFeedID(ctx context.Context, q pg.Querier) (id ID, err error) {
+	err = q.QueryRow(ctx, "SELECT mqtd_internal.new_feed_id()").Scan(&id)
+	return id, err
+}
+
+// NextID counts out an ID for work that is rolled back.
 func NextID(ctx context.Context, q pg.Querier) (id ID, err error) {
 	err = q.QueryRow(ctx, "SELECT pg_catalog.nextval('mqtd_internal.mqts_id_seq')").Scan(&id)
 	return id, err

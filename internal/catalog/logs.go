@@ -29,7 +29,7 @@ func FindLog(ctx context.Context, tx pgx.Tx, s Source) (log Log, err error) {
 	if err != nil {
 		return log, err
 	} else if len(found) == 0 {
-		err = tx.QueryRow(ctx, "SELECT nextval('mqtd_internal.logs_id_seq')").Scan(&log.ID)
+		err = tx.QueryRow(ctx, "SELECT mqtd_internal.new_log_id($1)", s.Table).Scan(&log.ID)
 		return log, err
 	}
 	log.ID = found[0]

@@ -76,7 +76,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		JOIN mqtd_internal.names USING (id)
 		JOIN mqtd_internal.states ON mqt = id
 		JOIN mqtd_internal.plans USING (mqt)
-		ORDER BY id`)
+		ORDER BY created_at, id`)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 
 // ByID returns an MQT, or nil.
 func (all MQTs) ByID(id ID) *MQT {
-	if i, found := slices.BinarySearchFunc(all, id, func(m *MQT, id ID) int { return int(m.ID - id) }); found {
+	if i := slices.IndexFunc(all, func(m *MQT) bool { return m.ID == id }); i >= 0 {
 		return all[i]
 	}
 	return nil

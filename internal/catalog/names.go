@@ -7,7 +7,7 @@ import (
 	"github.com/mqtd/mqtd/planner"
 )
 
-// ID identifies an MQT, a feed or an inlet. A later one has a greater ID.
+// ID identifies an MQT, a feed or an inlet. ids.sql tells how one is drawn.
 //
 // Its methods spell the names of an MQT's hidden objects, qualified unless they say otherwise.
 // The planner names its own from Prefix, and names.sql has the same rules for routines.

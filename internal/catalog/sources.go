@@ -116,9 +116,12 @@ func WithNewMembers(ctx context.Context, tx pgx.Tx) ([]ID, error) {
 // Triggered returns the MQTs and feeds whose triggers a write to a table fires, in their order.
 func Triggered(ctx context.Context, q pg.Querier, table string) ([]ID, error) {
 	return pg.Column[ID](ctx, q, `
-		SELECT DISTINCT mqt FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass AND capture <> 'wal'
-		UNION SELECT id FROM mqtd_internal.feeds WHERE source IN (SELECT $1::regclass UNION SELECT pg_catalog.pg_partition_ancestors($1::regclass))
-		ORDER BY 1`, table)
+		SELECT id FROM (
+		  SELECT mqt FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass AND capture <> 'wal'
+		  UNION SELECT id FROM mqtd_internal.feeds WHERE source IN (SELECT $1::regclass UNION SELECT pg_catalog.pg_partition_ancestors($1::regclass))
+		) AS triggered (id)
+		LEFT JOIN mqtd_internal.used_ids USING (id)
+		ORDER BY turn NULLS FIRST, id`, table)
 }
 
 // CommitOrder returns the names of all MQTs in the order in which a commit merges them.

@@ -39,7 +39,7 @@ func Listed(ctx context.Context, q pg.Querier) (listed MQTs, err error) {
 	rows, err := pg.Rows[struct {
 		ID   ID
 		Name string
-	}](ctx, q, "SELECT id, name FROM mqtd.tables ORDER BY id")
+	}](ctx, q, "SELECT id, name FROM mqtd.tables ORDER BY created_at, id")
 	for _, row := range rows {
 		listed = append(listed, &MQT{ID: row.ID, Table: config.Table{Name: row.Name}})
 	}
@@ -55,7 +55,7 @@ func Statuses(ctx context.Context, db *pg.DB, some MQTs) ([]Status, error) {
 		SELECT name, refresh, method, realtime, capture, state, detail, pending_changes, last_success, next_refresh, last_error,
 		       schedule, paused, reason, wal_bytes, id,
 		       pg_catalog.date_part('epoch', lag), pg_catalog.date_part('epoch', target_lag), table_bytes, state_bytes, log_bytes
-		FROM mqtd.tables WHERE id = ANY ($1) ORDER BY id`, Numbers(some.IDs()))
+		FROM mqtd.tables WHERE id = ANY ($1) ORDER BY created_at, id`, Numbers(some.IDs()))
 }
 
 // FeedStatus is a row of the view mqtd.feeds.

@@ -56,7 +56,10 @@ func Create(ctx context.Context, db *pg.DB, f *catalog.Feed, backfills bool) (er
 		return err
 	}
 	var release func()
-	if ctx, f.ID, release, err = catalog.Claim(ctx, db); err != nil {
+	if f.ID, err = catalog.NewFeedID(ctx, db); err == nil {
+		ctx, release, err = catalog.Claim(ctx, db, f.ID)
+	}
+	if err != nil {
 		return err
 	}
 	defer release()

@@ -45,11 +45,16 @@ func TestGolden(t *testing.T) {
 			// The code pins the settings that it was made under.
 			db.Exec(t, tables+"; ALTER DATABASE "+db.Name+" SET default_text_search_config = 'pg_catalog.simple'")
 			db.Mqtd(t, append([]string{"create", "table", "result", "--timezone", "UTC", "--as"}, options...)...)
+			// The files read better with ids that count from 1.
+			counted := strings.NewReplacer(strings.Fields(db.Value(t, `
+				SELECT lpad(id::text, 7, '0') || ' 0000001 ' || id || ' 1' FROM mqtd_internal.mqts
+				UNION ALL SELECT log || ' ' || row_number() OVER (ORDER BY number) FROM mqtd_internal.sources WHERE log IS NOT NULL`))...)
+			replace := "SELECT 'mqtd_internal." + db.Prefix(t, "result") + "replace'::regproc::oid"
 			var explanation struct{ SQL []string }
 			if err := json.Unmarshal([]byte(db.Mqtd(t, "explain", "table", "result", "--sql", "--json")), &explanation); err != nil {
 				t.Fatal(err)
 			}
-			got, path := strings.Join(explanation.SQL, "\n")+"\n", filepath.Join("testdata", name+".golden")
+			got, path := counted.Replace(strings.Join(explanation.SQL, "\n"))+"\n", filepath.Join("testdata", name+".golden")
 			if *update {
 				if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
 					t.Fatal(err)
@@ -60,18 +65,18 @@ func TestGolden(t *testing.T) {
 			}
 
 			installed := db.Value(t, `
-				SELECT proname FROM pg_proc WHERE proname ~ '^m1_' UNION ALL SELECT tgname FROM pg_trigger WHERE tgname ~ '^mqtd_'
-				UNION ALL SELECT relname FROM pg_class WHERE relname ~ '^(mqtd_)?m1_' AND relname !~ '_(pkey|idx)$'
+				SELECT proname FROM pg_proc WHERE proname ~ '^m\d+_' UNION ALL SELECT tgname FROM pg_trigger WHERE tgname ~ '^mqtd_'
+				UNION ALL SELECT relname FROM pg_class WHERE relname ~ '^(mqtd_)?m\d+_' AND relname !~ '_(pkey|idx)$'
 				  AND oid NOT IN (SELECT conindid FROM pg_constraint)`)
-			for name := range strings.FieldsSeq(installed) {
+			for name := range strings.FieldsSeq(counted.Replace(installed)) {
 				if name != "m1_query" && name != "m1_stored" && !regexp.MustCompile(`CREATE [A-Z ]+ (mqtd_internal\.)?`+name+`\b`).MatchString(got) {
 					t.Errorf("%s is installed, but not printed", name)
 				}
 			}
 			// Planning it again must give the same text, or every upgrade would replace it.
-			before := db.Value(t, "UPDATE mqtd_internal.plans SET generator = 'another'; SELECT 'mqtd_internal.m1_replace'::regproc::oid")
+			before := db.Value(t, "UPDATE mqtd_internal.plans SET generator = 'another';"+replace)
 			db.Mqtd(t, "install")
-			if after := db.Value(t, "SELECT 'mqtd_internal.m1_replace'::regproc::oid"); after != before {
+			if after := db.Value(t, replace); after != before {
 				t.Error("an upgrade replaced code that had not changed")
 			}
 			db.Mqtd(t, "drop", "table", "result", "--force")

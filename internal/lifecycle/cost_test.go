@@ -114,7 +114,7 @@ func TestExplainShowsTheDrainAndTheWrites(t *testing.T) {
 			t.Fatal(err)
 		}
 		plan := strings.Join(explanation.Plan, "\n")
-		for _, node := range []string{"Delete on m1_s1_staged", "Update on sums", "Delete on sums", "Insert on sums"} {
+		for _, node := range []string{"Delete on " + all[0].ID.Prefix() + "_s1_staged", "Update on sums", "Delete on sums", "Insert on sums"} {
 			if !strings.Contains(plan, node) {
 				t.Errorf("the plan lacks %q:\n%s", node, plan)
 			}

@@ -104,8 +104,14 @@ func (b Blueprint) Build(ctx context.Context, db *pg.DB) (created Created, err e
 			return created, err
 		}
 	}
-	var release func()
-	if ctx, m.ID, release, err = catalog.Claim(ctx, db); err != nil {
+	if err := db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: b.replaces.id()}, func(tx pgx.Tx) (err error) {
+		m.ID, err = catalog.NewID(ctx, tx, b.name, m)
+		return err
+	}); err != nil {
+		return created, err
+	}
+	ctx, release, err := catalog.Claim(ctx, db, m.ID)
+	if err != nil {
 		return created, err
 	}
 	defer release()

@@ -29,7 +29,6 @@ const (
 	sizes    = "SELECT parent, sum(size) FROM children GROUP BY parent"
 	lastRun  = "SELECT method, changes FROM mqtd.refreshes ORDER BY started_at DESC LIMIT 1"
 	backlogs = "SELECT name, state, pending_changes FROM mqtd.tables ORDER BY name"
-	logged   = "SELECT count(*) FROM mqtd_internal.l1_log"
 )
 
 func TestTablesShareOneLog(t *testing.T) {
@@ -43,7 +42,7 @@ func TestTablesShareOneLog(t *testing.T) {
 	values(t, test, "SELECT count(*) FROM pg_trigger WHERE tgrelid = 'children'::regclass AND tgtype & 4 = 4 AND tgenabled = 'O' AND NOT tgisinternal", "1")
 
 	test.Exec(t, "UPDATE children SET note = repeat(md5(id::text), 100) WHERE id = 7; UPDATE children SET unused = 1; UPDATE children SET unused = 2 WHERE id = 7")
-	values(t, test, logged, "2")
+	values(t, test, "SELECT count(*) FROM "+test.Log(t, "children"), "2")
 	values(t, test, backlogs, "a|pending|10002\nb|pending|2")
 	test.Exec(t, "SELECT mqtd.refresh('b')")
 	test.AssertEqual(t, "b", notes)
@@ -58,11 +57,11 @@ func TestTablesShareOneLog(t *testing.T) {
 
 	// A reader that is dropped in SQL takes nothing from the others, and a refresh gives writers their quick path back.
 	test.Exec(t, `
-		DROP VIEW mqtd_internal.m2_query CASCADE; ALTER TABLE children DROP note CASCADE; ALTER TABLE children RENAME size TO height;
+		DROP VIEW mqtd_internal.`+test.Prefix(t, "b")+`query CASCADE; ALTER TABLE children DROP note CASCADE; ALTER TABLE children RENAME size TO height;
 		UPDATE children SET height = 0 WHERE id = 9`)
 	test.Exec(t, "SELECT mqtd.refresh('a', 'incremental')")
 	test.AssertEqual(t, "a", strings.Replace(sizes, "size", "height", 1))
-	values(t, test, "SELECT prosrc ~ 'r.height' FROM pg_proc WHERE proname = 'l1_on_update'", "t")
+	values(t, test, "SELECT prosrc ~ 'r.height' FROM pg_proc WHERE proname ~ '^l[0-9]+_on_update'", "t")
 }
 
 func TestLogWaitsOnlySoLongForATable(t *testing.T) {
@@ -75,7 +74,7 @@ func TestLogWaitsOnlySoLongForATable(t *testing.T) {
 	// Transactions in other databases can keep a position from moving past a write for a while.
 	trimmed := func(want string) {
 		t.Helper()
-		test.WaitUntil(t, "SELECT concat(mqtd.refresh('busy'), mqtd_internal.trim_log(1)) = '' AND count(*) "+want+" FROM mqtd_internal.l1_log")
+		test.WaitUntil(t, "SELECT concat(mqtd.refresh('busy'), mqtd_internal.trim_log("+test.LogID(t, "pages")+")) = '' AND count(*) "+want+" FROM "+test.Log(t, "pages"))
 	}
 
 	test.Exec(t, "INSERT INTO pages VALUES (1, 'short')")

@@ -73,9 +73,14 @@ DECLARE
   view regclass;
   saved record;
 BEGIN
-  PERFORM setval(sequence, greatest(pg_sequence_last_value(sequence), max(substring(relname FROM pattern)::bigint)))
-  FROM (VALUES ('mqtd_internal.mqts_id_seq'::regclass, '^(?:definition_|m|f)(\d+)'), ('mqtd_internal.logs_id_seq', '^l(\d+)_')) AS _ (sequence, pattern)
-  JOIN pg_class ON relnamespace IN ('mqtd'::regnamespace, 'mqtd_internal'::regnamespace) AND relname ~ pattern GROUP BY sequence;
+  INSERT INTO mqtd_internal.used_ids
+  SELECT substring(typname FROM '\d+')::integer FROM pg_type WHERE typnamespace = 'mqtd'::regnamespace AND typname ~ '^(definition|log)_\d+$'
+  UNION
+  SELECT substring(relname FROM '\d+')::integer FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^[mf]\d+_'
+  ORDER BY 1
+  ON CONFLICT DO NOTHING;
+  PERFORM setval(counter, greatest(pg_sequence_last_value(counter), max(id)))
+  FROM unnest('{mqtd_internal.mqts_id_seq, mqtd_internal.logs_id_seq}'::regclass[]) AS counter, mqtd_internal.used_ids WHERE id < 100000 GROUP BY counter;
 
   FOR view IN SELECT oid FROM pg_class WHERE relnamespace = 'mqtd'::regnamespace AND relname ~ '^definition_\d+$' LOOP
     EXECUTE 'TABLE ' || view INTO saved;

@@ -69,7 +69,8 @@ SELECT names.name, refresh,
        mqtd_internal.shown_error(id, last_error) AS last_error,
        CASE WHEN target_lag IS NULL THEN nullif(schedule, '') END AS schedule, paused,
        coalesce(full_refresh_reason, 'recomputed whole: ' || recomputed_whole) AS reason, wal_bytes, id, lag, target_lag,
-       mqtd_internal.bytes_of(id, 'table') AS table_bytes, mqtd_internal.bytes_of(id, 'state') AS state_bytes, mqtd_internal.bytes_of(id, 'log') AS log_bytes
+       mqtd_internal.bytes_of(id, 'table') AS table_bytes, mqtd_internal.bytes_of(id, 'state') AS state_bytes, mqtd_internal.bytes_of(id, 'log') AS log_bytes,
+       created_at
 FROM mqtd_internal.mqts
 JOIN mqtd_internal.names USING (id)
 JOIN mqtd_internal.states ON mqt = id
