@@ -28,11 +28,15 @@ func total(variables []Variable) string {
 func (p Program) signature() string { return Input + " " + p.InputType + ",\n  " + budgetParameters }
 
 // bookkeeping declares what run needs besides the Variables.
-const bookkeeping = `mqtd_bytes_left bigint := mqtd_max_bytes - pg_column_size(` + Input + `);
-mqtd_bytes_before bigint;
-mqtd_laps mqtd_internal.lap[];
-` + lengths + ` integer[];
-` + streaming + ` boolean := false;`
+func (p Program) bookkeeping() string {
+	return sqltext.Fill(`
+		mqtd_bytes_left bigint := mqtd_max_bytes - pg_column_size({input});
+		mqtd_bytes_before bigint;
+		mqtd_laps mqtd_internal.lap[];
+		{lengths} integer[];
+		{streaming} boolean := false;
+		{tentative_rows}`, sqltext.Holes{"input": Input, "lengths": lengths, "streaming": streaming, "tentative_rows": p.declareTentativeRows()})
+}
 
 // run collects a step's rows within what is left of the budget.
 func (p Program) run(s Step) string {
@@ -152,7 +156,7 @@ func (b *builder) changesFunction(name string, program Program) string {
 			  {steps}
 			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
 			END`, sqltext.Holes{
-			"variables": program.declarations(""), "bookkeeping": bookkeeping, "first_lap": lap("Take the captured changes", total(program.Parameters)), "changeset": b.plan.Changeset,
+			"variables": program.declarations(""), "bookkeeping": program.bookkeeping(), "first_lap": lap("Take the captured changes", total(program.Parameters)), "changeset": b.plan.Changeset,
 			"written": sqltext.List(rel.Each(b.writtenStores(), func(s *store) string { return s.changes.Name })),
 			"steps": lines(rel.Each(program.Steps, func(s Step) string {
 				statements := []string{program.run(s)}
@@ -218,6 +222,6 @@ func (p Program) ExplainFunction(name string, analyze bool) string {
 			  mqtd_line text;
 			BEGIN
 			  {steps}
-			END`, sqltext.Holes{"variables": p.declarations(initial), "bookkeeping": bookkeeping, "steps": lines(shown)})),
+			END`, sqltext.Holes{"variables": p.declarations(initial), "bookkeeping": p.bookkeeping(), "steps": lines(shown)})),
 	})
 }

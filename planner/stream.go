@@ -25,10 +25,23 @@ const streaming = "mqtd_streaming"
 // lengths is the PL/pgSQL variable that holds a step's Lengths.
 const lengths = "mqtd_lengths"
 
-// tentativeBudget is small beside the cost of planning a stream, and leaves most of the merge's own to the aggregate.
+// tentativeRows is the PL/pgSQL variable that holds how many rows a tentative step may collect.
+const tentativeRows = "mqtd_tentative_rows"
+
+// tentativeBudget leaves half of the merge's bytes to the aggregate.
 var tentativeBudget = Budget{
-	Rows: "least(mqtd_max_rows, 10000)", Bytes: "least(mqtd_bytes_left / 4, 4000000)",
-	Reads: "least(mqtd_max_reads, 40000)", Deadline: "mqtd_deadline",
+	Rows: "least(mqtd_max_rows, " + tentativeRows + ")", Bytes: "least(mqtd_bytes_left - mqtd_max_bytes / 2, 400 * " + tentativeRows + ")",
+	Reads: "least(mqtd_max_reads, 4 * " + tentativeRows + ")", Deadline: "mqtd_deadline",
+}
+
+// declareTentativeRows gives few rows, which cost little beside planning a stream. But where several sources have
+// changed, a stream computes its lower joins again for each term above them, so holding is worth more.
+func (p Program) declareTentativeRows() string {
+	if !slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Tentative }) {
+		return ""
+	}
+	changed := rel.Each(p.Parameters, func(v Variable) string { return "(cardinality(" + v.Name + ") > 0 IS TRUE)::integer" })
+	return tentativeRows + " bigint := CASE WHEN " + strings.Join(changed, "\n  + ") + " > 1 THEN 200000 ELSE 10000 END;"
 }
 
 // maxInlinedTerms bounds the planning of a stream, which doubles with each join that reads the last one twice.
@@ -177,7 +190,7 @@ func (b *builder) genuine(n rel.Node, d *delta) *delta {
 	v, suspect := b.streamedVariable(n, d), "("+strings.Join(d.phantoms, " OR ")+")"
 	return &delta{when: d.when, rows: b.printer.UnionAll([]rel.Select{
 		b.printer.Where(b.read(v), suspect+" IS NOT TRUE"),
-		net(b.printer, b.printer.Where(b.read(v), suspect), n.Columns()),
+		net(b.printer, b.metered(b.printer.Where(b.read(v), suspect), "Drop the pairs that never existed together"), n.Columns()),
 	})}
 }
 
