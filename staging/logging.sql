@@ -62,6 +62,17 @@ CREATE OR REPLACE FUNCTION mqtd_internal.log_row(type regtype, columns text[], a
 LANGUAGE sql STABLE
 RETURN format('ROW(%s)::%s', array_to_string(ARRAY(SELECT coalesce(alias || '.' || name, 'NULL') FROM unnest(columns) AS name), ', '), type);
 
+-- The same, but NULL if a value is large.
+CREATE OR REPLACE FUNCTION mqtd_internal.small_row(type regtype, columns text[], alias text) RETURNS text
+LANGUAGE sql STABLE
+RETURN (
+  SELECT coalesce(
+    'CASE WHEN pg_catalog.int4le(GREATEST(' || string_agg('pg_catalog.pg_column_size(' || alias || '.' || columns[place] || '), ', '' ORDER BY place)
+      || '0), 2000) THEN ' || mqtd_internal.log_row(type, columns, alias) || ' END',
+    mqtd_internal.log_row(type, columns, alias))
+  FROM (SELECT attlen, row_number() OVER (ORDER BY attnum) FROM pg_attribute WHERE attrelid = type::text::regclass AND NOT attisdropped) AS _ (length, place)
+  WHERE length < 0);
+
 -- A query for a log's rows, each with a bound on its bytes. A compressed value may grow 255-fold on its way into an array.
 CREATE OR REPLACE FUNCTION mqtd_internal.sized_rows(type regtype, columns text[], rows text) RETURNS text
 LANGUAGE sql STABLE
@@ -114,6 +125,7 @@ END $$;
 --
 -- Its first part takes the commonest statements, of up to 500 rows with no large value, with plans that are cached. A statement
 -- trigger has no fixed search_path, as that would be a third of its cost, so that part qualifies every name and operator.
+-- It logs with one statement, and needs a second only to tell why that logged nothing.
 -- Its second part takes all others, and any statement after a rename.
 CREATE OR REPLACE FUNCTION mqtd_internal.log_function_body(log mqtd_internal.logs, job text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $routine$
@@ -121,35 +133,26 @@ DECLARE
   type regtype := mqtd_internal.log_object(log.id, 'row');
   readers mqtd_internal.log_reader[] := mqtd_internal.log_readers(log.id);
   columns text[];
-  sizes text;
-  item text;
-  small text;
+  old_items text;
+  new_items text;
   holes jsonb;
 BEGIN
   EXECUTE format('SELECT mqtd_internal.log_columns(NULL::%s, $1)', type) INTO columns USING readers;
-  item := mqtd_internal.log_row(type, columns, 'r');
-  SELECT string_agg('pg_catalog.pg_column_size(r.' || columns[place] || '), ', '' ORDER BY place) INTO sizes
-  FROM (SELECT attlen, row_number() OVER (ORDER BY attnum) FROM pg_attribute WHERE attrelid = type::text::regclass AND NOT attisdropped) AS _ (length, place)
-  WHERE length < 0;
-  item := coalesce('CASE WHEN pg_catalog.int4le(GREATEST(' || sizes || '0), 2000) THEN ' || item || ' END', item);
-  small := CASE job
-    WHEN 'insert' THEN 'came := ARRAY(SELECT {item} FROM mqtd_new AS r LIMIT 501);'
-    WHEN 'delete' THEN 'went := ARRAY(SELECT {item} FROM mqtd_old AS r LIMIT 501);'
-    WHEN 'update' THEN 'SELECT ARRAY(SELECT {item} FROM mqtd_old AS r LIMIT 501),
-           ARRAY(SELECT {item} FROM mqtd_new AS r LIMIT 501)
-    INTO went, came;'
-    ELSE $$IF TG_OP <> 'INSERT' THEN
-      r := OLD;
-      went := ARRAY[{item}];
-    END IF;
-    IF TG_OP <> 'DELETE' THEN
-      r := NEW;
-      came := ARRAY[{item}];
-    END IF;$$
+  old_items := CASE job
+    WHEN 'insert' THEN format('ARRAY[]::%s[]', type)
+    WHEN 'row' THEN format($$CASE TG_OP WHEN 'INSERT' THEN '{}' ELSE ARRAY[%s] END$$, mqtd_internal.small_row(type, columns, 'OLD'))
+    ELSE format('ARRAY(SELECT %s FROM mqtd_old AS r LIMIT 501)', mqtd_internal.small_row(type, columns, 'r'))
+  END;
+  new_items := CASE job
+    WHEN 'delete' THEN format('ARRAY[]::%s[]', type)
+    WHEN 'row' THEN format($$CASE TG_OP WHEN 'DELETE' THEN '{}' ELSE ARRAY[%s] END$$, mqtd_internal.small_row(type, columns, 'NEW'))
+    ELSE format('ARRAY(SELECT %s FROM mqtd_new AS r LIMIT 501)', mqtd_internal.small_row(type, columns, 'r'))
   END;
   holes := jsonb_build_object(
     'type', type, 'log', mqtd_internal.log_object(log.id, 'log'), 'readers', quote_literal(readers), 'columns', quote_literal(columns),
-    'small', replace(small, '{item}', item), 'record', CASE job WHEN 'row' THEN E'\n  r record;' ELSE '' END,
+    'old_items', old_items, 'new_items', new_items,
+    'is_whole', 'mqtd_internal.is_whole(pg_catalog.cardinality(old_items), pg_catalog.cardinality(new_items), '
+      || 'pg_catalog.num_nulls(VARIADIC old_items), pg_catalog.num_nulls(VARIADIC new_items))',
     'old', CASE job WHEN 'row' THEN $$CASE WHEN TG_OP <> 'INSERT' THEN '(SELECT ($1).*)' END$$ WHEN 'insert' THEN 'NULL' ELSE $$'mqtd_old'$$ END,
     'new', CASE job WHEN 'row' THEN $$CASE WHEN TG_OP <> 'DELETE' THEN '(SELECT ($2).*)' END$$ WHEN 'delete' THEN 'NULL' ELSE $$'mqtd_new'$$ END,
     'fired_on', CASE log.capture WHEN 'rows' THEN 'mqtd_internal.is_member(TG_RELID, ' ELSE 'pg_catalog.oideq(TG_RELID, ' END,
@@ -157,54 +160,67 @@ BEGIN
     'not_truncate', CASE job WHEN 'row' THEN $$TG_OP <> 'TRUNCATE' AND $$ ELSE '' END);
   RETURN mqtd_internal.fill($$
 #variable_conflict use_variable
-DECLARE
-  went {type}[] := '{}';
-  came {type}[] := '{}';
-  is_whole pg_catalog.bool := false;{record}
 BEGIN
   IF {not_truncate}{fired_on}mqtd_internal.log_source(NULL::{type}, {readers}, {columns}){trigger}) THEN
-    {small}
-    is_whole := mqtd_internal.is_whole(pg_catalog.cardinality(went), pg_catalog.cardinality(came), pg_catalog.num_nulls(VARIADIC went), pg_catalog.num_nulls(VARIADIC came));
-  END IF;
-  IF NOT is_whole THEN
-    DECLARE
-      callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
-      safe_path pg_catalog.text := pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
-      columns pg_catalog.text[] := {columns};
-      old_query pg_catalog.text;
-      new_query pg_catalog.text;
-      old_rows pg_catalog.refcursor;
-      new_rows pg_catalog.refcursor;
-    BEGIN
-      went := '{}';
-      came := '{}';
-      -- Someone may have copied the trigger to another table, whose values the log's types may not hold.
-      IF {fired_on}mqtd_internal.log_source(NULL::{type}, {readers}, NULL){trigger}) IS NOT TRUE THEN
-        NULL;
-      ELSIF TG_OP = 'TRUNCATE' THEN
-        INSERT INTO {log} (changes, went, came) VALUES (0, went, came);
-      ELSE
-        IF ({fired_on}mqtd_internal.log_source(NULL::{type}, {readers}, {columns}){trigger})) IS NOT TRUE THEN
-          columns := mqtd_internal.log_columns(NULL::{type}, {readers});
-        END IF;
-        old_query := mqtd_internal.sized_rows('{type}', columns, {old});
-        new_query := mqtd_internal.sized_rows('{type}', columns, {new});
-        EXECUTE format('SELECT coalesce(sum(bytes), 0) < 32000000 FROM (%s UNION ALL %s) AS rows', old_query, new_query) INTO is_whole USING OLD, NEW;
-        IF is_whole THEN
-          EXECUTE format('SELECT ARRAY(SELECT item FROM (%s) AS rows), ARRAY(SELECT item FROM (%s) AS rows)', old_query, new_query) INTO went, came USING OLD, NEW;
-        ELSE
-          OPEN old_rows FOR EXECUTE old_query USING OLD, NEW;
-          OPEN new_rows FOR EXECUTE new_query USING OLD, NEW;
-          SELECT * INTO went, came FROM mqtd_internal.log_in_pieces('{log}', TG_RELID, went, came, old_rows, new_rows);
-        END IF;
-      END IF;
-      safe_path := set_config('search_path', callers_path, true);
-    END;
-  END IF;
-  IF NOT pg_catalog.record_image_eq(ROW(went), ROW(came)) THEN
     INSERT INTO {log} (changes, went, came, member)
-    VALUES (pg_catalog.int4pl(pg_catalog.cardinality(went), pg_catalog.cardinality(came)), went, came, TG_RELID);
+    SELECT pg_catalog.int4pl(pg_catalog.cardinality(old_items), pg_catalog.cardinality(new_items)), old_items, new_items, TG_RELID
+    FROM (
+      SELECT {old_items},
+             {new_items}
+      OFFSET 0
+    ) AS items (old_items, new_items)
+    WHERE {is_whole}
+      AND NOT pg_catalog.record_image_eq(ROW(old_items), ROW(new_items));
+    IF FOUND THEN
+      RETURN NULL;
+    END IF;
+    PERFORM FROM (
+      SELECT {old_items},
+             {new_items}
+      OFFSET 0
+    ) AS items (old_items, new_items)
+    WHERE {is_whole};
+    IF FOUND THEN
+      RETURN NULL;
+    END IF;
   END IF;
+  DECLARE
+    callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    safe_path pg_catalog.text := pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+    columns pg_catalog.text[] := {columns};
+    went {type}[] := '{}';
+    came {type}[] := '{}';
+    fits pg_catalog.bool;
+    old_query pg_catalog.text;
+    new_query pg_catalog.text;
+    old_rows pg_catalog.refcursor;
+    new_rows pg_catalog.refcursor;
+  BEGIN
+    -- Someone may have copied the trigger to another table, whose values the log's types may not hold.
+    IF {fired_on}mqtd_internal.log_source(NULL::{type}, {readers}, NULL){trigger}) IS NOT TRUE THEN
+      NULL;
+    ELSIF TG_OP = 'TRUNCATE' THEN
+      INSERT INTO {log} (changes, went, came) VALUES (0, went, came);
+    ELSE
+      IF ({fired_on}mqtd_internal.log_source(NULL::{type}, {readers}, {columns}){trigger})) IS NOT TRUE THEN
+        columns := mqtd_internal.log_columns(NULL::{type}, {readers});
+      END IF;
+      old_query := mqtd_internal.sized_rows('{type}', columns, {old});
+      new_query := mqtd_internal.sized_rows('{type}', columns, {new});
+      EXECUTE format('SELECT coalesce(sum(bytes), 0) < 32000000 FROM (%s UNION ALL %s) AS rows', old_query, new_query) INTO fits USING OLD, NEW;
+      IF fits THEN
+        EXECUTE format('SELECT ARRAY(SELECT item FROM (%s) AS rows), ARRAY(SELECT item FROM (%s) AS rows)', old_query, new_query) INTO went, came USING OLD, NEW;
+      ELSE
+        OPEN old_rows FOR EXECUTE old_query USING OLD, NEW;
+        OPEN new_rows FOR EXECUTE new_query USING OLD, NEW;
+        SELECT * INTO went, came FROM mqtd_internal.log_in_pieces('{log}', TG_RELID, went, came, old_rows, new_rows);
+      END IF;
+      IF NOT record_image_eq(ROW(went), ROW(came)) THEN
+        INSERT INTO {log} (changes, went, came, member) VALUES (cardinality(went) + cardinality(came), went, came, TG_RELID);
+      END IF;
+    END IF;
+    safe_path := set_config('search_path', callers_path, true);
+  END;
   RETURN NULL;
 END
 $$, holes);
