@@ -104,3 +104,19 @@ func TestMigrationsAndTestSuites(t *testing.T) {
 		s.AssertEqual(t, "normed", query)
 	})
 }
+
+func TestColumnsChangeUnderWholeRows(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.createEach(t, "lines", "SELECT region, to_jsonb(sales) FROM sales JOIN stores ON id = store", casefile.AllModes...)
+	for _, change := range []string{
+		"ALTER TABLE sales ALTER amount TYPE numeric(9, 2); INSERT INTO sales (store, amount) VALUES (1, 0.25)",
+		"ALTER TABLE sales DROP note; UPDATE stores SET region = 'new'",
+	} {
+		s.Exec(t, change)
+		s.compareFresh(t)
+		s.Mqtd(t, "refresh", "table", "--all")
+		s.Exec(t, "DELETE FROM mqtd_internal.runs;"+shopWrites)
+		s.check(t)
+	}
+}

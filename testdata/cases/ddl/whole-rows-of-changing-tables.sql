@@ -1,4 +1,5 @@
 -- A query over whole rows lets its source's columns change type, name or number, as a materialized view does.
+-- @modes deferred realtime
 -- @setup
 CREATE TABLE lines (id int, basket int, memo varchar(3) COLLATE "C", price numeric(4, 1), legacy int);
 CREATE TABLE baskets (id int, owner text);
