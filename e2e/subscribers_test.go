@@ -324,6 +324,18 @@ func TestLogWaitsOnlySoLongForASubscriber(t *testing.T) {
 	forgotten.follow(t, s, "so far behind")
 }
 
+func TestSubscriberLetsWritersPrepare(t *testing.T) {
+	t.Parallel()
+	server := pgtest.NewServer(t, pgtemp.Options{Settings: map[string]string{"max_prepared_transactions": "1"}})
+	s := shopOpen(t, pgtest.NewOn(t, server), shopSchema)
+	s.create(t, "totals", shopTotals, casefile.Immediate)
+	c := s.subscribe(t, "totals", "cache")
+	s.Exec(t, "BEGIN;"+shopWrites+"PREPARE TRANSACTION 'sale'")
+	c.follow(t, s, "")
+	s.Exec(t, "COMMIT PREPARED 'sale'")
+	c.follow(t, s, "")
+}
+
 func TestSubscriberNeedsOnlySelect(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), shopSchema)

@@ -75,6 +75,9 @@ func (a *accumulation) maintain(b *builder) {
 			CROSS JOIN LATERAL {new} AS mqtd_new`, holes)
 	}
 	b.consume(group.Input, s.changes, "Add the changes to "+s.title, linear, func(rows rel.Select) string {
+		if a.takesSingleRows {
+			rows = singleRows(b.printer, rows, group.Input.Columns())
+		}
 		change := b.printer.Open(rows)
 		change.Items, change.Tail = partials, grouping
 		return a.addSums(parens(change))

@@ -29,6 +29,8 @@ type accumulation struct {
 	totals *rel.Group
 	// rows counts the group's rows.
 	rows *rel.Column
+	// takesSingleRows is set when an accumulator cannot take a weight into account.
+	takesSingleRows bool
 	// rereads are the everyday reasons for which a group is recomputed.
 	rereads []string
 	// addSums is the step that adds an item of FROM, with the keys and the partials, to the store. The plan's steps from stepsAfter on follow it.
@@ -43,7 +45,8 @@ func (c chooser) chooseForGroup(group *rel.Group) rel.Node {
 		distinct: map[*rel.Column]*rel.Column{}, tallies: map[*rel.Column]*tally{},
 	}
 	branching, _ := rel.Split(group.Aggregates, needsMoreThanTotals)
-	a.mayReread = a.insertsOnly || !sortable(group.Keys) || rel.FewAgree(group.Input, group.Keys) || len(branching) > maxBranches
+	a.mayReread = a.insertsOnly || !sortable(group.Keys) || rel.FewAgree(group.Input, group.Keys) || len(branching) > maxBranches ||
+		slices.ContainsFunc(group.Aggregates, func(aggregate rel.Aggregate) bool { return aggregate.Function == "" && aggregate.Call != nil })
 	if len(group.Aggregates) == 1 && group.Aggregates[0].Function == "" && a.hasBranch(group.Aggregates[0]) {
 		if build := a.overDistinct(group.Aggregates[0]); build != nil {
 			return build(a.withBranches(group))

@@ -29,7 +29,7 @@ func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Ex
 	case needsMoreThanTotals(aggregate) && !a.mayReread:
 		return a.branched(aggregate)
 	case function == "" || aggregate.Within != nil:
-		return nil
+		return a.merging(aggregate)
 	case aggregate.Argument == nil && aggregate.Filter == nil:
 		return rel.Ref(a.count(each))
 	case a.sumsFloats(aggregate):
@@ -64,7 +64,7 @@ func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Ex
 		result = a.spread(x, n, function)
 	}
 	if result == nil {
-		return nil
+		return a.merging(aggregate)
 	}
 	return rel.Format("CASE WHEN ? > 0 THEN ? END", n, result)
 }

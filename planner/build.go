@@ -43,6 +43,8 @@ type builder struct {
 	stream     *stream
 	// widest is the most columns that a variable's rows have.
 	widest int
+	// aggregates holds the start of a call of each that the plan creates, and then what that means in any plan.
+	aggregates []string
 }
 
 func newBuilder(request Request, names *rel.Names) *builder {

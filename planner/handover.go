@@ -75,7 +75,7 @@ func (b *builder) defineLineage(query *parse.Query) {
 		})
 	}
 	meaning := func(column *rel.Column) string {
-		return (&rel.Printer{Read: readTable}).Expr(expanded(rel.Ref(column)))
+		return strings.NewReplacer(b.aggregates...).Replace((&rel.Printer{Read: readTable}).Expr(expanded(rel.Ref(column))))
 	}
 
 	from, _ := b.mirrored(query)

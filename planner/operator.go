@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -42,6 +43,8 @@ type chooser struct {
 	*builder
 	// typeOf asks the server. After an error it gives an empty type, and chooseOperators finds the error.
 	typeOf func(*rel.Expr) schema.Type
+	// aggregatesNamed asks the server too.
+	aggregatesNamed func(*rel.AggregateCall) []schema.AggregateDefinition
 	// definitions tells how the query computes its columns.
 	definitions map[*rel.Column]*rel.Expr
 }
@@ -60,6 +63,11 @@ func (b *builder) chooseOperators(ctx context.Context, catalog schema.Catalog, r
 			return schema.Type{}
 		}
 		return types[0]
+	}
+	c.aggregatesNamed = func(call *rel.AggregateCall) []schema.AggregateDefinition {
+		overloads, failure := catalog.Aggregates(ctx, call.Schema, call.Name, len(call.Arguments))
+		err = cmp.Or(failure, err)
+		return overloads
 	}
 	rel.Walk(*root, func(n rel.Node) {
 		if mapped, ok := n.(*rel.Map); ok {

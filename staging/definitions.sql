@@ -36,6 +36,8 @@ BEGIN
     UNION ALL
     SELECT pg_get_functiondef(oid) || mqtd_internal.candidates(oid) FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
     UNION ALL
+    SELECT concat(aggtransfn, aggcombinefn, aggfinalfn, agginitval) FROM pg_aggregate WHERE aggfnoid = ANY (state.functions)
+    UNION ALL
     SELECT shape FROM mqtd_internal.source_shapes(state.mqt)
     UNION ALL
     SELECT pg_get_expr(adbin, adrelid)
@@ -58,6 +60,7 @@ BEGIN
     facts := facts || ARRAY(
       SELECT mqtd_internal.new_fact('function', oid, NULL, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig, proargdefaults,
         CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END,
+        (SELECT concat_ws(' ', aggtransfn::oid, aggcombinefn::oid, aggfinalfn::oid, agginitval) FROM pg_aggregate WHERE aggfnoid = pg_proc.oid),
         -- Writers may have used another body meanwhile. Each replacement writes this row anew, and a rename does not.
         (SELECT pg_depend.xmin FROM pg_depend, mqtd_internal.mqts
          WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND refclassid = 'pg_namespace'::regclass AND id = state.mqt AND refresh <> 'deferred'))))

@@ -9,8 +9,8 @@ SELECT p.oid, nspname, proname, provolatile::text, coalesce(extname::text, ''), 
          WHERE nspname <> 'pg_catalog'
            -- A support function only helps the server plan.
            AND called.oid <> p.prosupport
-           -- PostGIS leaves the steps of its aggregates unlabelled.
-           AND NOT (p.prokind = 'a' AND extname IS NOT DISTINCT FROM 'postgis')
+           -- PostGIS and hll leave the steps of their aggregates unlabelled.
+           AND NOT (p.prokind = 'a' AND (extname IN ('postgis', 'hll')) IS TRUE)
            AND called.oid = ANY (ARRAY(
              SELECT refobjid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND refclassid = classid
              UNION

@@ -111,7 +111,7 @@ func (p Printer) Follow(ctx context.Context) error {
 		err := p.CatchUp(ctx)
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Being told to stop is how it ends, and what was cut short comes again.
 		case err != nil && !isPassing(err):
 			return err
 		case err != nil && !wasCutOff:

@@ -10,6 +10,8 @@ type Catalog interface {
 	Relation(ctx context.Context, schema, name string) (*Relation, error)
 	// Function tells what kind of function a name stands for. An empty schema is pg_catalog.
 	Function(ctx context.Context, schema, name string, arguments int) (FunctionKind, error)
+	// Aggregates describes the overloads of an aggregate that the query calls. An empty schema is pg_catalog.
+	Aggregates(ctx context.Context, schema, name string, arguments int) ([]AggregateDefinition, error)
 	// Describe gives the columns of a query without running it. If the server refuses the query,
 	// the error is a *Refusal and the catalog stays usable.
 	Describe(ctx context.Context, query string) ([]Column, error)
@@ -29,6 +31,22 @@ type Inlined struct {
 
 // InlinedName is the name by which an Inlined query qualifies its parameters.
 const InlinedName = "mqtd_function"
+
+// AggregateDefinition is what CREATE AGGREGATE says of one, with its types and functions as SQL.
+type AggregateDefinition struct {
+	// Arguments holds each one's Type.Base, or else its Type.Name. Parameters lists the same types as SQL.
+	Arguments  []string
+	Parameters string
+	// State is a type, and Start its first value, if it has one. Final may be empty.
+	State       string
+	Start       *string
+	Step, Final string
+	// Combine makes one state of two, and is empty unless states can be stored. Union, if set, does that for two results.
+	Combine, Union string
+}
+
+// IsMergeable tells whether the aggregate of some rows follows from what can be stored for their parts.
+func (d AggregateDefinition) IsMergeable() bool { return d.Combine != "" || d.Union != "" }
 
 // Refusal is the server's reason for not describing a query.
 type Refusal struct{ Reason string }

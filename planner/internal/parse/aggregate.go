@@ -16,10 +16,13 @@ func (t *translator) aggregate(node *pg.Node, s *scope) *rel.Expr {
 		a.Distinct = call.AggDistinct
 		switch {
 		case schemaName == "" && orderBlind[name]:
-			call.AggOrder = nil
+			a.Function, call.AggOrder = name, nil
 			if len(call.Args) > 0 {
 				a.Argument = operand(call.Args[0])
 				call.Args[0] = t.bind(a.Argument)
+			}
+			if a.Argument != nil && !a.Distinct {
+				a.Call = &rel.AggregateCall{Name: name, Arguments: []*rel.Expr{a.Argument}}
 			}
 		case schemaName == "" && slices.Contains([]string{"percentile_cont", "percentile_disc", "mode"}, name):
 			if len(call.Args) > 0 {
@@ -28,19 +31,28 @@ func (t *translator) aggregate(node *pg.Node, s *scope) *rel.Expr {
 			}
 			by := call.AggOrder[0].GetSortBy()
 			within := sortBy(by, nil)
-			a.Within, a.Argument = &within, operand(by.Node)
+			a.Function, a.Within, a.Argument = name, &within, operand(by.Node)
 			by.Node = t.bind(a.Argument)
 		default:
 			t.settleOrder(call, s.grouping.rows.from.order)
-			return name, a
+			if !isPlainCall(call) {
+				return name, a
+			}
+			a.Call = &rel.AggregateCall{Schema: schemaName, Name: name, Arguments: rel.Each(call.Args, operand)}
+			call.Args = rel.Each(a.Call.Arguments, t.bind)
 		}
-		a.Function = name
 		if call.AggFilter != nil {
 			a.Filter = operand(call.AggFilter)
 			call.AggFilter = t.bind(a.Filter)
 		}
 		return name, a
 	})
+}
+
+// isPlainCall tells whether an aggregate just takes some values from each row, in any order.
+func isPlainCall(call *pg.FuncCall) bool {
+	return len(call.Args) > 0 && len(call.AggOrder) == 0 && !call.AggDistinct && !call.FuncVariadic &&
+		!slices.ContainsFunc(call.Args, func(arg *pg.Node) bool { return !isOperand(arg) && arg.GetAConst() == nil })
 }
 
 // settleOrder makes an aggregate keep the order of a sorted subquery, and notes an order left open.

@@ -126,6 +126,14 @@ type Aggregate struct {
 	Fraction *Expr
 	// Operands are the parts of the call that are evaluated on their own.
 	Operands []*Expr
+	// Call is set for a call that has arguments, and neither DISTINCT nor an order.
+	Call *AggregateCall
+}
+
+// AggregateCall names an aggregate of any kind. An empty schema is pg_catalog.
+type AggregateCall struct {
+	Schema, Name string
+	Arguments    []*Expr
 }
 
 // Apply pairs each row of Input with the rows that Body yields for it. Body may use its columns.
