@@ -117,7 +117,7 @@ BEGIN
 END $$;
 
 -- The query for what a subscriber gets: the whole table if there is a reason to restart, or else the net changes, with the rows that went first.
-CREATE OR REPLACE FUNCTION mqtd_internal.delivery(subscriber mqtd_internal.subscribers, restart text) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.changes_query(subscriber mqtd_internal.subscribers, restart text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   source mqtd_internal.sources := mqtd_internal.own_source(subscriber.mqt);
@@ -150,7 +150,7 @@ BEGIN
   IF restart IS NOT NULL AND subscriber.has_copy THEN
     RETURN QUERY VALUES (0, jsonb_build_object('start_again', restart));
   END IF;
-  RETURN QUERY EXECUTE mqtd_internal.delivery(subscriber, restart);
+  RETURN QUERY EXECUTE mqtd_internal.changes_query(subscriber, restart);
 END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.take_changes(acting name, subscriber_name text) RETURNS TABLE (weight integer, "row" jsonb)
