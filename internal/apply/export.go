@@ -63,7 +63,7 @@ func exportTable(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQ
 			return err
 		}
 		var written string
-		if install.CreateQueryView(ctx, tx, &catalog.MQT{ID: id, Table: m.Table, Settings: settings}) != nil {
+		if stillResolves := install.CreateQueryView(ctx, tx, &catalog.MQT{ID: id, Table: m.Table, Settings: settings}) == nil; !stillResolves {
 			return nil
 		}
 		if err := pg.Run(ctx, tx, catalog.PortableConstants); err != nil {
