@@ -80,6 +80,9 @@ func hardCasesOf(db *database) error {
 			count++
 			if share <= 1 {
 				within++
+			} else {
+				fmt.Fprintf(os.Stderr, "bench: %s, %s: auto took %.0f ms, merging %.0f and recomputing %.0f\n",
+					table.Name, step.Label, chosen.milliseconds, merged.milliseconds, recomputed.milliseconds)
 			}
 			if share > worst {
 				worst, worstCase = share, table.Name+", "+step.Label

@@ -8,6 +8,9 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 )
 
+// The layout is no library's: Graphviz for Go compiles its WebAssembly as the program starts, which every command
+// would pay for, and dagre needs a JavaScript interpreter.
+
 // The measures of a drawing, in pixels.
 const (
 	boxWidth, boxHeight = 208, 46
