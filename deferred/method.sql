@@ -23,6 +23,15 @@ CREATE OR REPLACE FUNCTION mqtd_internal.most_changes(recompute_ms double precis
 LANGUAGE sql IMMUTABLE
 RETURN greatest(5000, least(recompute_ms / change_ms, source_rows * 0.4::float8))::bigint;
 
+-- How many rows the sources have, going by the last recompute. Updating every row doubles their size, so only more than that counts
+-- as growth. A few rows tell nothing of their size, and then it is NULL.
+CREATE OR REPLACE FUNCTION mqtd_internal.source_rows(complete_rows bigint, complete_bytes bigint, bytes bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+  WHEN bytes / 2 < complete_bytes THEN complete_rows
+  WHEN complete_rows >= 1000 THEN (complete_rows::float8 * bytes / nullif(complete_bytes, 0))::bigint
+END;
+
 CREATE OR REPLACE FUNCTION mqtd_internal.auto_limits(state mqtd_internal.states, bytes bigint) RETURNS mqtd_internal.merge_limits
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -31,7 +40,7 @@ BEGIN
   -- The fixed part lets a small table's merge start up in a new connection.
   RETURN ROW(
     mqtd_internal.most_changes(recompute_ms, mqtd_internal.change_ms(state.merge_ms, state.merge_changes),
-                               CASE WHEN bytes / 2 < state.complete_bytes THEN state.complete_rows END),
+                               mqtd_internal.source_rows(state.complete_rows, state.complete_bytes, bytes)),
     clock_timestamp() + ('0.7' * recompute_ms + '90') * interval '1 millisecond', NULL::int8range);
 END $$;
 

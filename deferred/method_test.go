@@ -19,6 +19,8 @@ func TestChoiceOfMethod(t *testing.T) {
 		{"a large merge does", "change_ms(1000, 50000)", "0.01"},
 		{"as many changes as take the time of recomputing", "most_changes(1000, 0.01, NULL)", "100000"},
 		{"no more than a share of the rows", "most_changes(1000, 0.01, 100000)", "40000"},
+		{"an update of every row adds none", "source_rows(5000, 1000000, 1990000)", "5000"},
+		{"sources that have grown", "source_rows(5000, 1000000, 3000000)", "15000"},
 		{"few changes are always merged", "most_changes(1, 0.01, 10)", "5000"},
 	} {
 		if got := db.Value(t, "SELECT trim_scale(mqtd_internal."+c.expression+"::numeric)"); got != c.want {
