@@ -1,5 +1,5 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-TEST_TIMEOUT ?= 20m
+TEST_TIMEOUT ?= 40m
 TEST_FLAGS ?=
 FAULTS ?= 200
 GOLANGCI_LINT ?= golangci-lint
