@@ -154,7 +154,7 @@ func TestSubscriber(t *testing.T) {
 		slow.Exec(t, "COMMIT")
 		session.Exec(t, sale+"COMMIT")
 		c.follow(t, s, "")
-		s.WaitUntil(t, "SELECT count(*) = 0 FROM (SELECT FROM mqtd.changes('cache') UNION ALL SELECT FROM mqtd_internal.l1_log) AS rows")
+		s.WaitUntil(t, "SELECT count(*) = 0 FROM (SELECT FROM mqtd.changes('cache') UNION ALL SELECT FROM "+s.Log(t, "totals")+") AS rows")
 	})
 
 	branch("joins while the log is trimmed", func(t *testing.T, s *shopDB, c *tableCopy) {
@@ -184,7 +184,7 @@ func TestSubscriber(t *testing.T) {
 	})
 
 	branch("shares the log with a table above", func(t *testing.T, s *shopDB, c *tableCopy) {
-		const triggers = `SELECT replace(pg_get_triggerdef(oid), tgrelid::regclass::text, ''), tgenabled FROM pg_trigger WHERE tgname ~ '^mqtd_l\d+_(?!parent)' ORDER BY tgname`
+		const triggers = `SELECT regexp_replace(pg_get_triggerdef(oid), 'l\d+', 'l', 'g'), tgenabled FROM pg_trigger WHERE tgname ~ '^mqtd_l\d+_(?!parent)' ORDER BY tgname`
 		fromSQL := s.Value(t, triggers)
 		s.create(t, "overall", "SELECT sum(total) FROM totals", casefile.Deferred)
 		s.Exec(t, shopWrites)
@@ -197,7 +197,7 @@ func TestSubscriber(t *testing.T) {
 		s.Exec(t, shopWrites)
 		c.follow(t, s, "")
 
-		s.Exec(t, "SELECT mqtd.unsubscribe('again'); ALTER SEQUENCE mqtd_internal.logs_id_seq RESTART")
+		s.Exec(t, "SELECT mqtd.unsubscribe('again')")
 		s.Mqtd(t, "create", "table", "overall", "--as", "SELECT sum(total) FROM totals")
 		s.expect(t, triggers, fromSQL)
 	})
@@ -207,7 +207,7 @@ func TestSubscriber(t *testing.T) {
 			{"TRUNCATE totals", "truncated"},
 			{"ALTER TABLE totals RENAME n TO sold", "renamed"},
 			{"ALTER TABLE totals DISABLE TRIGGER USER;" + sale + "ALTER TABLE totals ENABLE TRIGGER USER", "were off"},
-			{"DROP TRIGGER mqtd_l1_update ON totals;" + sale, "were off"},
+			{"DROP TRIGGER mqtd_l" + s.LogID(t, "totals") + "_update ON totals;" + sale, "were off"},
 			{"ALTER TABLE totals RENAME TO sums;" + sale + "ALTER TABLE sums RENAME TO totals", ""},
 			{"ALTER TABLE sales DROP amount CASCADE; ALTER TABLE sales ADD amount int DEFAULT 1; SELECT mqtd.refresh('totals')", ""},
 		} {
@@ -374,7 +374,7 @@ func TestSubscriberNeedsOnlySelect(t *testing.T) {
 	s.subscribe(t, "totals", "owners")
 	s.AsRole(pgtemp.Superuser).Exec(t, "GRANT pg_read_all_data TO "+otherName)
 	s.Mqtd(t, "status")
-	other.expect(t, "SELECT count(*) FROM mqtd_internal.l1_log", "0")
+	other.expect(t, "SELECT count(*) FROM "+s.Log(t, "totals"), "0")
 	denied(other, "SELECT mqtd_internal.take_changes('"+pgtemp.AppRole+"', 'owners')", "no member")
 
 	s.Exec(t, "ALTER TABLE totals DISABLE ROW LEVEL SECURITY")

@@ -79,8 +79,8 @@ CREATE TABLE mqtd_internal.subscribed_tables (
 );
 
 CREATE TABLE mqtd_internal.subscribers (
-  -- It is drawn like an MQT's, as both mark the rows of a log that they have taken.
-  id integer PRIMARY KEY,
+  -- It is negative, as subscribers and MQTs both mark the rows of a log that they have taken.
+  id integer GENERATED ALWAYS AS IDENTITY (INCREMENT -1) PRIMARY KEY,
   name text NOT NULL UNIQUE,
   -- A name, since a dump may be restored where the role is missing.
   role name NOT NULL,

@@ -96,9 +96,8 @@ BEGIN
   WHERE name = subscriber_name AND NOT EXISTS (SELECT FROM mqtd_internal.mqts JOIN pg_class ON oid = relation WHERE mqts.id = mqt AND published);
   IF NOT EXISTS (SELECT FROM mqtd_internal.subscribers WHERE name = subscriber_name) THEN
     PERFORM mqtd_internal.start_logging(definition.id);
-    INSERT INTO mqtd_internal.subscribers (id, name, role, mqt, reached, facts, restart)
-    VALUES (nextval('mqtd_internal.mqts_id_seq'), subscriber_name, acting, definition.id,
-            mqtd_internal.position_now(), mqtd_internal.subscribed_facts(definition.id), 'it has yet to get the whole table')
+    INSERT INTO mqtd_internal.subscribers (name, role, mqt, reached, facts, restart)
+    VALUES (subscriber_name, acting, definition.id, mqtd_internal.position_now(), mqtd_internal.subscribed_facts(definition.id), 'it has yet to get the whole table')
     ON CONFLICT (name) DO NOTHING;
   END IF;
   subscriber := mqtd_internal.lock_subscriber(acting, subscriber_name, false);

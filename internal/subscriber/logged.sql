@@ -172,7 +172,7 @@ BEGIN
   SELECT id INTO own_log FROM mqtd_internal.logs WHERE (relation, alone, capture) = (definition.stored, false, 'statements') ORDER BY id FOR NO KEY UPDATE;
   PERFORM mqtd_internal.stop_writers(definition);
   IF own_log IS NULL THEN
-    INSERT INTO mqtd_internal.logs (relation, alone, capture) VALUES (definition.stored, false, 'statements') RETURNING id INTO own_log;
+    INSERT INTO mqtd_internal.logs VALUES (mqtd_internal.new_log_id(definition.stored), definition.stored, false, 'statements') RETURNING id INTO own_log;
     EXECUTE array_to_string(mqtd_internal.log_creation(own_log), '; ');
     CALL mqtd_internal.make_private('^l' || own_log || '_');
   END IF;
