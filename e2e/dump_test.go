@@ -52,7 +52,8 @@ func TestDumpWithoutHiddenSchema(t *testing.T) {
 		again.Mqtd(t, "uninstall")
 	})
 
-	s.branch(t, "renamed, and loaded by a superuser", func(t *testing.T, s *shopDB) {
+	s.branch(t, "altered, renamed, and loaded by a superuser", func(t *testing.T, s *shopDB) {
+		s.Mqtd(t, "alter", "table", "total_immediate", "--refresh", "commit")
 		s.Exec(t, "ALTER TABLE sales RENAME amount TO cents")
 		tests := s.at(pgtest.New(t))
 		tests.AsRole("postgres").Script(t, s.smallDump(t))

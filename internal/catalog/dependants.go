@@ -108,7 +108,7 @@ func Grants(ctx context.Context, tx pgx.Tx, relation string) ([]string, error) {
 		SELECT DISTINCT format('%s on %s', mqtd_internal.grantee_name(grantee), oid::regclass)
 		FROM above JOIN pg_class ON oid = relation,
 		LATERAL (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = oid) AS _ (acl), aclexplode(acl)
-		WHERE grantee <> relowner AND privilege_type = 'SELECT' ORDER BY 1`, relation)
+		WHERE grantee <> relowner AND privilege_type = 'SELECT' AND relnamespace <> 'mqtd'::regnamespace ORDER BY 1`, relation)
 }
 
 // StoredBehind finds the MQT that a view stands for, and the OID of its stored table.

@@ -1,5 +1,5 @@
 -- What refers to a relation ($1), to the table that holds its rows ($2), or to their row types.
--- Their own parts are left out, and so are mqtd's hidden objects, except the queries of MQTs.
+-- Their own parts are left out, and so are mqtd's hidden objects, except the queries of MQTs. Such a query stands for its copy too.
 WITH target AS (
   SELECT pg_class.oid, reltype, typarray
   FROM pg_class JOIN pg_type ON pg_type.oid = reltype
@@ -24,6 +24,7 @@ SELECT CASE WHEN mqts.id IS NOT NULL THEN 'the materialized query table ' || mqt
        CASE WHEN NOT by_name OR stranger IS NOT NULL THEN ''
             WHEN view.relkind = 'v' THEN format('CREATE OR REPLACE VIEW %s %s AS %s',
               view.oid::regclass, 'WITH (' || array_to_string(view.reloptions, ', ') || ')', pg_get_viewdef(view.oid))
+              || coalesce('CREATE OR REPLACE VIEW ' || copy::text || ' WITH (security_invoker = true) AS ' || pg_get_viewdef(copy), '')
             WHEN prosqlbody IS NOT NULL AND NOT by_type THEN pg_get_functiondef(pg_proc.oid)
             ELSE '' END
 FROM referring
@@ -31,10 +32,11 @@ LEFT JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND pg_rewrite.oid = ob
 LEFT JOIN pg_class AS view ON view.oid = ev_class
 LEFT JOIN pg_proc ON classid = 'pg_proc'::regclass AND pg_proc.oid = objid
 LEFT JOIN mqtd_internal.mqts ON view.oid = to_regclass(mqtd_internal.hidden_name(mqts.id, 'query'))
+CROSS JOIN to_regclass(mqtd_internal.query_copy(mqts.id)) AS copy
 LEFT JOIN LATERAL (
   SELECT owner::regrole FROM coalesce(view.relowner, proowner) AS owner WHERE NOT pg_has_role(owner, 'USAGE')
 ) AS _ (stranger) ON true
 WHERE mqts.id IS NOT NULL
    OR coalesce(view.relnamespace::regnamespace::text, (pg_identify_object(classid, objid, 0)).schema) IS DISTINCT FROM 'mqtd_internal'
-      AND (view.relnamespace = 'mqtd'::regnamespace AND view.relname ~ '^definition_\d+$') IS NOT TRUE
+      AND (view.relnamespace = 'mqtd'::regnamespace AND view.relname ~ '^(definition|query)_\d+$') IS NOT TRUE
 ORDER BY objid

@@ -32,15 +32,8 @@ func Walk[Node comparable](from []Node, next func(Node) []Node) (ordered, cycle 
 	return ordered, cycle
 }
 
-// ReadBy returns the MQTs that one's query reads.
-func (all MQTs) ReadBy(m *MQT) (read []*MQT) {
-	for _, id := range m.Reads {
-		if other := all.ByID(id); other != nil {
-			read = append(read, other)
-		}
-	}
-	return read
-}
+// ReadBy returns the MQTs that one's query reads, oldest first.
+func (all MQTs) ReadBy(m *MQT) []*MQT { return all.WithIDs(m.Reads) }
 
 // Readers returns the MQTs whose queries read one.
 func (all MQTs) Readers(id ID) MQTs {
