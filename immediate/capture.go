@@ -160,14 +160,17 @@ func stage(s staging.Source) string {
 	})})
 }
 
-// alone is the condition that a statement may be merged without staging, if nothingDue holds too.
-// To find that out takes a search, which a serializable writer avoids.
+// alone is the condition that a statement may be merged without staging: no other is under way, and the transaction has staged
+// nothing. An upsert counts as two statements, of which the first to end is staged. The two must be merged together.
+//
+// RESET ALL empties the note of that, so whatever reads a source needs nothingDue too. That is a search, which a serializable writer avoids.
 func alone(s staging.Source) string {
 	counts := "TG_OP <> 'TRUNCATE'"
 	if s.InsertsOnly() {
 		counts = "TG_OP = 'INSERT'"
 	}
-	return "mqtd_statements = 1 AND " + counts + " AND " + s.Unrenamed() + "\n  AND current_setting('transaction_isolation') <> 'serializable'"
+	return "mqtd_statements = 1 AND " + counts + " AND " + s.Unrenamed() +
+		"\n  AND mqtd_internal.note('due', " + s.MQT.ID.String() + ") = '' AND current_setting('transaction_isolation') <> 'serializable'"
 }
 
 func (w writer) nothingDue() string {
@@ -177,7 +180,7 @@ func (w writer) nothingDue() string {
 // directSums merges the sums of a statement that is alone, straight from its transition tables.
 // A join is planned anew for many rows, and the plan that is kept is one for few.
 func (w writer) directSums(s staging.Source) string {
-	// Over one table a sum is the same whatever is staged, and sums may be added in place in any order.
+	// Over one table, neither summing nor adding in place reads the source.
 	toSum, toMerge := "true", w.nothingDue()
 	if w.hasSides() {
 		toSum, toMerge = toMerge, toSum

@@ -124,6 +124,7 @@ func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 // addFunction locks the groups of some sums, and merges those. Like mergeFunction, it may return a reason to recompute.
 //
 // Only the holder of a group's key creates its row. So a writer that finds none takes the key, and looks again.
+// Groups that are far apart can share a key, so all writers go through theirs in the order of those keys.
 //
 // A transaction's own versions of a row stay until it ends, and the plan's steps read them all. One that has merged
 // often therefore updates a few groups one by one, newest version first. A reason to recompute may then come after some were written.
@@ -143,10 +144,14 @@ func (w writer) addFunction() string {
 	}
 	return function(w.ID.AddFunction()+"(mqtd_sums "+sums.Type+"[], mqtd_often boolean)", "mqtd_internal.why", withoutScans(w.forMerging()), w.fill(`
 		DECLARE
+		  mqtd_in_order {type}[];
 		  mqtd_rest {type}[];
 		  {variables}
 		BEGIN
-		  FOREACH {sum} IN ARRAY mqtd_sums LOOP
+		  IF cardinality(mqtd_sums) > 1 THEN
+		    mqtd_in_order := {in_lock_order};
+		  END IF;
+		  FOREACH {sum} IN ARRAY coalesce(mqtd_in_order, mqtd_sums) LOOP
 		    PERFORM {lock};
 		    IF NOT FOUND THEN
 		      {lock_key}
@@ -157,7 +162,7 @@ func (w writer) addFunction() string {
 		  {apply}
 		END`, sqltext.Holes{
 		"type": sums.Type, "variables": w.updateVariables() + "\n" + w.applyVariables(), "sum": planner.Sum,
-		"lock": sums.Lock, "lock_key": w.lockKeys(sums.LockKey), "in_place": inPlace,
+		"lock": sums.Lock, "lock_key": w.lockKeys(sums.LockKey), "in_lock_order": sums.InLockOrder("mqtd_sums"), "in_place": inPlace,
 		"apply": w.apply(sums.Call("coalesce(mqtd_rest, mqtd_sums)", w.Budget())),
 	}))
 }

@@ -44,6 +44,8 @@ type Sums struct {
 	Changes string
 	// Lock follows PERFORM, and locks the stored row of Sum's group. LockKey is that group's key in Plan.LockKeys.
 	Lock, LockKey string
+	// InLockOrder is an expression for an array of sums, sorted by LockKey and then by their own keys.
+	InLockOrder func(sums string) string
 	// Update writes a sum in place, where the table shows every group. It is nil otherwise.
 	Update func(Lookup) SumUpdate
 }
@@ -105,6 +107,7 @@ func (b *builder) defineSums(query *parse.Query) {
 	}
 	sums.IgnoresSettings = b.ignoresSettings()
 	sums.Of = func(changes string) string { return s.of(facts, changes, sums.Type) }
+	sums.InLockOrder = s.inLockOrder
 	sums.Code = []string{createType(sums.Type, s.fields()), s.changesFunction(sums)}
 	if !slices.ContainsFunc(between, func(n rel.Node) bool { _, filters := n.(*rel.Filter); return filters }) {
 		sums.Update = s.update
@@ -161,6 +164,12 @@ func (s summing) of(facts *rel.Scan, changes, sumType string) string {
 		return DefaultBudget().collect(rows.String()+"\nLIMIT ALL", "Sum up the changes", s.plan.Program.Outran)
 	}
 	return "ARRAY" + sqltext.Parens(rows.String()+"\nLIMIT "+strconv.Itoa(maxSums+1))
+}
+
+func (s summing) inLockOrder(sums string) string {
+	const alias = "mqtd_each"
+	order := append([]string{lockKey(qualify(alias, hashable(s.stored.keys)))}, qualify(alias, s.stored.keys)...)
+	return "ARRAY" + sqltext.Parens("SELECT "+alias+" FROM unnest("+sums+") AS "+alias+"\nORDER BY "+sqltext.List(order))
 }
 
 // changesFunction starts where the accumulation has summed up its input, and takes the plan's steps from there.
