@@ -22,9 +22,11 @@ func TestAlterKeepsInsertsOnlyTotals(t *testing.T) {
 		s.expect(t, "SELECT day, n, ms FROM daily WHERE num_nulls(slowest, people) = 2 ORDER BY day", "1|2|30\n2|2|6")
 		s.Exec(t, rows("INSERT INTO hits VALUES (2, 'a', 3), (3, 'a', 7), (3, 'a', 8); TRUNCATE hits"))
 		s.expect(t, "SELECT * FROM daily WHERE day > 1 ORDER BY day", "3|2|3|9|1\n8|3|2|15|1")
-		s.Mqtd(t, alter("--as", query("day, count(DISTINCT who) AS people, sum(ms) AS ms"))...)
+		s.Exec(t, "ALTER TABLE daily RENAME people TO visitors")
+		shopMentions(t, s.Mqtd(t, alter("--realtime")...), "kept its history")
+		s.Mqtd(t, alter("--as", query("day, count(DISTINCT who) AS visitors, sum(ms) AS ms"))...)
 		s.Exec(t, rows("INSERT INTO hits VALUES (3, 'a', 1), (3, 'b', 1)"))
-		s.expect(t, "SELECT day, coalesce(people, -1), ms FROM daily ORDER BY day", "1|-1|30\n2|1|9\n3|2|17")
+		s.expect(t, "SELECT day, coalesce(visitors, -1), ms FROM daily ORDER BY day", "1|-1|30\n2|1|9\n3|2|17")
 	})
 
 	s.branch(t, "refusals", func(t *testing.T, s *shopDB) {
@@ -32,6 +34,7 @@ func TestAlterKeepsInsertsOnlyTotals(t *testing.T) {
 			query("day, count(*) AS n, sum(ms * 2) AS ms"):                                  "computed in another way",
 			query("day, count(*) AS n, sum(ms) AS ms, sum(length(who)) / count(*) AS long"): "mix",
 			query("day, count(*) AS n, sum(ms) AS ms, who") + ", who":                       "more than its columns",
+			query("day, count(*) AS n, sum(ms) AS ms") + " HAVING count(*) > 1":             "more than its columns",
 		} {
 			s.refused(t, alter("--as", query), "history", cause, "--force")
 		}

@@ -86,6 +86,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	b.defineOutput(keyPositions(query))
 	plan.Canonical = b.canonical(query)
 	partition := b.partition(query)
+	b.startLineage(query.Root)
 
 	b.words.learn(query.Root)
 	if err := b.chooseOperators(ctx, catalog, &query.Root); err != nil {

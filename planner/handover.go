@@ -16,6 +16,8 @@ import (
 
 // lineage tells what an inserts-only plan's columns mean.
 type lineage struct {
+	// rows tells which rows the query has, whatever their columns.
+	rows   []string
 	stores []storeLineage
 	// output has the meanings of the result's columns.
 	output []string
@@ -33,14 +35,15 @@ type storeLineage struct {
 // groupSize is the meaning of the total that counts a group's rows.
 const groupSize = "count(rows)"
 
-func (b *builder) defineLineage(query *parse.Query) {
+// meanings returns a function that prints an expression over a tree's columns as one over the source's.
+func (b *builder) meanings(root rel.Node) func(*rel.Expr) string {
 	values := map[*rel.Column]*rel.Expr{}
-	rel.Walk(query.Root, func(n rel.Node) {
+	rel.Walk(root, func(n rel.Node) {
 		var defs []rel.Def
 		switch n := n.(type) {
 		case *rel.Scan:
 			for i, column := range n.All {
-				values[column] = rel.Verbatim(sqltext.Ident(n.Alias, n.Relation.Columns[i].Name))
+				values[column] = rel.Verbatim(sqltext.Ident(n.Relation.Columns[i].Name))
 			}
 		case *rel.Map:
 			defs = n.Defs
@@ -74,12 +77,37 @@ func (b *builder) defineLineage(query *parse.Query) {
 			return nil
 		})
 	}
-	meaning := func(column *rel.Column) string {
-		return strings.NewReplacer(b.aggregates...).Replace((&rel.Printer{Read: readTable}).Expr(expanded(rel.Ref(column))))
+	return func(e *rel.Expr) string {
+		return strings.NewReplacer(b.aggregates...).Replace((&rel.Printer{Read: readTable}).Expr(expanded(e)))
 	}
+}
 
+// startLineage looks at the tree before accumulators add to it.
+func (b *builder) startLineage(root rel.Node) {
+	if !b.request.InsertsOnly {
+		return
+	}
+	l, meaning := &lineage{}, b.meanings(root)
+	rel.Walk(root, func(n rel.Node) {
+		terms := rel.Each(rel.Exprs(n), meaning)
+		switch n := n.(type) {
+		case *rel.Map:
+			return
+		case *rel.Scan:
+			terms = []string{tableName(n)}
+		case *rel.Group:
+			terms = rel.Each(rel.Refs(n.Keys), meaning)
+		}
+		l.rows = append(l.rows, fmt.Sprintf("%T %q", n, slices.Sorted(slices.Values(terms))))
+	})
+	b.plan.lineage = l
+}
+
+func (b *builder) finishLineage(query *parse.Query) {
+	l, spell := b.plan.lineage, b.meanings(query.Root)
+	meaning := func(column *rel.Column) string { return spell(rel.Ref(column)) }
 	from, _ := b.mirrored(query)
-	l := &lineage{output: rel.Each(query.Columns, meaning), findsByKey: from != nil || len(b.stored) == 0}
+	l.output, l.findsByKey = rel.Each(query.Columns, meaning), from != nil || len(b.stored) == 0
 	for i, n := range b.stored {
 		s := storeLineage{Store: b.plan.Stores[i], meanings: rel.Each(b.stores[n].columns, meaning)}
 		if _, accumulates := b.operators[n].(*accumulation); accumulates {
@@ -87,7 +115,6 @@ func (b *builder) defineLineage(query *parse.Query) {
 		}
 		l.stores = append(l.stores, s)
 	}
-	b.plan.lineage = l
 }
 
 // copyFrom replaces the store's rows by another's. A column that has no position there is NULL.
@@ -120,7 +147,9 @@ func (p *Plan) CopyStores(old *Plan) (statements []string, err error) {
 // AdaptStores is CopyStores for queries that differ in their select lists. Kept gives, for each column of
 // the result, its position in the old one or -1. A total that is new starts out NULL.
 func (p *Plan) AdaptStores(old *Plan, kept []int) (statements []string, err error) {
-	if !p.lineage.findsByKey || len(p.Sources) > 1 || len(old.Sources) > 1 {
+	if !slices.Equal(p.lineage.rows, old.lineage.rows) {
+		return nil, errors.New("the new query differs in more than its columns")
+	} else if !p.lineage.findsByKey || len(p.Sources) > 1 || len(old.Sources) > 1 {
 		return nil, errors.New("only a query that selects or groups the rows of one table, and shows its keys, can get other columns")
 	}
 	var carried, started []string

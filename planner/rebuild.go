@@ -24,7 +24,7 @@ func (b *builder) defineRebuild(query *parse.Query) {
 	if b.request.InsertsOnly {
 		b.defineReload(query)
 		b.defineRestore(query)
-		b.defineLineage(query)
+		b.finishLineage(query)
 	}
 }
 

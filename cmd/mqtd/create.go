@@ -62,7 +62,9 @@ func (a *app) createIndexes(ctx context.Context, name string) error {
 func createdText(verb string, created lifecycle.Created) string {
 	m := created.MQT
 	text := fmt.Sprintf("%s %s, empty until its first refresh.\n", verb, m.Name)
-	if load := created.Load; load != nil {
+	if created.KeptHistory {
+		text = fmt.Sprintf("%s %s, and kept its history.\n", verb, m.Name)
+	} else if load := created.Load; load != nil {
 		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
 		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.HasPlan() {
 			text += "For now each refresh runs the whole query, since " + failure + ".\n"

@@ -27,6 +27,8 @@ type Created struct {
 	Sources []catalog.Source
 	// Load is nil if it was created empty.
 	Load *catalog.Run
+	// KeptHistory is set if it took over rows from the MQT that it replaced.
+	KeptHistory bool
 }
 
 // Create makes and fills an MQT. Writers go on meanwhile, and its name appears only once it is whole.
@@ -124,7 +126,7 @@ func (b Blueprint) Build(ctx context.Context, db *pg.DB) (created Created, err e
 	}); err != nil {
 		return created, err
 	}
-	created.MQT = m
+	created.MQT, created.KeptHistory = m, b.history.takesRows()
 	if created.Sources, err = catalog.Sources(ctx, db, m.ID); err != nil {
 		return created, err
 	}

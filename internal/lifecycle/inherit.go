@@ -2,10 +2,8 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -158,26 +156,13 @@ func (h *inheritance) matchStores(ctx context.Context, tx pgx.Tx, m *catalog.MQT
 	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.query_text($1), mqtd_internal.query_text($2)", h.old.ID.QueryView(), m.ID.QueryView()).Scan(&before, &after); err != nil {
 		return err
 	}
-	switch {
-	case sameQuery || before == after:
+	if sameQuery || before == after {
 		h.stores, err = is.Plan.CopyStores(was.Plan)
-	case withoutSelectList(before) != withoutSelectList(after):
-		err = errors.New("the new query differs in more than its columns")
-	default:
+	} else {
 		h.stores, err = is.Plan.AdaptStores(was.Plan, h.kept)
 	}
 	if err != nil {
 		return h.refusal(err.Error())
 	}
 	return nil
-}
-
-// withoutSelectList goes by how the server indents a query's own clauses.
-func withoutSelectList(query string) string {
-	with, rest, found := strings.Cut("\n "+query, "\n SELECT ")
-	_, from, foundToo := strings.Cut(rest, "\n   FROM ")
-	if !found || !foundToo {
-		return query
-	}
-	return with + from
 }
