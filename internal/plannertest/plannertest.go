@@ -87,8 +87,9 @@ func (s *Session) SetClock(t T, time string) {
 	s.Exec(t, "SET LOCAL test.clock = "+sqltext.Literal(time))
 }
 
+// onTestClock adds no quote, as now() may stand within a literal that describes a step.
 func onTestClock(sql string) string {
-	return strings.ReplaceAll(sql, "now()", "current_setting('test.clock')::timestamptz")
+	return strings.ReplaceAll(sql, "now()", "current_setting($clock$test.clock$clock$)::timestamptz")
 }
 
 // Table holds a query's result.
