@@ -58,3 +58,24 @@ func TestCommitLocksNewGroupsInOneOrder(t *testing.T) {
 	}
 	s.check(t)
 }
+
+// A writer that has emptied the group holds its row, and needs its key to fill it again.
+func TestImmediateWritersOfAGroupThatComesAndGoes(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.create(t, "totals", shopTotals, casefile.Immediate)
+	const sell, cancel = "INSERT INTO sales (till, store, amount) VALUES (pg_backend_pid(), 9, 1);", "DELETE FROM sales WHERE till = pg_backend_pid();"
+	var writers []*pgtest.Session
+	for range 6 {
+		writers = append(writers, s.Session(t, "SET synchronous_commit = off"))
+	}
+	for _, writer := range writers {
+		writer.Start(t, "DO $$BEGIN FOR i IN 1..100 LOOP "+sell+"COMMIT;"+cancel+sell+cancel+"COMMIT; END LOOP; END$$")
+	}
+	for _, writer := range writers {
+		if err := writer.Wait(); err != nil {
+			t.Error(err)
+		}
+	}
+	s.check(t)
+}

@@ -1,6 +1,7 @@
 package immediate
 
 import (
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 )
@@ -121,10 +122,53 @@ func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 		END IF;`, holes)
 }
 
+// lockGroup locks the stored row of a sum's group. Only the holder of a group's key may create that row, so a writer that finds none takes the key, and looks again.
+func (w writer) lockGroup() string {
+	takeKey := w.lockKeys(w.plan.Sums.LockKey)
+	if w.Refresh == config.RefreshImmediate {
+		takeKey = w.takeKeyIfNeeded()
+	}
+	return sqltext.Fill(`
+		mqtd_has_key := false;
+		LOOP
+		  PERFORM {find}
+		  FOR NO KEY UPDATE;
+		  EXIT WHEN FOUND OR mqtd_has_key;
+		  mqtd_has_key := true;
+		  {take_key}
+		END LOOP;`, sqltext.Holes{"find": w.plan.Sums.Find, "take_key": takeKey})
+}
+
+// keyNotNeeded is the SQLSTATE with which a writer gives a key back.
+const keyNotNeeded = "MQ003"
+
+// takeKeyIfNeeded gives the key back if its last holder has created the row. To wait for that row with the key in hand
+// would deadlock with a transaction that empties the group in one statement and fills it again in the next.
+//
+// Giving back takes a subtransaction. A key that no one has held needs none, and a transaction keeps at most one, for its first other key.
+func (w writer) takeKeyIfNeeded() string {
+	return w.fill(`
+		IF mqtd_internal.note('reused_key', {id}) <> '' THEN
+		  {lock_key}
+		  CONTINUE;
+		END IF;
+		INSERT INTO {locks} VALUES ({key}, pg_current_xact_id()) ON CONFLICT (lock_key) DO NOTHING;
+		CONTINUE WHEN FOUND;
+		BEGIN
+		  {lock_key}
+		  PERFORM {find};
+		  IF FOUND THEN
+		    RAISE SQLSTATE '{not_needed}';
+		  END IF;
+		  mqtd_ignored := mqtd_internal.set_note('reused_key', {id}, 'yes');
+		EXCEPTION WHEN SQLSTATE '{not_needed}' THEN
+		  mqtd_has_key := false;
+		END;`, sqltext.Holes{"key": w.plan.Sums.LockKey, "lock_key": w.lockKeys(w.plan.Sums.LockKey), "find": w.plan.Sums.Find, "not_needed": keyNotNeeded})
+}
+
 // addFunction locks the groups of some sums, and merges those. Like mergeFunction, it may return a reason to recompute.
 //
-// Only the holder of a group's key creates its row. So a writer that finds none takes the key, and looks again.
-// Groups that are far apart can share a key, so all writers go through theirs in the order of those keys.
+// Groups that are far apart can share a lock key, so all writers go through theirs in the order of those keys.
 //
 // A transaction's own versions of a row stay until it ends, and the plan's steps read them all. One that has merged
 // often therefore updates a few groups one by one, newest version first. A reason to recompute may then come after some were written.
@@ -145,6 +189,7 @@ func (w writer) addFunction() string {
 	return function(w.ID.AddFunction()+"(mqtd_sums "+sums.Type+"[], mqtd_often boolean)", "mqtd_internal.why", withoutScans(w.forMerging()), w.fill(`
 		DECLARE
 		  mqtd_in_order {type}[];
+		  mqtd_has_key boolean;
 		  mqtd_rest {type}[];
 		  {variables}
 		BEGIN
@@ -152,17 +197,13 @@ func (w writer) addFunction() string {
 		    mqtd_in_order := {in_lock_order};
 		  END IF;
 		  FOREACH {sum} IN ARRAY coalesce(mqtd_in_order, mqtd_sums) LOOP
-		    PERFORM {lock};
-		    IF NOT FOUND THEN
-		      {lock_key}
-		      PERFORM {lock};
-		    END IF;
+		    {lock_group}
 		  END LOOP;
 		  {in_place}
 		  {apply}
 		END`, sqltext.Holes{
 		"type": sums.Type, "variables": w.updateVariables() + "\n" + w.applyVariables(), "sum": planner.Sum,
-		"lock": sums.Lock, "lock_key": w.lockKeys(sums.LockKey), "in_lock_order": sums.InLockOrder("mqtd_sums"), "in_place": inPlace,
+		"lock_group": w.lockGroup(), "in_lock_order": sums.InLockOrder("mqtd_sums"), "in_place": inPlace,
 		"apply": w.apply(sums.Call("coalesce(mqtd_rest, mqtd_sums)", w.Budget())),
 	}))
 }

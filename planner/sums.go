@@ -42,8 +42,8 @@ type Sums struct {
 	IgnoresSettings bool
 	// Changes is Plan.Changes for such an array.
 	Changes string
-	// Lock follows PERFORM, and locks the stored row of Sum's group. LockKey is that group's key in Plan.LockKeys.
-	Lock, LockKey string
+	// Find follows PERFORM, and finds the stored row of Sum's group. LockKey is that group's key in Plan.LockKeys.
+	Find, LockKey string
 	// InLockOrder is an expression for an array of sums, sorted by LockKey and then by their own keys.
 	InLockOrder func(sums string) string
 	// Update writes a sum in place, where the table shows every group. It is nil otherwise.
@@ -103,7 +103,7 @@ func (b *builder) defineSums(query *parse.Query) {
 	sums := &Sums{
 		Type: b.object("sum"), Store: stored.table, Changes: b.object("sum_changes"), Most: strconv.Itoa(maxSums),
 		LockKey: lockKey(qualify(Sum, hashable(stored.keys))),
-		Lock:    s.storedRow("mqtd_stored").newestFirst("") + "\nFOR NO KEY UPDATE",
+		Find:    s.storedRow("mqtd_stored").newestFirst(""),
 	}
 	sums.IgnoresSettings = b.ignoresSettings()
 	sums.Of = func(changes string) string { return s.of(facts, changes, sums.Type) }
