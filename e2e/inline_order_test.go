@@ -79,3 +79,25 @@ func TestImmediateWritersOfAGroupThatComesAndGoes(t *testing.T) {
 	}
 	s.check(t)
 }
+
+// One sale reaches both sides of the join, one after the other.
+func TestImmediateJoinOfImmediateTables(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.create(t, "counts", "SELECT store, count(*) AS n FROM sales GROUP BY store", casefile.Immediate)
+	s.create(t, "sums", "SELECT store, sum(amount) AS total FROM sales GROUP BY store", casefile.Immediate)
+	s.create(t, "both_totals", "SELECT store, n, total FROM counts JOIN sums USING (store)", casefile.Immediate)
+	// This stops the writers between the two sides.
+	holder := s.Session(t, "BEGIN; LOCK sums IN SHARE MODE")
+	first, second := s.Session(t, ""), s.Session(t, "")
+	if !first.Send(t, "INSERT INTO sales (store, amount) VALUES (1, 1)") || !second.Send(t, "INSERT INTO sales (store, amount) VALUES (2, 1)") {
+		t.Fatal("a writer did not wait")
+	}
+	holder.Exec(t, "COMMIT")
+	for _, writer := range []*pgtest.Session{first, second} {
+		if err := writer.Wait(); err != nil {
+			t.Error(err)
+		}
+	}
+	s.check(t)
+}

@@ -1,13 +1,15 @@
 package immediate
 
 import (
+	"slices"
 	"strings"
 
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/staging"
 )
 
-// Who locks what depends on the plan:
+// Who locks what depends on the plan. A join's facts are its largest source, and its other sources are its other sides.
 //
 //	no lock keys  every writer locks the one row of the whole table's key
 //	one source    a writer locks a row for each of its keys
@@ -65,6 +67,11 @@ func (w writer) lockSources() string {
 	return "LOCK " + w.ID.Anchor() + " IN ACCESS SHARE MODE;"
 }
 
+// oneWriteReachesBothSides tells whether a single write may be merged for the facts first, and later for another side, through the MQTs beneath.
+func (w writer) oneWriteReachesBothSides() bool {
+	return w.Refresh == config.RefreshImmediate && slices.ContainsFunc(w.sources, func(s staging.Source) bool { return s.IsInline && !w.isFacts(s) })
+}
+
 // enter keeps refreshes out, and the writers of a join's other sides. The condition holds if more than the facts has changed.
 //
 // Two transactions that have written the facts and then want the whole would deadlock. So a connection
@@ -72,6 +79,8 @@ func (w writer) lockSources() string {
 func (w writer) enter(beyondFacts string) string {
 	if !w.hasSides() {
 		return w.fill("LOCK {locks} IN ROW EXCLUSIVE MODE;", nil)
+	} else if w.oneWriteReachesBothSides() {
+		return w.fill("LOCK {locks} IN EXCLUSIVE MODE;", nil)
 	}
 	return w.fill(`
 		IF {beyond_facts} OR mqtd_internal.note('mixes', {id}) <> '' THEN

@@ -32,6 +32,8 @@ type Source struct {
 	// Table is what the triggers go on, quoted. For an MQT that is a view it is the stored table, and Lower is that MQT.
 	Table string
 	Lower *catalog.MQT
+	// IsInline is set if Table is an immediate or commit MQT's, which the writers of other tables change.
+	IsInline bool
 	// Log is the one that it reads, if it has no triggers of its own. LogFields are the log's names for the Columns.
 	Log       catalog.LogID
 	LogFields []string
@@ -98,8 +100,9 @@ func (s *Source) examine(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error
 		SELECT oid::regclass::text,
 		       CASE WHEN relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent)) THEN 'rows' ELSE 'statements' END,
 		       coalesce(CASE WHEN $2 THEN mqtd_internal.wal_obstacle(oid) END, ''),
-		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
-		FROM pg_class WHERE oid = $1`, oid, logical).Scan(&s.Table, &s.Capture, &s.obstacle, &names)
+		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+		       oid IN (SELECT stored FROM mqtd_internal.mqts WHERE refresh <> 'deferred')
+		FROM pg_class WHERE oid = $1`, oid, logical).Scan(&s.Table, &s.Capture, &s.obstacle, &names, &s.IsInline)
 	if err != nil {
 		return err
 	}
