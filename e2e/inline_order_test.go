@@ -101,3 +101,23 @@ func TestImmediateJoinOfImmediateTables(t *testing.T) {
 	}
 	s.check(t)
 }
+
+func TestCommitWritersOfTooManyGroupsTakeTurns(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.create(t, "busy", "SELECT store, count(*) FROM sales GROUP BY store HAVING count(*) > 2", casefile.Commit)
+	holder := s.Session(t, "BEGIN; INSERT INTO sales (store) VALUES (1); SET CONSTRAINTS ALL IMMEDIATE")
+	const load = "BEGIN; INSERT INTO sales (store) SELECT generate_series(1, 100001)"
+	writers := []*pgtest.Session{s.Session(t, load), s.Session(t, load)}
+	for _, writer := range writers {
+		writer.Start(t, "COMMIT")
+	}
+	s.WaitUntil(t, "SELECT count(*) = 2 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	holder.Exec(t, "COMMIT")
+	for _, writer := range writers {
+		if err := writer.Wait(); err != nil {
+			t.Error(err)
+		}
+	}
+	s.compareFresh(t)
+}

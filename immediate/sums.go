@@ -35,23 +35,35 @@ func (w writer) sumsIf(changes, condition string) string {
 		WHERE mqtd_internal.takes_merges({id}, '{locks}') AND {condition}`, sqltext.Holes{"sums": w.plan.Sums.Of(changes), "condition": condition})
 }
 
-// sumUp runs a statement that sets mqtd_sums. If that gives none or fails, it leaves them NULL and holds no lock, for
-// the caller to take the long way. Its block writes nothing, and so takes no subtransaction's id.
+// undo is the SQLSTATE with which a block gives back the locks that it has taken.
+const undo = "MQ003"
+
+// sumUp runs a statement that sets mqtd_sums. If that gives none or fails, it leaves them NULL and gives its locks back, for
+// the caller to stage or net the changes. Its block writes nothing, and so takes no subtransaction's id.
+//
+// Too many sums end in a recompute. It takes the lock for that at once, as two writers that first shared it would deadlock.
 func (w writer) sumUp(statement string) string {
 	return w.fill(`
 		BEGIN
 		  {lock_sources}
 		  {enter}
 		  {statement}
-		  IF (cardinality(mqtd_sums) <= {most}) IS NOT TRUE THEN
+		  IF mqtd_sums IS NULL THEN
+		    RAISE SQLSTATE '{undo}';
+		  ELSIF cardinality(mqtd_sums) > {most} THEN
 		    RAISE SQLSTATE '{over_budget}';
 		  END IF;
 		EXCEPTION WHEN OTHERS THEN
 		  IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
 		    PERFORM mqtd_internal.fail_write({id}, SQLSTATE, SQLERRM);
+		  ELSIF SQLSTATE = '{over_budget}' THEN
+		    LOCK {anchor} IN ACCESS SHARE MODE;
+		    LOCK {locks} IN EXCLUSIVE MODE;
 		  END IF;
 		  mqtd_sums := NULL;
-		END;`, sqltext.Holes{"lock_sources": w.lockSources(), "enter": w.enter("false"), "statement": statement, "most": w.plan.Sums.Most})
+		END;`, sqltext.Holes{
+		"lock_sources": w.lockSources(), "enter": w.enter("false"), "statement": statement, "most": w.plan.Sums.Most, "undo": undo, "anchor": w.ID.Anchor(),
+	})
 }
 
 // addSums merges mqtd_sums, and then runs a statement that returns. One sum for a group that is there is the commonest
@@ -139,9 +151,6 @@ func (w writer) lockGroup() string {
 		END LOOP;`, sqltext.Holes{"find": w.plan.Sums.Find, "take_key": takeKey})
 }
 
-// keyNotNeeded is the SQLSTATE with which a writer gives a key back.
-const keyNotNeeded = "MQ003"
-
 // takeKeyIfNeeded gives the key back if its last holder has created the row. To wait for that row with the key in hand
 // would deadlock with a transaction that empties the group in one statement and fills it again in the next.
 //
@@ -158,12 +167,12 @@ func (w writer) takeKeyIfNeeded() string {
 		  {lock_key}
 		  PERFORM {find};
 		  IF FOUND THEN
-		    RAISE SQLSTATE '{not_needed}';
+		    RAISE SQLSTATE '{undo}';
 		  END IF;
 		  mqtd_ignored := mqtd_internal.set_note('reused_key', {id}, 'yes');
-		EXCEPTION WHEN SQLSTATE '{not_needed}' THEN
+		EXCEPTION WHEN SQLSTATE '{undo}' THEN
 		  mqtd_has_key := false;
-		END;`, sqltext.Holes{"key": w.plan.Sums.LockKey, "lock_key": w.lockKeys(w.plan.Sums.LockKey), "find": w.plan.Sums.Find, "not_needed": keyNotNeeded})
+		END;`, sqltext.Holes{"key": w.plan.Sums.LockKey, "lock_key": w.lockKeys(w.plan.Sums.LockKey), "find": w.plan.Sums.Find, "undo": undo})
 }
 
 // addFunction locks the groups of some sums, and merges those. Like mergeFunction, it may return a reason to recompute.
