@@ -116,7 +116,7 @@ func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]catalog.Run, error)
 		err = db.Do(ctx, transaction, attempt)
 	}
 	if err == nil && readsWAL(jobs) {
-		_ = wal.Confirm(ctx, db) // The next reader confirms it otherwise.
+		_ = wal.ReadPastRefresh(ctx, db) // The next reader does it otherwise.
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

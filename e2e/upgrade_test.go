@@ -115,6 +115,8 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	t.Run("as the owner, under load", func(t *testing.T) {
 		t.Parallel()
 		r := openReleased(t)
+		// These writers deadlock each other all the time. If each deadlock lasted a second, mqtd would politely wait for ever.
+		r.AsRole(pgtemp.Superuser).Exec(t, "ALTER DATABASE "+r.Name+" SET deadlock_timeout = '50ms'")
 		load := shopStartLoad(t, r.DB, "READ COMMITTED", "READ COMMITTED", "REPEATABLE READ")
 		load.await(t, 3)
 		shopMentions(t, r.Mqtd(t, "install"), "Upgraded regions_deferred", "Upgraded parse.")

@@ -137,7 +137,9 @@ func TestCopiedTriggersDoNothing(t *testing.T) {
 
 func TestFreshMeansCurrent(t *testing.T) {
 	t.Parallel()
-	s := shopOpen(t, pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{})), "CREATE TABLE events (at timestamptz)")
+	// A commit of autovacuum's would count as unread WAL.
+	server := pgtest.NewServer(t, pgtemp.Options{Settings: map[string]string{"autovacuum": "off"}})
+	s := shopOpen(t, pgtest.NewOn(t, server), "CREATE TABLE events (at timestamptz)")
 	const recent = "SELECT count(*) FROM events WHERE at > now() - interval '1 day'"
 	s.createEach(t, "recent", recent, casefile.Deferred, casefile.Realtime)
 	s.create(t, "logged", "SELECT count(*) FROM events", casefile.Logical)
@@ -146,7 +148,11 @@ func TestFreshMeansCurrent(t *testing.T) {
 	s.Exec(t, "INSERT INTO events VALUES (now())")
 	s.expect(t, states, "pending pending pending")
 	s.Mqtd(t, "refresh", "table", "--all")
+	s.expect(t, "SELECT state FROM mqtd.tables WHERE name = 'logged'", "fresh")
+	s.Exec(t, "CREATE TABLE other ()")
 	shopMentions(t, s.Mqtd(t, "status", "logged"), "fresh")
+	s.Exec(t, "SET synchronous_commit = off; INSERT INTO events VALUES (now())")
+	s.expect(t, "SELECT state FROM mqtd.tables WHERE name = 'logged'", "pending")
 }
 
 func TestPreparedTransactionDoesNotBlockItsConnection(t *testing.T) {

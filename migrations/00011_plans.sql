@@ -101,6 +101,9 @@ CREATE TYPE mqtd_internal.why AS (reason text, cause text);
 -- When a merge should give way to recomputing, and the places that it takes of an inserts-only MQT's staging table. NULL sets no limit.
 CREATE TYPE mqtd_internal.merge_limits AS (changes bigint, deadline timestamptz, slice int8range);
 
+-- All that the snapshot seen shows has been staged, and the transactions with the ids in own changed no source.
+ALTER TABLE mqtd_internal.wal ADD COLUMN seen pg_snapshot, ADD COLUMN own bigint[];
+
 -- The end of one step of a refresh.
 CREATE TYPE mqtd_internal.lap AS (step text, ended_at timestamptz, rows bigint);
 

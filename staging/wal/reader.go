@@ -70,8 +70,8 @@ func (r *reader) read(ctx context.Context, db *pg.DB) error {
 		WITH seen AS (
 		  UPDATE mqtd_internal.sources SET (layout, positions) = (SELECT * FROM mqtd_internal.layout(sources))
 		  WHERE capture = 'wal' AND layout <> (mqtd_internal.layout(sources)).names
-		), moved AS (UPDATE mqtd_internal.wal SET position = $1 WHERE true)
-		SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'`, r.to.String())
+		), moved AS (UPDATE mqtd_internal.wal SET position = $1, seen = pg_current_snapshot(), own = ARRAY[pg_current_xact_id()::text::bigint, $2] WHERE true)
+		SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'`, r.to.String(), r.flusher)
 	return err
 }
 

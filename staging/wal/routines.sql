@@ -76,21 +76,26 @@ LANGUAGE sql STABLE
 RETURN (SELECT (pg_current_wal_lsn() - restart_lsn)::bigint FROM pg_replication_slots
         WHERE slot_name = mqtd_internal.slot_name() AND NOT pg_is_in_recovery());
 
--- Tells whether the WAL may hold a change to a source that is not staged yet. It looks, unless that would take long,
--- someone else is reading, or the server is one that can crash when a connection decodes again after an error.
+-- Tells whether the server has been so quiet since the WAL was last read that each transaction can be asked after.
+CREATE OR REPLACE FUNCTION mqtd_internal.few_transactions_since(seen pg_snapshot) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN pg_snapshot_xmax(pg_current_snapshot())::text::bigint - pg_snapshot_xmax(seen)::text::bigint BETWEEN 0 AND 100;
+
+-- Tells whether the WAL may hold a change that is not staged yet: any transaction but the reader's own has committed since it was read.
+-- It must not look, as decoding from within PL/pgSQL can corrupt the memory of a server process, and so restart the server.
 CREATE OR REPLACE FUNCTION mqtd_internal.wal_is_unread() RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  most_bytes CONSTANT bigint := 100000000;
-  version integer := current_setting('server_version_num');
+  last_read mqtd_internal.wal := (SELECT wal FROM mqtd_internal.wal);
 BEGIN
-  IF pg_is_in_recovery() OR mqtd_internal.wal_held() > most_bytes
-    OR version < (CASE version / 10000 WHEN 15 THEN 150015 WHEN 16 THEN 160011 WHEN 17 THEN 170007 ELSE 180001 END)
-  THEN
+  IF pg_is_in_recovery() OR mqtd_internal.few_transactions_since(last_read.seen) IS NOT TRUE THEN
     RETURN true;
   END IF;
   RETURN EXISTS (
-    SELECT FROM pg_logical_slot_peek_binary_changes(mqtd_internal.slot_name(), NULL, 1, 'proto_version', '1', 'publication_names', 'mqtd'));
-EXCEPTION WHEN OTHERS THEN
-  RETURN true;
+    SELECT FROM (
+      SELECT pg_snapshot_xip(last_read.seen)::text::bigint
+      UNION ALL
+      SELECT generate_series(pg_snapshot_xmax(last_read.seen)::text::bigint, pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1)
+    ) AS unseen (xid)
+    WHERE xid <> ALL (last_read.own) AND coalesce(pg_xact_status(xid::text::xid8), 'committed') = 'committed');
 END $$;

@@ -77,7 +77,7 @@ func Stage(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 }
 
 // idleBytes is more WAL than storing a position writes, so that doing so does not call for doing it again.
-const idleBytes = 512
+const idleBytes = "512"
 
 // Pump stages what has committed and lets the server drop that WAL, also when only other tables
 // were written. If someone else is reading, it leaves the work to them.
@@ -85,16 +85,26 @@ func Pump(ctx context.Context, db *pg.DB) error {
 	if used, err := inUse(ctx, db); err != nil || !used {
 		return err
 	}
+	return stageIf(ctx, db, "mqtd_internal.wal_is_unread() OR pg_current_wal_flush_lsn() - position > "+idleBytes)
+}
+
+// ReadPastRefresh follows a refresh, whose subtransactions cannot be told from other writers' transactions. On a quiet
+// server, reading on past them lets its tables show as fresh. On a busy one they would not for long.
+func ReadPastRefresh(ctx context.Context, db *pg.DB) error {
+	if err := Confirm(ctx, db); err != nil {
+		return err
+	}
+	return stageIf(ctx, db, "(SELECT mqtd_internal.few_transactions_since(seen) FROM mqtd_internal.wal) AND mqtd_internal.wal_is_unread()")
+}
+
+// stageIf stages and confirms, if there is a slot and a condition on it holds.
+func stageIf(ctx context.Context, db *pg.DB, condition string) error {
 	err := unlessBusy(ctx, db, func(tx pgx.Tx) error {
-		behind, err := pg.Column[bool](ctx, tx, "SELECT pg_current_wal_flush_lsn() - position > $1 FROM mqtd_internal.slot", idleBytes)
-		if err != nil || len(behind) == 0 || !behind[0] {
+		holds, err := pg.Column[bool](ctx, tx, "SELECT true FROM mqtd_internal.slot WHERE "+condition)
+		if err != nil || len(holds) == 0 {
 			return err
 		}
-		r, err := newReader(ctx, db, tx)
-		if err != nil || r == nil {
-			return err
-		}
-		return r.read(ctx, db)
+		return Stage(ctx, db, tx)
 	})
 	if err != nil {
 		return err
