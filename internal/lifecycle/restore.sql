@@ -79,8 +79,8 @@ BEGIN
   SELECT substring(relname FROM '\d+')::integer FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^[mf]\d+_'
   ORDER BY 1
   ON CONFLICT DO NOTHING;
-  PERFORM setval(counter, greatest(pg_sequence_last_value(counter), max(id)))
-  FROM unnest('{mqtd_internal.mqts_id_seq, mqtd_internal.logs_id_seq}'::regclass[]) AS counter, mqtd_internal.used_ids WHERE id < 100000 GROUP BY counter;
+  PERFORM setval('mqtd_internal.mqts_id_seq', greatest(pg_sequence_last_value('mqtd_internal.mqts_id_seq'), max(id)))
+  FROM mqtd_internal.used_ids WHERE id < 100000 HAVING count(*) > 0;
 
   FOR view IN SELECT oid FROM pg_class WHERE relnamespace = 'mqtd'::regnamespace AND relname ~ '^definition_\d+$' LOOP
     EXECUTE 'TABLE ' || view INTO saved;
