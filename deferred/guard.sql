@@ -8,6 +8,10 @@ LANGUAGE plpgsql AS $$
 BEGIN
   IF mqtd_internal.note('writing', target) <> '' THEN
     RETURN false;
+  ELSIF holds_history AND operation IN ('TRUNCATE', 'DELETE') THEN
+    RAISE wrong_object_type USING
+      MESSAGE = format('cannot change materialized query table %s, which holds history that cannot be recomputed', edited),
+      HINT = 'To delete old rows, give it an --expire condition with mqtd alter table.';
   ELSIF holds_history OR operation <> 'TRUNCATE' AND current_setting('session_replication_role') <> 'replica' THEN
     RAISE wrong_object_type USING
       MESSAGE = format('cannot change materialized query table %s', edited),

@@ -77,13 +77,15 @@ BEGIN
   END IF;
 END $$;
 
--- Follows a refresh.
+-- Follows a refresh. Over an MQT that has yet to be filled, it would freeze the gaps, so there it waits.
 CREATE OR REPLACE FUNCTION mqtd_internal.pass_horizons(INOUT run mqtd_internal.runs)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
   expired bigint;
 BEGIN
-  SELECT mqtd_internal.move_horizons(id, mqtd_internal.present_bounds(mqts)) INTO expired FROM mqtd_internal.mqts WHERE id = run.mqt AND horizons <> '{}';
+  SELECT mqtd_internal.move_horizons(id, mqtd_internal.present_bounds(mqts)) INTO expired FROM mqtd_internal.mqts
+  WHERE id = run.mqt AND horizons <> '{}' AND (freeze_when = '' OR reads = '{}' OR NOT EXISTS (
+    SELECT FROM mqtd_internal.beneath(run.mqt) AS lower JOIN mqtd_internal.states ON mqt = lower.id WHERE depth > 0 AND last_success IS NULL));
   IF expired > 0 THEN
     run.deleted := run.deleted + expired;
     UPDATE mqtd_internal.runs SET deleted = run.deleted

@@ -169,6 +169,7 @@ func TestFrozenRowsAreHistory(t *testing.T) {
 		for _, args := range [][]string{
 			{"drop", "table", "daily"}, {"revert", "table", "daily"}, alter("--freeze", "none"), alter("--timezone", "Asia/Tokyo"),
 			changed("AS total", "AS revenue"), changed("sum(amount)", "avg(amount)"), changed("at::date", "date_trunc('day', at)"),
+			changed("at::date", "date_trunc('month', at)::date"),
 		} {
 			s.refused(t, args, "history", "--force")
 		}
@@ -179,6 +180,7 @@ func TestFrozenRowsAreHistory(t *testing.T) {
 				t.Errorf("%s was allowed", statement)
 			}
 		}
+		shopMentions(t, fmt.Sprint(s.Try("TRUNCATE daily")), "holds history")
 		s.Mqtd(t, "uninstall")
 		s.checkFinal(t, "daily", ledgerDaily)
 	})
@@ -202,6 +204,20 @@ func TestFrozenRowsAreHistory(t *testing.T) {
 		s.Mqtd(t, alter("--as", query)...)
 		s.Exec(t, ledgerMonth(1)+ledgerWrites+"SELECT mqtd.refresh('daily')")
 		s.checkFinal(t, "daily", query)
+	})
+
+	s.branch(t, "the condition follows a renamed key", func(t *testing.T, s *shopDB) {
+		s.Mqtd(t, alter("--freeze", "region = 'none' OR region <> 'day' AND "+ledgerFreeze, "--expire", "day < '2000-01-01'")...)
+		s.Exec(t, `ALTER TABLE daily RENAME day TO "The day"; ALTER TABLE daily RENAME region TO day`)
+		path := filepath.Join(t.TempDir(), "config.yaml")
+		if err := os.WriteFile(path, []byte(s.Mqtd(t, "export")), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		shopMentions(t, s.Mqtd(t, alter("--lag", "1 minute")...), "Altered")
+		s.Mqtd(t, alter("--refresh", "commit")...)
+		s.Mqtd(t, "apply", "--config", path)
+		s.Exec(t, ledgerWrites+`SELECT mqtd.refresh('daily'); ALTER TABLE daily RENAME day TO region; ALTER TABLE daily RENAME "The day" TO day`)
+		s.checkFinal(t, "daily", ledgerDaily)
 	})
 
 	s.branch(t, "frozen further while it is rebuilt", func(t *testing.T, s *shopDB) {
@@ -297,6 +313,28 @@ func TestFreezeFromSQL(t *testing.T) {
 	empty.expect(t, "DELETE FROM sales; SELECT mqtd.refresh('daily'); SELECT total FROM daily", "5")
 }
 
+func TestFreezeWaitsForTheTablesBeneath(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), ledgerSchema+ledgerMonth(1))
+	const query = "SELECT day, sum(total) FROM daily GROUP BY 1"
+	s.Mqtd(t, "create", "table", "daily", "--as", ledgerDaily, "--no-data")
+	s.Mqtd(t, "create", "table", "over_empty", "--as", query, "--freeze", "day < current_date")
+	s.Mqtd(t, "refresh", "table", "over_empty")
+	s.AssertEqual(t, "over_empty", query)
+
+	s.Exec(t, ledgerMonth(2))
+	s.Mqtd(t, "create", "table", "over_stale", "--as", query, "--freeze", "day < current_date")
+	s.expect(t, "DELETE FROM sales; SELECT mqtd.refresh_all(); SELECT (SELECT count(*) FROM over_empty), (SELECT count(*) FROM over_stale)", "31|59")
+}
+
+func TestPublishedHistoryIsNotToldToForce(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), ledgerSchema)
+	s.Mqtd(t, "create", "table", "counts", "--as", "SELECT count(*) FROM stores", "--method", "append")
+	s.Exec(t, "CREATE PUBLICATION feed FOR TABLE counts")
+	s.refused(t, []string{"alter", "table", "counts", "--as", "SELECT count(*), max(id) FROM stores"}, "take it out", "--force would lose its history")
+}
+
 func TestHorizonsFollowTheClock(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), "CREATE TABLE hits (at timestamptz)")
@@ -341,6 +379,10 @@ func TestConditionsThatCannotBeKept(t *testing.T) {
 		"SELECT id, region::date AS day FROM stores":                                 "keeps its key",
 	} {
 		s.refused(t, []string{"create", "table", "daily", "--as", query, "--freeze", ledgerFreeze}, cause)
+	}
+	s.Exec(t, "CREATE TYPE plan AS ENUM ('free', 'paid'); CREATE TABLE accounts (plan plan)")
+	for _, condition := range []string{"plan = 'free'", "plan::text = 'free'"} {
+		s.refused(t, []string{"create", "table", "plans", "--as", "SELECT plan, count(*) FROM accounts GROUP BY 1", "--freeze", condition}, "enum", "plan::text")
 	}
 	s.expect(t, "SELECT count(*) FROM mqtd.tables", "0")
 

@@ -66,6 +66,19 @@ func (h Horizon) Moved(to func(position int) int) Horizon {
 	return h
 }
 
+// Condition writes it as a user would, for a result whose columns have some quoted names.
+func (h Horizon) Condition(names []string) string {
+	var parts []string
+	if h.Test != "" {
+		parts = append(parts, h.Test)
+	}
+	// One that is passed all at once has no column in its key.
+	if len(Horizon{Key: h.Key}.Positions()) > 0 {
+		parts = append(parts, h.Key+" "+h.Operator+" "+h.Bound)
+	}
+	return (&rel.Printer{}).Expr(withValues(strings.Join(parts, " AND "), func(position int) *rel.Expr { return rel.Verbatim(names[position]) }))
+}
+
 // MovesLike tells whether the two differ at most in their Bound.
 func (h Horizon) MovesLike(other Horizon) bool {
 	h.Bound, h.Passed = other.Bound, other.Passed

@@ -50,6 +50,7 @@ func Export(ctx context.Context, db *pg.DB, all catalog.MQTs) (exported config.C
 // exportTable keeps the query as it was written, unless a rename has made that text mean something else.
 func exportTable(ctx context.Context, db *pg.DB, all catalog.MQTs, m *catalog.MQT) (config.Table, error) {
 	table := m.Table
+	table.Freeze, table.Expire = m.PresentFreeze, m.PresentExpire
 	table.DependsOn = all.WithIDs(m.WaitsFor).Names()
 	settings, err := catalog.CurrentSettings(ctx, db, m.Timezone)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -28,6 +29,28 @@ func ResolveHorizons(ctx context.Context, tx pgx.Tx, m *MQT) error {
 		return nil
 	}
 	return tx.QueryRow(ctx, "SELECT to_jsonb(mqtd_internal.resolve_horizons($1, $2, $3, $4))", int(m.ID), m.Freeze, m.Expire, asJSON(m.Settings)).Scan(&m.Horizons)
+}
+
+// columnNames are an MQT's, quoted, as its query gives them and as they are now. A broken MQT lacks the first.
+type columnNames struct{ written, present []string }
+
+// follow keeps the text of a condition, unless a column that it tests was renamed. Then it writes it anew from its horizons.
+func (n columnNames) follow(condition string, horizons []planner.Horizon, expires bool) string {
+	if condition == "" || len(n.written) == 0 || len(n.present) < len(n.written) {
+		return condition
+	}
+	var terms []string
+	renamed := false
+	for _, h := range horizons {
+		if h.Expires == expires {
+			terms = append(terms, h.Condition(n.present))
+			renamed = renamed || h.Condition(n.present) != h.Condition(n.written)
+		}
+	}
+	if !renamed {
+		return condition
+	}
+	return strings.Join(terms, " OR ")
 }
 
 // SaveHorizons records a new MQT's conditions and horizons, and how far those have come.

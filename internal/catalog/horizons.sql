@@ -46,6 +46,18 @@ LANGUAGE sql IMMUTABLE AS $$
   SELECT DISTINCT hit[1]::integer FROM regexp_matches(mqtd_internal.without_quoted(expression), $re$\mcolumn_(\d+)\M$re$, 'g') AS hit
 $$;
 
+-- A type, and all those that it is made of.
+CREATE OR REPLACE FUNCTION mqtd_internal.types_within(whole oid) RETURNS SETOF pg_catalog.pg_type
+LANGUAGE sql STABLE AS $$
+  WITH RECURSIVE used (type) AS (
+    SELECT whole
+    UNION
+    SELECT part FROM used JOIN pg_catalog.pg_type ON oid = type,
+      pg_catalog.unnest(ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = typrelid AND attnum > 0)) AS part
+  )
+  SELECT pg_type.* FROM used JOIN pg_catalog.pg_type ON oid = type
+$$;
+
 -- Has the server resolve a condition on a query's columns, and print it. A constraint takes neither a subquery nor an aggregate.
 CREATE OR REPLACE FUNCTION mqtd_internal.resolve_condition(target integer, condition text, settings jsonb) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1
@@ -57,6 +69,7 @@ DECLARE
   renames text;
   resolved record;
   unfit text;
+  labelled name;
 BEGIN
   EXECUTE format('CREATE TABLE %s AS TABLE %s WITH NO DATA', scratch, mqtd_internal.hidden_name(target, 'query'));
   callers_settings := mqtd_internal.exchange_settings(settings);
@@ -65,6 +78,12 @@ BEGIN
   CLOSE trial;
   EXECUTE 'ALTER TABLE ' || scratch || ' ADD CHECK (' || condition || E'\n)';
   PERFORM mqtd_internal.exchange_settings(callers_settings);
+  -- Renaming a label would take rows out of the region, or leave it with a constant that no longer reads.
+  SELECT attname INTO labelled FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+  WHERE conrelid = scratch::regclass AND EXISTS (SELECT FROM mqtd_internal.types_within(atttypid) WHERE typtype = 'e');
+  IF FOUND THEN
+    RAISE invalid_parameter_value USING MESSAGE = format('%1$I holds the labels of an enum, which can be renamed; have the query show it as %1$I::text', labelled);
+  END IF;
   SELECT string_agg(format('ALTER TABLE %s RENAME %I TO %I', scratch, old, new), '; ' ORDER BY pass) INTO renames
   FROM pg_attribute, LATERAL (VALUES (1, attname::text, 'mqtd_' || attnum), (2, 'mqtd_' || attnum, 'column_' || attnum)) AS _ (pass, old, new)
   WHERE attrelid = scratch::regclass AND attnum > 0;
@@ -167,3 +186,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.column_aliases(relation regclass) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT string_agg('column_' || attnum, ', ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped);
+
+CREATE OR REPLACE FUNCTION mqtd_internal.column_names(relation regclass) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN ARRAY(SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum);

@@ -80,6 +80,19 @@ func Plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted ...pg.Name) (p
 	return p, p.checkInline()
 }
 
+// Formulas tells how the query of an MQT that freezes rows works out each of its columns.
+func Formulas(ctx context.Context, tx pgx.Tx, m *catalog.MQT) ([]string, error) {
+	if _, err := tx.Exec(ctx, catalog.PortableConstants); err != nil {
+		return nil, err
+	}
+	reader := catalog.NewReader(tx, m.ID).Under(m.Settings)
+	request, err := reader.Request(ctx, m.ID.QueryView())
+	if err != nil {
+		return nil, err
+	}
+	return planner.Formulas(ctx, relations{reader, tx, m, nil}, request)
+}
+
 // startWatching takes the catalogs as they are now for those that the plan goes with. If they no longer are, it has the transaction tried again.
 func (p *Planned) startWatching(ctx context.Context, tx pgx.Tx, needsRecompute string) error {
 	if err := catalog.StartWatching(ctx, tx, p.ID, needsRecompute); err != nil {

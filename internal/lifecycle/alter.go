@@ -27,7 +27,7 @@ type Altered struct {
 // Definition is an MQT's options in the form that Alter takes, with the query left as it is.
 func Definition(all catalog.MQTs, m *catalog.MQT) config.Table {
 	table := m.Table
-	table.Query = ""
+	table.Query, table.Freeze, table.Expire = "", m.PresentFreeze, m.PresentExpire
 	for _, id := range m.WaitsFor {
 		if other := all.ByID(id); other != nil && other.Relation != "" {
 			table.DependsOn = append(table.DependsOn, other.Relation)
@@ -82,8 +82,8 @@ func StructuralChanges(m *catalog.MQT, table config.Table, settings catalog.Sett
 		config.Difference{Key: "realtime", Differs: table.Realtime != m.Realtime},
 		config.Difference{Key: "capture", Differs: table.Capture != m.Capture},
 		config.Difference{Key: "inserts_only", Differs: table.InsertsOnly != m.InsertsOnly && !m.OverInlet},
-		config.Difference{Key: "freeze", Differs: table.Freeze != m.Freeze},
-		config.Difference{Key: "expire", Differs: table.Expire != m.Expire},
+		config.Difference{Key: "freeze", Differs: table.Freeze != m.Freeze && table.Freeze != m.PresentFreeze},
+		config.Difference{Key: "expire", Differs: table.Expire != m.Expire && table.Expire != m.PresentExpire},
 		config.Difference{Key: "timezone", Differs: settings["TimeZone"] != m.Timezone},
 	)
 }
@@ -146,8 +146,11 @@ func Replacement(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Ta
 	if publications, err := catalog.PublicationsOf(ctx, db, m.Stored); err != nil {
 		return b, err
 	} else if len(publications) > 0 && !force {
-		return b, fmt.Errorf("this change rebuilds %s, and the subscribers of the publication %s would keep its old rows; "+
-			"pass --force, and then copy the table to each of them anew", m.Name, strings.Join(publications, " and "))
+		wayOut := "pass --force, and then copy the table to each of them anew"
+		if m.Accrues() {
+			wayOut = "take it out of that first, and afterwards copy it to each of them anew, as --force would lose its history"
+		}
+		return b, fmt.Errorf("this change rebuilds %s, and the subscribers of the publication %s would keep its old rows; %s", m.Name, strings.Join(publications, " and "), wayOut)
 	}
 	table.Name, table.NoData = m.Name, !m.Filled
 	b = Blueprint{table: table, settings: settings, history: history, replaces: &predecessor{Place: m.Place(), mqt: m, force: force}}

@@ -221,11 +221,19 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	if err := b.history.matchStores(ctx, tx, m, b.replaces.query != ""); err != nil {
 		return description, err
 	}
+	if err := b.history.checkFormulas(ctx, tx, m); err != nil {
+		return description, err
+	}
 	return description, b.rehearse(ctx, tx, m)
 }
 
 // fill commits the triggers, and only then loads: a change is either in the load's snapshot, or staged after it.
 func (b Blueprint) fill(ctx context.Context, db *pg.DB, m *catalog.MQT) (*catalog.Run, error) {
+	if m.Freeze != "" && !m.NoData {
+		if err := refreshBeneath(ctx, db, m); err != nil {
+			return nil, err
+		}
+	}
 	db.Step("installing triggers for " + m.Name)
 	if err := install.CreateTriggers(ctx, db, m); err != nil {
 		return nil, err

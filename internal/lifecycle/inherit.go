@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
 )
 
 // inheritance is the history that a new MQT takes over from the one that it replaces. handover.go moves the rows.
@@ -97,9 +99,11 @@ func (h *inheritance) match(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (err
 			h.horizons[same] = i
 		} else {
 			// It moves no further.
-			if horizon.Bound = "NULL"; passed[i] != nil {
-				horizon.Bound = sqltext.Literal(*passed[i])
+			bound := "NULL"
+			if passed[i] != nil {
+				bound = sqltext.Literal(*passed[i])
 			}
+			horizon.Bound = bound + "::" + horizon.Type
 			m.Horizons, h.horizons = append(m.Horizons, horizon), append(h.horizons, i)
 		}
 	}
@@ -112,7 +116,7 @@ func (h *inheritance) lostColumn() string {
 		switch namesake := slices.IndexFunc(h.newColumns, func(c catalog.Column) bool { return c.Name == old.Name }); {
 		case slices.Contains(h.kept, i):
 		case namesake >= 0:
-			return fmt.Sprintf("its column %s would go from %s to %s", old.Name, old.Type, h.newColumns[namesake].Type)
+			return fmt.Sprintf("its column %s would go from %s to %s (to keep its values, cast it to %[2]s in the query)", old.Name, old.Type, h.newColumns[namesake].Type)
 		case i < len(h.kept) && h.kept[i] < 0 && h.newColumns[i].Type == old.Type:
 			return fmt.Sprintf("%s would be empty in the place of %s (to rename a column, use ALTER TABLE first)", h.newColumns[i].Name, old.Name)
 		}
@@ -136,6 +140,34 @@ func (h *inheritance) bounds(ctx context.Context, tx pgx.Tx) (catalog.Bounds, er
 		}
 	}
 	return bounds, err
+}
+
+// checkFormulas refuses another formula for a column that a frozen bound goes by. With months in the
+// place of days, the live days of this month would get a key that is frozen, and never be counted.
+func (h *inheritance) checkFormulas(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	if h == nil || !h.frozen || h.force || h.old.Broken {
+		return nil
+	}
+	was, err := install.Formulas(ctx, tx, h.old)
+	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
+		return nil // A view that it reads was replaced, and a new query is the way out of that.
+	} else if err != nil {
+		return err
+	}
+	is, err := install.Formulas(ctx, tx, m)
+	if err != nil {
+		return err
+	}
+	for _, horizon := range h.old.Horizons {
+		for _, old := range (planner.Horizon{Key: horizon.Key}).Positions() {
+			if now := slices.Index(h.kept, old); !horizon.Expires && now >= 0 && was[old] != is[now] {
+				return fmt.Errorf("%s holds history that is frozen by %s, whose formula would go from %s to %s, and a live row that fell among "+
+					"the frozen ones would be lost; create another table, or pass --force, which keeps the frozen rows as they are",
+					h.old.Name, h.oldColumns[old].Name, was[old], is[now])
+			}
+		}
+	}
+	return nil
 }
 
 // matchStores works out how a new inserts-only MQT takes over the old one's stores, or refuses.

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/mqtd/mqtd/deferred"
@@ -53,6 +54,22 @@ func Refresh(ctx context.Context, db *pg.DB, all, named catalog.MQTs, options Re
 		}
 	}
 	return runs, err
+}
+
+// refreshBeneath brings the deferred MQTs beneath a new one up to date, so that its first load freezes no stale rows.
+// It neither fills one that was left empty nor has one append.
+func refreshBeneath(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+	all, err := catalog.Load(ctx, db)
+	if err != nil {
+		return err
+	}
+	lagging := all.InOrder(catalog.MQTs{m}).Where(func(lower *catalog.MQT) bool {
+		return lower.ID != m.ID && lower.Filled && !lower.Inline() && lower.Method != config.MethodAppend
+	})
+	if _, err := Refresh(ctx, db, all, lagging, RefreshOptions{Method: deferred.Auto, Only: true}); err != nil {
+		return fmt.Errorf("%s would freeze stale rows: %s", m.Name, pg.Message(err))
+	}
+	return nil
 }
 
 // RefreshTogether runs jobs that are in order. Those of deferred MQTs share one transaction.

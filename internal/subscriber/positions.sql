@@ -9,13 +9,8 @@ DECLARE
   watched mqtd_internal.states;
 BEGIN
   watched.enums := ARRAY(
-    WITH RECURSIVE used (type) AS (
-      SELECT atttypid FROM mqtd_internal.first_columns(named, cardinality(source.fields))
-      UNION
-      SELECT part FROM used JOIN pg_type ON oid = type,
-        unnest(ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)) AS part
-    )
-    SELECT oid FROM used JOIN pg_type ON oid = type WHERE typtype IN ('e', 'c'));
+    SELECT DISTINCT used.oid FROM mqtd_internal.first_columns(named, cardinality(source.fields)), mqtd_internal.types_within(atttypid) AS used
+    WHERE typtype IN ('e', 'c') ORDER BY 1);
   RETURN mqtd_internal.trigger_facts(source, source.relation, false) || mqtd_internal.definition_facts(watched) || ARRAY[
     mqtd_internal.new_fact('log', source.relation, NULL, to_regproc(mqtd_internal.source_object(target, 0, 'columns'))::oid::text),
     mqtd_internal.new_fact('whole row', named, NULL, ARRAY(SELECT attname FROM mqtd_internal.first_columns(named, cardinality(source.fields)))::text)];
