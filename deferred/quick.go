@@ -95,7 +95,8 @@ func mergeLogs(m *catalog.MQT, plan *planner.Plan, settings catalog.Settings) st
 			  END IF;
 			  UPDATE mqtd_internal.states
 			  SET reached = read.mqtd_reached, last_success = run.finished_at, last_error = NULL,
-			      merge_ms = date_part('epoch', run.finished_at - began) * '1000', merge_changes = run.changes
+			      merge_ms = CASE WHEN run.changes > 0 THEN date_part('epoch', run.finished_at - began) * '1000' ELSE merge_ms END,
+			      merge_changes = CASE WHEN run.changes > 0 THEN run.changes ELSE merge_changes END
 			  WHERE mqt = {id};
 			  IF NOT quiet OR run.changes + run.updated + run.deleted + run.inserted > 0 THEN
 			    INSERT INTO mqtd_internal.runs (mqt, started_at, finished_at, method, changes, updated, deleted, inserted, laps)
