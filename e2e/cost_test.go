@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -54,9 +55,9 @@ var smallChanges = []string{
 }
 
 // rowsReadBySmallChanges counts, for each query, the rows and index entries that its refreshes read in all tables, stores too.
-func rowsReadBySmallChanges(t *testing.T, rows int) map[string]int {
+func rowsReadBySmallChanges(t *testing.T, server *pgtemp.Server, rows int) map[string]int {
 	t.Helper()
-	db := pgtest.New(t)
+	db := pgtest.NewOn(t, server)
 	db.Exec(t, fmt.Sprintf(scores, rows))
 	for name, query := range growingQueries {
 		db.Mqtd(t, "create", "table", name, "--as", query)
@@ -87,7 +88,9 @@ func rowsReadBySmallChanges(t *testing.T, rows int) map[string]int {
 
 func TestCostIgnoresTheSizeOfGroups(t *testing.T) {
 	t.Parallel()
-	small, large := rowsReadBySmallChanges(t, 3000), rowsReadBySmallChanges(t, 30000)
+	// If autovacuum reached a store in just one of the two runs, their plans would differ by chance.
+	server := pgtest.NewServer(t, pgtemp.Options{Settings: map[string]string{"autovacuum": "off"}})
+	small, large := rowsReadBySmallChanges(t, server, 3000), rowsReadBySmallChanges(t, server, 30000)
 	for name := range growingQueries {
 		// The planner peeks at the ends of indexes. The largest group has 7,500 rows.
 		const peeks, most = 20, 2000

@@ -6,7 +6,7 @@ WITH wanted AS (
   WHERE capture = 'wal' AND mqtd_internal.wal_obstacle(relation) IS NULL
   GROUP BY relation, relreplident
 ), publication AS (
-  SELECT oid, pubinsert AND pubupdate AND pubdelete AND pubtruncate AS whole,
+  SELECT oid, xmin::text AS version, pubinsert AND pubupdate AND pubdelete AND pubtruncate AS whole,
          -- The column is there from 18 on, where a full identity fails updates while a generated column is unpublished.
          pg_catalog.to_jsonb(pg_publication) ->> 'pubgencols' = 'n' AS omits_generated
   FROM pg_catalog.pg_publication WHERE pubname = 'mqtd'
@@ -38,6 +38,9 @@ FROM publication WHERE NOT whole AND EXISTS (TABLE wanted)
 UNION ALL
 SELECT false, '1', 2, 'ALTER PUBLICATION mqtd SET (publish_generated_columns = stored)', ''
 WHERE EXISTS (TABLE wanted) AND coalesce((SELECT omits_generated FROM publication), pg_catalog.current_setting('server_version_num')::integer >= 180000)
+UNION ALL
+SELECT false, '1', 3, pg_catalog.format('SELECT mqtd_internal.follow_publication(%L)', version), ''
+FROM publication WHERE omits_generated AND whole AND EXISTS (TABLE wanted)
 UNION ALL
 -- A transaction that is writing the table now would go partly unseen.
 SELECT false, '2 ' || name, 1, pg_catalog.format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', name), ''

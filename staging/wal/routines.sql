@@ -70,6 +70,19 @@ BEGIN
   END;
 END $$;
 
+-- Follows a change of mqtd's own to the publication, which left nothing out, and so is no gap.
+CREATE OR REPLACE FUNCTION mqtd_internal.follow_publication(old_version text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  new_version text := (SELECT xmin FROM pg_publication WHERE pubname = 'mqtd');
+BEGIN
+  UPDATE mqtd_internal.states SET observed.facts = ARRAY(
+    SELECT mqtd_internal.new_fact(kind, subject, part,
+      CASE kind WHEN 'published' THEN regexp_replace(version, ':' || old_version || '$', ':' || new_version) ELSE version END, definition)
+    FROM unnest((observed).facts) WITH ORDINALITY ORDER BY ordinality)
+  WHERE (observed).facts IS NOT NULL AND mqt IN (SELECT mqt FROM mqtd_internal.sources WHERE capture = 'wal');
+END $$;
+
 -- The bytes of WAL that the server keeps for the slot.
 CREATE OR REPLACE FUNCTION mqtd_internal.wal_held() RETURNS bigint
 LANGUAGE sql STABLE
