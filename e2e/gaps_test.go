@@ -92,3 +92,16 @@ func TestUnloggedSourceAfterACrash(t *testing.T) {
 	s.checkGap(t, "unlogged")
 	s.checkRecovers(t)
 }
+
+func TestDaemonQueuesToMendTriggers(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.create(t, "totals", shopTotals, casefile.Realtime)
+	s.Exec(t, "ALTER TABLE sales DISABLE TRIGGER USER; ALTER TABLE sales ENABLE TRIGGER USER")
+	writer := s.Session(t, "BEGIN; INSERT INTO sales (store, amount) VALUES (1, 5)")
+	startSidecar(t, s.DB)
+	s.WaitUntil(t, "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'sales'::regclass AND waitstart < clock_timestamp() - interval '30 ms')")
+	writer.Exec(t, "COMMIT")
+	s.WaitUntil(t, "SELECT state IN ('fresh', 'pending') FROM mqtd.tables")
+	s.compare(t, casefile.Realtime)
+}

@@ -203,3 +203,12 @@ func TablesOfChanges(ctx context.Context, q pg.Querier, id ID) ([]BusyTable, err
 		LATERAL (VALUES (mqtd_internal.source_object(mqt, number, 'staged'), false), (mqtd_internal.log_object(log, 'log'), true)) AS _ (name, is_log)
 		WHERE mqt = $1 AND name IS NOT NULL`, int(id))
 }
+
+// LacksTriggers tells whether an MQT is in a gap because its own triggers, or those that capture a source, are not as mqtd left them.
+func LacksTriggers(ctx context.Context, db *pg.DB, id ID) (lacks bool, err error) {
+	err = db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, `
+			SELECT EXISTS (SELECT FROM unnest(((mqtd_internal.find_gap($1)).observed).facts) WHERE kind IN ('triggers off', 'guard off'))`, int(id)).Scan(&lacks)
+	})
+	return lacks, err
+}

@@ -102,17 +102,21 @@ func CreateTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 
 // EnsureTriggers gives an MQT and its sources the triggers that they lack, and takes them off tables that have left.
 // With nothing to do, it takes no lock. Otherwise it takes only locks that are free, so that no statement of the
-// application's queues behind it, and leaves the rest for the next time.
+// application's queues behind it, and leaves the rest for the next time. But on a busy source no lock is ever
+// free, so it does queue briefly for triggers without which the MQT stays in a gap.
 func EnsureTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	if m.HasOldCode {
 		return nil
 	}
 	const moment = 200 * time.Millisecond
 	err := repairTriggers(ctx, db, m, pg.Transaction{LockTimeout: "1ms", Patience: moment}, false)
-	if pg.Code(err) == pgerrcode.LockNotAvailable {
-		return nil
+	if pg.Code(err) != pgerrcode.LockNotAvailable {
+		return err
 	}
-	return err
+	if lacks, err := catalog.LacksTriggers(ctx, db, m.ID); err != nil || !lacks {
+		return err
+	}
+	return repairTriggers(ctx, db, m, pg.Transaction{Concerns: m.ID, Patience: 10 * moment}, false)
 }
 
 func repairTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT, transaction pg.Transaction, syncsLogs bool) error {
