@@ -106,6 +106,9 @@ func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]catalog.Run, error)
 			}
 			runs = append(runs, run)
 		}
+		if readsWAL(jobs) {
+			return wal.NoteOwn(ctx, db, tx)
+		}
 		return nil
 	}
 	var err error
@@ -116,7 +119,7 @@ func Refresh(ctx context.Context, db *pg.DB, jobs ...Job) ([]catalog.Run, error)
 		err = db.Do(ctx, transaction, attempt)
 	}
 	if err == nil && readsWAL(jobs) {
-		_ = wal.ReadPastRefresh(ctx, db) // The next reader does it otherwise.
+		_ = wal.Confirm(ctx, db) // The next reader does it otherwise.
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

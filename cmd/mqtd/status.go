@@ -22,7 +22,7 @@ import (
 
 func (a *app) status() *cobra.Command {
 	list := func(ctx context.Context, shown catalog.MQTs, feeds []catalog.FeedStatus) error {
-		statuses, err := catalog.Statuses(ctx, a.db, shown)
+		statuses, err := lifecycle.Statuses(ctx, a.db, shown)
 		if err != nil {
 			return err
 		}
@@ -58,9 +58,6 @@ func (a *app) status() *cobra.Command {
 			}
 			if !a.asJSON {
 				shown = all.InOrder(shown)
-			}
-			if err := lifecycle.StageLogged(ctx, a.db, shown); err != nil {
-				return err
 			}
 			return list(ctx, shown, feeds)
 		}),

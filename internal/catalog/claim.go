@@ -18,6 +18,8 @@ const (
 	applyLock, upgradeLock = 0, -2
 	// wiringLock is held by a transaction that changes what an MQT reads or waits for.
 	wiringLock = -1
+	// SlotWantedLock asks a daemon to let go of the replication slot, and ReadWantedLock to read it now.
+	SlotWantedLock, ReadWantedLock = -10, -11
 )
 
 // HoldApplyLock waits for its turn. The context that it returns ends if the lock is lost.

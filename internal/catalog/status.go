@@ -47,11 +47,11 @@ func Listed(ctx context.Context, q pg.Querier) (listed MQTs, err error) {
 }
 
 // Statuses reports on some MQTs, oldest first.
-func Statuses(ctx context.Context, db *pg.DB, some MQTs) ([]Status, error) {
+func Statuses(ctx context.Context, q pg.Querier, some MQTs) ([]Status, error) {
 	if len(some) == 0 {
 		return []Status{}, nil
 	}
-	return pg.Rows[Status](ctx, db, `
+	return pg.Rows[Status](ctx, q, `
 		SELECT name, refresh, method, realtime, capture, state, detail, pending_changes, last_success, next_refresh, last_error,
 		       schedule, paused, reason, wal_bytes, id,
 		       pg_catalog.date_part('epoch', lag), pg_catalog.date_part('epoch', target_lag), table_bytes, state_bytes, log_bytes

@@ -16,7 +16,9 @@ type chore struct {
 	// what completes "could not …" in the log.
 	what  string
 	every time.Duration
-	pass  func(context.Context) error
+	// wake, if set, cuts its rest short.
+	wake <-chan struct{}
+	pass func(context.Context) error
 	// metrics are any that it keeps, for /metrics.
 	metrics []prometheus.Collector
 }
@@ -27,7 +29,7 @@ func (d *daemon) chores() []chore {
 		{what: "look for gaps", every: time.Second, pass: newRepairer(d).pass},
 		{what: "put triggers on new partitions", every: 2 * time.Second, pass: d.ensureTriggers},
 		{what: "vacuum staging tables", every: time.Second, pass: d.vacuum},
-		{what: "read the WAL", every: 2 * time.Second, pass: func(ctx context.Context) error { return wal.Pump(ctx, d.db) }},
+		{what: "read the WAL", every: 2 * time.Second, wake: d.stream.Asked(), pass: func(ctx context.Context) error { return wal.Pump(ctx, d.db) }},
 		{what: "release sources that are no longer read from the WAL", every: 250 * time.Millisecond, pass: func(ctx context.Context) error { return wal.Release(ctx, d.db) }},
 		{what: "publish the sources that are read from the WAL", every: time.Second, pass: func(ctx context.Context) error { return wal.Prepare(ctx, d.db) }},
 		{what: "upgrade tables that run old code", every: 5 * time.Second, pass: func(ctx context.Context) error { return lifecycle.TryUpgrade(ctx, d.db) }},
@@ -45,8 +47,11 @@ func (d *daemon) repeat(ctx context.Context, c chore) {
 		if err := c.pass(ctx); err != nil && ctx.Err() == nil && !unreachable(err) {
 			d.log.trouble("could not "+c.what, err)
 		}
-		if !sleep(ctx, max(c.every, min(restPerWork*time.Since(started), longestRest))) {
+		select {
+		case <-ctx.Done():
 			return
+		case <-c.wake:
+		case <-time.After(max(c.every, min(restPerWork*time.Since(started), longestRest))):
 		}
 	}
 }

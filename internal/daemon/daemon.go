@@ -4,7 +4,7 @@
 //	                                                      └─ yes: BEGIN, claim, refresh, move its due time, COMMIT
 //
 // A due time is a column in the database, compared with the server's clock. Daemons share nothing
-// else and keep nothing in their sessions, so any number may run, and any may die at any moment.
+// else and keep nothing in their sessions that they cannot do without, so any number may run, and any may die at any moment.
 package daemon
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // Options say how to run a daemon.
@@ -38,6 +39,7 @@ type Options struct {
 
 type daemon struct {
 	db      *pg.DB
+	stream  *wal.Stream
 	log     *journal
 	metrics *metrics
 	// maxParallel bounds scheduled refreshes, and apart from them repairs.
@@ -83,6 +85,8 @@ func (d *daemon) run(outer context.Context, options Options) error {
 		return err
 	}
 	defer d.db.Close()
+	ctx, d.stream = wal.WithStream(ctx, d.db)
+	defer d.stream.Wait()
 	defer d.work.Wait()
 	defer stop()
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,6 +14,7 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/staging/wal"
 )
 
 // claim is a deferred.Claim on one due time.
@@ -54,6 +56,9 @@ func (c *claim) Settle(ctx context.Context, tx pgx.Tx, run catalog.Run) error {
 
 // meet does the refresh that is due, and puts off the next try if it fails.
 func (d *daemon) meet(ctx context.Context, c *claim) {
+	if !d.deferToStream(ctx, c) {
+		return
+	}
 	jobs := make([]deferred.Job, len(c.group))
 	for i, shared := range c.group {
 		m := *shared // A refresh may change it.
@@ -72,6 +77,17 @@ func (d *daemon) meet(ctx context.Context, c *claim) {
 	if err := catalog.PutOff(ctx, d.db, c.due, backoff(failures), pg.Message(err)); err != nil && ctx.Err() == nil && !unreachable(err) {
 		d.log.trouble("could not put off "+c.Name, err)
 	}
+}
+
+// deferToStream gives a daemon that holds the WAL's stream a head start on a refresh that reads the WAL, since taking
+// the stream over makes the server decode anew. It tells whether the context still lasts.
+func (d *daemon) deferToStream(ctx context.Context, c *claim) bool {
+	const headStart = 2 * pollEvery
+	if !slices.ContainsFunc(c.group, func(m *catalog.MQT) bool { return m.Capture == config.CaptureLogical }) {
+		return true
+	}
+	elsewhere, _ := wal.IsStreamedElsewhere(ctx, d.db) // The refresh meets the same error, and reports it.
+	return !elsewhere || sleep(ctx, headStart)
 }
 
 // refresh runs jobs, and logs and counts what they did. A failure counts against the last.

@@ -96,10 +96,25 @@ func mention(ctx context.Context, db *pg.DB, what string, err error) error {
 	return context.Cause(ctx)
 }
 
-// StageLogged stages the changes that are still in the WAL, if that is quickly done, so that a status counts them.
-func StageLogged(ctx context.Context, db *pg.DB, some catalog.MQTs) error {
-	if !slices.ContainsFunc(some, func(m *catalog.MQT) bool { return m.Capture == config.CaptureLogical }) {
-		return nil
+// Statuses reports on some MQTs. It first stages the changes that are still in the WAL, if that is quickly done, so as to count them.
+func Statuses(ctx context.Context, db *pg.DB, some catalog.MQTs) (statuses []catalog.Status, err error) {
+	caughtUp := false
+	if slices.ContainsFunc(some, func(m *catalog.MQT) bool { return m.Capture == config.CaptureLogical }) {
+		if err := chore(ctx, db, "read the WAL", func(ctx context.Context) (err error) {
+			caughtUp, err = wal.CatchUp(ctx, db)
+			return err
+		}); err != nil {
+			return nil, err
+		}
 	}
-	return chore(ctx, db, "read the WAL", func(ctx context.Context) error { return wal.Pump(ctx, db) })
+	if !caughtUp {
+		return catalog.Statuses(ctx, db, some)
+	}
+	err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) (err error) {
+		if err = wal.AssumeRead(ctx, tx); err == nil {
+			statuses, err = catalog.Statuses(ctx, tx, some)
+		}
+		return err
+	})
+	return statuses, err
 }

@@ -38,8 +38,6 @@ func (r *reader) skip(ctx context.Context, db *pg.DB, cause error) error {
 	}
 	for _, targets := range r.targets {
 		for _, t := range targets {
-			t.buffer.Reset()
-			t.lastMarked = 0
 			for _, xid := range unseen {
 				t.mark(xid)
 			}

@@ -50,28 +50,51 @@ func newReader(ctx context.Context, db *pg.DB, tx pgx.Tx) (*reader, error) {
 }
 
 func (r *reader) read(ctx context.Context, db *pg.DB) error {
-	if err := r.tx.QueryRow(ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&r.to); err != nil {
-		return err
-	}
-	err := pgx.BeginFunc(ctx, r.tx, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SET LOCAL IntervalStyle = postgres"); err != nil {
-			return err
-		}
-		return r.decodeAside(ctx, db)
-	})
-	if wouldRecur(err) {
-		err = r.skip(ctx, db, err)
-	}
-	if err != nil {
+	if err := streamOf(ctx).read(ctx, db, r); err != nil {
 		return fmt.Errorf("read the WAL: %w", retryIfSlotInUse(err))
 	}
 	// The slot will be told of this position, so it must not be lost in a crash.
-	_, err = r.tx.Exec(ctx, `
+	_, err := r.tx.Exec(ctx, `
 		WITH seen AS (
 		  UPDATE mqtd_internal.sources SET (layout, positions) = (SELECT * FROM mqtd_internal.layout(sources))
 		  WHERE capture = 'wal' AND layout <> (mqtd_internal.layout(sources)).names
 		), moved AS (UPDATE mqtd_internal.wal SET position = $1, seen = pg_current_snapshot(), own = ARRAY[pg_current_xact_id()::text::bigint, $2] WHERE true)
 		SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'`, r.to.String(), r.flusher)
+	return err
+}
+
+// attempt stages all or nothing.
+func (r *reader) attempt(ctx context.Context, stage func() error) error {
+	err := pgx.BeginFunc(ctx, r.tx, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, "SET LOCAL IntervalStyle = postgres"); err != nil {
+			return err
+		}
+		return stage()
+	})
+	if err != nil {
+		r.xid, r.buffered = 0, 0
+		for _, targets := range r.targets {
+			for _, t := range targets {
+				t.buffer.Reset()
+				t.lastMarked = 0
+			}
+		}
+	}
+	return err
+}
+
+// peek reads through SQL. The server decodes from the slot's restart point, which its oldest open transaction holds back.
+func (r *reader) peek(ctx context.Context, db *pg.DB) error {
+	if err := vacate(ctx, db); err != nil {
+		return err
+	}
+	if err := r.tx.QueryRow(ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&r.to); err != nil {
+		return err
+	}
+	err := r.attempt(ctx, func() error { return r.decodeAside(ctx, db) })
+	if wouldRecur(err) {
+		return r.skip(ctx, db, err)
+	}
 	return err
 }
 
@@ -103,21 +126,35 @@ func (r *reader) decode(ctx context.Context, slot pgx.Tx) error {
 	}
 	defer rows.Close()
 	for rows.Next() {
-		message, err := pglogrepl.Parse(rows.RawValues()[0])
+		message, err := parse(rows.RawValues()[0])
 		if err != nil {
-			return fmt.Errorf("%w: %w", errMalformed, err)
+			return err
 		}
-		r.take(message)
-		if r.buffered > bufferBytes {
-			if err := r.flush(ctx); err != nil {
-				return err
-			}
+		if err := r.consume(ctx, message); err != nil {
+			return err
 		}
 	}
 	if err := rows.Err(); err != nil {
 		return err
 	}
 	return r.flush(ctx)
+}
+
+func parse(data []byte) (pglogrepl.Message, error) {
+	message, err := pglogrepl.Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errMalformed, err)
+	}
+	return message, nil
+}
+
+// consume takes a message, and empties the buffers if they are full.
+func (r *reader) consume(ctx context.Context, message pglogrepl.Message) error {
+	r.take(message)
+	if r.buffered > bufferBytes {
+		return r.flush(ctx)
+	}
+	return nil
 }
 
 // take stages one message in the buffers of the targets that it concerns.

@@ -89,10 +89,10 @@ LANGUAGE sql STABLE
 RETURN (SELECT (pg_current_wal_lsn() - restart_lsn)::bigint FROM pg_replication_slots
         WHERE slot_name = mqtd_internal.slot_name() AND NOT pg_is_in_recovery());
 
--- Tells whether the server has been so quiet since the WAL was last read that each transaction can be asked after.
-CREATE OR REPLACE FUNCTION mqtd_internal.few_transactions_since(seen pg_snapshot) RETURNS boolean
+-- Tells whether the server has been so quiet between two snapshots that each transaction can be asked after.
+CREATE OR REPLACE FUNCTION mqtd_internal.few_transactions_between(earlier pg_snapshot, later pg_snapshot) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN pg_snapshot_xmax(pg_current_snapshot())::text::bigint - pg_snapshot_xmax(seen)::text::bigint BETWEEN 0 AND 100;
+RETURN pg_snapshot_xmax(later)::text::bigint - pg_snapshot_xmax(earlier)::text::bigint BETWEEN 0 AND 100;
 
 -- Tells whether the WAL may hold a change that is not staged yet: any transaction but the reader's own has committed since it was read.
 -- It must not look, as decoding from within PL/pgSQL can corrupt the memory of a server process, and so restart the server.
@@ -101,7 +101,10 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 DECLARE
   last_read mqtd_internal.wal := (SELECT wal FROM mqtd_internal.wal);
 BEGIN
-  IF pg_is_in_recovery() OR mqtd_internal.few_transactions_since(last_read.seen) IS NOT TRUE THEN
+  -- mqtd status sets this when it has just had the WAL read.
+  IF current_setting('mqtd.wal_read', true) = 'on' THEN
+    RETURN false;
+  ELSIF pg_is_in_recovery() OR mqtd_internal.few_transactions_between(last_read.seen, pg_current_snapshot()) IS NOT TRUE THEN
     RETURN true;
   END IF;
   RETURN EXISTS (

@@ -49,6 +49,9 @@ func dropSlot(ctx context.Context, db *pg.DB, reason string) error {
 	if slot == nil {
 		return err
 	}
+	if err := vacate(ctx, db); err != nil {
+		return err
+	}
 	_, err = db.Exec(ctx, "SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = $1", slot.Name)
 	if pg.Code(err) == pgerrcode.InsufficientPrivilege {
 		return fmt.Errorf("the replication slot %s still holds back WAL; have an administrator drop it with pg_drop_replication_slot: %w", slot.Name, err)
@@ -86,13 +89,13 @@ func createSlot(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 	return err
 }
 
-// advanceSlot moves the slot to the stored position, without decoding. A slot that cannot get there
+// advanceSlot moves the slot to the stored position, unless a stream holds it. A slot that cannot get there
 // is dropped, or it would keep WAL for ever; Prepare then makes a new one.
 func advanceSlot(ctx context.Context, db *pg.DB) error {
 	err := pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
 		return pg.Run(ctx, tx, `
 			SELECT pg_catalog.pg_replication_slot_advance(mqtd_internal.slot_name(), position)
-			FROM mqtd_internal.slot WHERE confirmed < position`)
+			FROM mqtd_internal.slot WHERE confirmed < position AND NOT EXISTS (`+slotUser+")")
 	})
 	if wouldRecur(err) {
 		return dropSlot(ctx, db, "it cannot be moved on: "+pg.Message(err))

@@ -5,8 +5,9 @@
 // only those that its snapshot sees. The position is stored with the rows, and confirmed to the slot
 // after they commit, so each change counts once whatever dies when.
 //
-// The slot is read through SQL, in turns, and not over a replication connection that one process
-// would hold. Commands and daemons can then share it, also through a pooler.
+// A reader gets the changes in one of two ways. A daemon keeps a Stream open, so that the server decodes
+// each part of the WAL once. A command, or a daemon behind a pooler, decodes through SQL, which starts
+// over at the slot's restart point each time. Whoever holds Lock may have a stream let go of the slot.
 package wal
 
 import (
@@ -15,6 +16,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -64,7 +66,7 @@ func Stage(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 	if err != nil || r == nil {
 		return err
 	}
-	// A commit can be visible before it is flushed, and only what is flushed can be read.
+	// A commit can be visible before it is flushed, and only what is flushed can be read. In a stream, the message marks the end.
 	if err := pgx.BeginFunc(ctx, db, func(flush pgx.Tx) error {
 		if err := pg.Run(ctx, flush, "SET LOCAL synchronous_commit = local"); err != nil {
 			return err
@@ -79,42 +81,72 @@ func Stage(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
 // idleBytes is more WAL than storing a position writes, so that doing so does not call for doing it again.
 const idleBytes = "512"
 
+// heldNeedlessly holds if the slot keeps more than a file of WAL that has been read, and no open transaction needs it.
+const heldNeedlessly = `position - oldest > pg_size_bytes(current_setting('wal_segment_size')) AND
+	NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL) AND NOT EXISTS (SELECT FROM pg_prepared_xacts)`
+
 // Pump stages what has committed and lets the server drop that WAL, also when only other tables
-// were written. If someone else is reading, it leaves the work to them.
+// were written. If someone else is reading, or holds a stream, it leaves the work to them.
 func Pump(ctx context.Context, db *pg.DB) error {
 	if used, err := inUse(ctx, db); err != nil || !used {
 		return err
 	}
-	return stageIf(ctx, db, "mqtd_internal.wal_is_unread() OR pg_current_wal_flush_lsn() - position > "+idleBytes)
-}
-
-// ReadPastRefresh follows a refresh, whose subtransactions cannot be told from other writers' transactions. On a quiet
-// server, reading on past them lets its tables show as fresh. On a busy one they would not for long.
-func ReadPastRefresh(ctx context.Context, db *pg.DB) error {
-	if err := Confirm(ctx, db); err != nil {
+	if elsewhere, err := IsStreamedElsewhere(ctx, db); err != nil || elsewhere {
 		return err
 	}
-	return stageIf(ctx, db, "(SELECT mqtd_internal.few_transactions_since(seen) FROM mqtd_internal.wal) AND mqtd_internal.wal_is_unread()")
-}
-
-// stageIf stages and confirms, if there is a slot and a condition on it holds.
-func stageIf(ctx context.Context, db *pg.DB, condition string) error {
-	err := unlessBusy(ctx, db, func(tx pgx.Tx) error {
-		holds, err := pg.Column[bool](ctx, tx, "SELECT true FROM mqtd_internal.slot WHERE "+condition)
-		if err != nil || len(holds) == 0 {
+	if err := unlessBusy(ctx, db, func(tx pgx.Tx) error {
+		unread, err := pg.Column[bool](ctx, tx, `
+			SELECT mqtd_internal.wal_is_unread() OR pg_current_wal_flush_lsn() - position > `+idleBytes+` OR $1 AND `+heldNeedlessly+`
+			FROM mqtd_internal.slot`, streamOf(ctx).hasRested())
+		if err != nil || len(unread) == 0 {
 			return err
+		} else if !unread[0] {
+			return streamOf(ctx).warmUp(ctx, tx)
 		}
 		return Stage(ctx, db, tx)
-	})
-	if err != nil {
+	}); err != nil {
 		return err
 	}
 	return Confirm(ctx, db)
 }
 
+// NoteOwn ends a transaction that has called Stage and then written in subtransactions. It notes their ids,
+// which would else pass for other writers' transactions, so that the WAL does not count as unread.
+func NoteOwn(ctx context.Context, db *pg.DB, tx pgx.Tx) error {
+	// A snapshot reaches only as far as the last transaction that has ended.
+	if _, err := db.Exec(ctx, "BEGIN; SELECT pg_catalog.pg_current_xact_id(); ROLLBACK"); err != nil {
+		return err
+	}
+	var later string
+	if err := db.QueryRow(ctx, "SELECT pg_catalog.pg_current_snapshot()::text").Scan(&later); err != nil {
+		return err
+	}
+	// A snapshot lists no subtransactions. Another writer's may be noted too, as they commit only with their transaction, which is not.
+	_, err := tx.Exec(ctx, `
+		UPDATE mqtd_internal.wal SET own = CASE
+		  -- A trigger or a feed has written a source, so there is something to read.
+		  WHEN EXISTS (
+		    SELECT FROM pg_locks JOIN mqtd_internal.sources ON sources.relation = pg_locks.relation
+		    WHERE pid = pg_backend_pid() AND mode <> 'AccessShareLock' AND capture = 'wal') THEN '{}'
+		  ELSE own || ARRAY(
+		    SELECT id FROM generate_series(pg_snapshot_xmax(seen)::text::bigint, pg_snapshot_xmax($1::pg_snapshot)::text::bigint - 1) AS id
+		    WHERE pg_visible_in_snapshot(id::text::xid8, $1::pg_snapshot) AND pg_xact_status(id::text::xid8) = 'in progress')
+		END
+		WHERE mqtd_internal.few_transactions_between(seen, $1::pg_snapshot)`, later)
+	return err
+}
+
 // Confirm tells the slot the position that is stored.
 func Confirm(ctx context.Context, db *pg.DB) error {
-	return unlessBusy(ctx, db, func(pgx.Tx) error { return advanceSlot(ctx, db) })
+	source := streamOf(ctx).sender()
+	if source == nil {
+		return unlessBusy(ctx, db, func(pgx.Tx) error { return advanceSlot(ctx, db) })
+	}
+	positions, err := pg.Column[pglogrepl.LSN](ctx, db, "SELECT position::text FROM mqtd_internal.slot WHERE confirmed < position")
+	if len(positions) > 0 && source.confirm(positions[0]) != nil {
+		source.close() // The next reader confirms it.
+	}
+	return err
 }
 
 var errBusy = errors.New("someone else is reading the WAL")
