@@ -134,6 +134,7 @@ func TestLogicalStream(t *testing.T) {
 		for _, trouble := range troubles {
 			pid := awaitStream(t, db)
 			db.Exec(t, trouble)
+			db.WaitUntil(t, "SELECT confirmed_flush_lsn >= '"+db.Value(t, "SELECT pg_current_wal_flush_lsn()")+"' "+slotsHere)
 			db.WaitEqual(t, "kinds", query)
 			db.WaitUntil(t, "("+streamPID+") <> "+pid)
 			db.Exec(t, "INSERT INTO things VALUES ('other')")
