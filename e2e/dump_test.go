@@ -96,16 +96,22 @@ func TestDumpWithoutHiddenSchema(t *testing.T) {
 func TestDumpIgnoresTheOrderOfCreation(t *testing.T) {
 	t.Parallel()
 	dump := func(modes iter.Seq2[int, casefile.Mode]) string {
-		s := shopOpen(t, pgtest.New(t), shopSchema)
-		for _, mode := range modes {
+		s := shopOpen(t, pgtest.New(t), shopSchema+"CREATE TABLE lines (line text)")
+		for i, mode := range modes {
 			query := shopTotals
 			if mode == casefile.Realtime {
 				query = shopRegions
 			}
 			s.create(t, "by_command_"+string(mode), query, mode)
+			// Each inline mode gets several tables on one source.
+			s.create(t, "beside_"+string(mode), shopLines, []casefile.Mode{casefile.Immediate, casefile.Commit}[i%2])
+			inlet := "inlet_" + string(mode)
+			s.Mqtd(t, "create", "inlet", inlet, "--columns", "line text")
+			s.Mqtd(t, "create", "feed", "feed_"+string(mode), "--as", "TABLE "+inlet, "--to", "lines")
 		}
 		for _, mode := range modes {
 			s.Exec(t, sqlCreation("from_sql_"+string(mode), "TABLE stores", mode))
+			s.Exec(t, sqlCreation("inline_"+string(mode), "TABLE stores", casefile.Immediate))
 			s.Exec(t, sqlCreation("above_"+string(mode), "TABLE from_sql_"+string(mode), casefile.Deferred))
 		}
 		return s.smallDump(t)

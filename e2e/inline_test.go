@@ -1,12 +1,15 @@
 package e2e
 
 import (
+	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgerrcode"
 
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtest"
+	"github.com/mqtd/mqtd/internal/report"
 )
 
 func TestInlineTransactions(t *testing.T) {
@@ -52,8 +55,22 @@ func TestInlineTransactions(t *testing.T) {
 	s.branch(t, "explain writes", func(t *testing.T, s *shopDB) {
 		s.create(t, "a_later_one", shopLines, casefile.Immediate)
 		s.create(t, "above", "SELECT sum(total) FROM totals_immediate", casefile.Immediate)
-		shopMentions(t, s.Mqtd(t, "explain", "writes", "sales"),
-			"totals_immediate", "above", "totals_realtime", "regions_immediate", "a_later_one", "totals_commit", "regions_commit")
+		var effects []report.Effect
+		if err := json.Unmarshal([]byte(s.Mqtd(t, "explain", "writes", "sales", "--json")), &effects); err != nil {
+			t.Fatal(err)
+		}
+		var merged []string
+		for _, effect := range effects {
+			if strings.HasPrefix(effect.Does, "merges") {
+				merged = append(merged, effect.Name)
+				for _, above := range effect.Then {
+					merged = append(merged, above.Name)
+				}
+			}
+		}
+		if len(effects) != 9 || len(merged) != 6 {
+			t.Fatalf("got %v", effects)
+		}
 		s.Exec(t, `
 			CREATE TABLE fired (n serial, name text);
 			CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.fired (name) VALUES (TG_TABLE_NAME); RETURN NULL; END'`)
@@ -63,7 +80,7 @@ func TestInlineTransactions(t *testing.T) {
 			}
 		}
 		s.Exec(t, "INSERT INTO sales (store, amount) VALUES (1, 1)")
-		s.expect(t, "SELECT string_agg(name, ' ' ORDER BY n) FROM fired", "totals_immediate above regions_immediate a_later_one totals_commit regions_commit")
+		s.expect(t, "SELECT string_agg(name, ' ' ORDER BY n) FROM fired", strings.Join(merged, " "))
 	})
 
 	s.branch(t, "refused combinations", func(t *testing.T, s *shopDB) {

@@ -30,7 +30,7 @@ DECLARE
   working integer;
 BEGIN
   SELECT string_agg(version, ',' ORDER BY job) FILTER (WHERE job = ANY (capturing)),
-         max(version) FILTER (WHERE job = 'truncate' AND tgenabled = 'A'),
+         max(version) FILTER (WHERE job IN ('truncate', 'after_truncate') AND tgenabled = 'A'),
          count(*) FILTER (WHERE job = ANY (capturing) AND tgenabled::text = CASE job WHEN 'row' THEN 'A' WHEN 'replica' THEN 'R' ELSE 'O' END)
   INTO versions, truncation, working
   FROM (SELECT substr(tgname, length(prefix) + 1) AS job, tgenabled, concat(oid, ':', xmin) AS version

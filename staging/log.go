@@ -74,25 +74,6 @@ func LogCode(ctx context.Context, tx pgx.Tx, id catalog.LogID) ([]string, error)
 	return slices.Insert(installed, 1, creation[1:]...), nil
 }
 
-// logTriggers are those that a log needs on one of its source's members. Unlike an MQT's own, they stay when a reader is dropped.
-func logTriggers(member catalog.Member) []Trigger {
-	on := func(job, events, level, function string, firing Firing, conditions ...string) Trigger {
-		return Trigger{member.Log.Trigger(job), events, member.Table, level, conditions, member.Log.Function(function) + "()", firing}
-	}
-	onTruncate := on("truncate", "AFTER TRUNCATE", EachStatement, "row", Always)
-	if member.Capture == catalog.ByRow {
-		return []Trigger{on("row", anyWrite, EachRow, "row", Always), onTruncate}
-	}
-	return []Trigger{
-		on("insert", "AFTER INSERT", withNewRows, "insert", Normally),
-		on("update", "AFTER UPDATE", withOldAndNewRows, "update", Normally),
-		on("delete", "AFTER DELETE", withOldRows, "delete", Normally),
-		on("replica", anyWrite, EachRow, "row", InReplica, ReplicaMode),
-		onTruncate,
-		watchForParent(on("parent", "AFTER DELETE", EachRow, "row", Normally, sqltext.Literal(member.Log.Table())+"::regclass IS NOT NULL")),
-	}
-}
-
 // unread is a query for the rows of its log that the MQT has yet to read.
 func (s Source) unread() string {
 	return "SELECT changes, member, went, came\nFROM mqtd_position, " + s.beyond("reached")

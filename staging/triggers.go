@@ -115,3 +115,38 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 	}
 	return append(triggers, watchForParent(on("parent", "AFTER DELETE", EachRow, Normally)))
 }
+
+// logTriggers are those that a log needs on one of its source's members. Unlike an MQT's own, they stay when a reader is dropped.
+//
+// A dump creates triggers in the order of their names. So the first, which seldom fires, holds what they all need; see on_load.sql.
+func logTriggers(member catalog.Member) []Trigger {
+	on := func(job, events, level, function string, firing Firing, conditions ...string) Trigger {
+		return Trigger{member.Log.Trigger(job), events, member.Table, level, conditions, member.Log.Function(function) + "()", firing}
+	}
+	standIns := sqltext.Literal(`{"SELECT mqtd_internal.log_stand_ins('`+member.Log.Prefix()+`_')"}`) + "::mqtd.on_load[] IS NOT NULL"
+	onTruncate := on("after_truncate", "AFTER TRUNCATE", EachStatement, "row", Always, standIns)
+	if member.Capture == catalog.ByRow {
+		return []Trigger{on("row", anyWrite, EachRow, "row", Always), onTruncate}
+	}
+	return []Trigger{
+		on("insert", "AFTER INSERT", withNewRows, "insert", Normally),
+		on("update", "AFTER UPDATE", withOldAndNewRows, "update", Normally),
+		on("delete", "AFTER DELETE", withOldRows, "delete", Normally),
+		on("replica", anyWrite, EachRow, "row", InReplica, ReplicaMode),
+		onTruncate,
+		watchForParent(on("parent", "AFTER DELETE", EachRow, "row", Normally, sqltext.Literal(member.Log.Table())+"::regclass IS NOT NULL")),
+	}
+}
+
+// OwnLogTriggers lists, as rows of VALUES for a routine, the name of each trigger that logs an MQT for its subscribers, and what creates it.
+// Both are for format(), which takes the log's id and the table. Only an MQT above would care that the table has had a parent.
+func OwnLogTriggers() string {
+	const placeholder catalog.LogID = 1
+	var rows []string
+	for _, t := range logTriggers(catalog.Member{Log: placeholder, Capture: catalog.ByStatement, Table: "%2$s"}) {
+		if t.Name != placeholder.Trigger("parent") {
+			rows = append(rows, "("+sqltext.Literal(t.Name)+", "+sqltext.Literal(strings.Join(t.Create(), ";\n"))+")")
+		}
+	}
+	return strings.ReplaceAll(strings.Join(rows, ",\n"), placeholder.Prefix()+"_", "l%1$s_")
+}

@@ -68,15 +68,15 @@ func NewID(ctx context.Context, tx pgx.Tx, name pg.Name, m *MQT) (id ID, err err
 	if err := CreateQueryView(ctx, tx, trial.QueryView(), m.Query, m.Settings); err != nil {
 		return 0, err
 	}
-	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.new_mqt_id($1, $2, $3)", name.Schema+"."+name.Relation, string(m.Refresh), trial.QueryView()).Scan(&id); err != nil {
+	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.id_for_mqt($1, $2)", name.Schema+"."+name.Relation, trial.QueryView()).Scan(&id); err != nil {
 		return 0, err
 	}
 	return id, pg.Run(ctx, tx, "DROP VIEW "+trial.QueryView())
 }
 
-// NewFeedID draws the ID of a new feed.
-func NewFeedID(ctx context.Context, q pg.Querier) (id ID, err error) {
-	err = q.QueryRow(ctx, "SELECT mqtd_internal.new_feed_id()").Scan(&id)
+// NewFeedID draws the ID of a new feed from its name and its source.
+func NewFeedID(ctx context.Context, q pg.Querier, f *Feed) (id ID, err error) {
+	err = q.QueryRow(ctx, "SELECT mqtd_internal.id_for_feed($1, $2)", f.Name, f.Source).Scan(&id)
 	return id, err
 }
 

@@ -29,7 +29,7 @@ func (f *Feed) Definition() config.Feed {
 	return config.Feed{Name: f.Name, Query: f.Query, To: f.Target, From: f.Source, OnError: f.OnError}
 }
 
-// Feeds reads all feeds, oldest first.
+// Feeds reads all feeds, in the order in which they run.
 func Feeds(ctx context.Context, q pg.Querier) ([]Feed, error) {
 	return pg.Rows[Feed](ctx, q, `
 		SELECT id, name, query,

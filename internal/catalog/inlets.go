@@ -18,16 +18,16 @@ type Inlet struct {
 	Applied bool
 }
 
-// Inlets reads all inlets, oldest first.
+// Inlets reads all inlets, in the order of their names.
 func Inlets(ctx context.Context, q pg.Querier) ([]Inlet, error) {
 	return pg.Rows[Inlet](ctx, q, `
 		SELECT id, (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, relation, 0)).identity, relation::text, columns, applied
-		FROM mqtd_internal.inlets JOIN pg_catalog.pg_class ON oid = relation ORDER BY id`)
+		FROM mqtd_internal.inlets JOIN pg_catalog.pg_class ON oid = relation ORDER BY 2`)
 }
 
 // InsertInlet records an inlet.
 func InsertInlet(ctx context.Context, tx pgx.Tx, name pg.Name, columns string, applied bool) error {
-	_, err := tx.Exec(ctx, "INSERT INTO mqtd_internal.inlets (relation, columns, applied) VALUES ($1, $2, $3)", name.String(), columns, applied)
+	_, err := tx.Exec(ctx, "INSERT INTO mqtd_internal.inlets (id, relation, columns, applied) VALUES (mqtd_internal.id_for_inlet($1), $1, $2, $3)", name.String(), columns, applied)
 	return err
 }
 

@@ -110,18 +110,17 @@ func WithNewMembers(ctx context.Context, tx pgx.Tx) ([]ID, error) {
 		CROSS JOIN mqtd_internal.members(sources)
 		JOIN pg_class ON oid = member AND relkind <> 'f'
 		WHERE sources.capture = 'rows' AND NOT mqtd_internal.is_broken(id) AND NOT EXISTS (
-		  SELECT FROM pg_trigger WHERE tgrelid = member AND tgname = (mqtd_internal.capture_prefix(sources) || 'truncate')::name OFFSET 0)`)
+		  SELECT FROM pg_trigger WHERE tgrelid = member AND tgname ~ ('^' || mqtd_internal.capture_prefix(sources) || '(after_)?truncate$') OFFSET 0)`)
 }
 
-// Triggered returns the MQTs and feeds whose triggers a write to a table fires, in their order.
+// Triggered returns the MQTs and feeds whose triggers a write to a table fires, in their order. A log's triggers come last.
 func Triggered(ctx context.Context, q pg.Querier, table string) ([]ID, error) {
 	return pg.Column[ID](ctx, q, `
 		SELECT id FROM (
-		  SELECT mqt FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass AND capture <> 'wal'
-		  UNION SELECT id FROM mqtd_internal.feeds WHERE source IN (SELECT $1::regclass UNION SELECT pg_catalog.pg_partition_ancestors($1::regclass))
-		) AS triggered (id)
-		LEFT JOIN mqtd_internal.used_ids USING (id)
-		ORDER BY turn NULLS FIRST, id`, table)
+		  SELECT mqt, log IS NOT NULL FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE member = $1::regclass AND capture <> 'wal'
+		  UNION SELECT id, false FROM mqtd_internal.feeds WHERE source IN (SELECT $1::regclass UNION SELECT pg_catalog.pg_partition_ancestors($1::regclass))
+		) AS triggered (id, is_logged)
+		ORDER BY is_logged, id`, table)
 }
 
 // CommitOrder returns the names of all MQTs in the order in which a commit merges them.

@@ -56,7 +56,7 @@ func Create(ctx context.Context, db *pg.DB, f *catalog.Feed, backfills bool) (er
 		return err
 	}
 	var release func()
-	if f.ID, err = catalog.NewFeedID(ctx, db); err == nil {
+	if f.ID, err = newID(ctx, db, f); err == nil {
 		ctx, release, err = catalog.Claim(ctx, db, f.ID)
 	}
 	if err != nil {
@@ -76,6 +76,19 @@ func Create(ctx context.Context, db *pg.DB, f *catalog.Feed, backfills bool) (er
 		}
 	}
 	return err
+}
+
+// newID finds a new feed's source in a trial, and draws its ID.
+func newID(ctx context.Context, db *pg.DB, f *catalog.Feed) (catalog.ID, error) {
+	trial := *f
+	if err := install.Trial(ctx, db, 0, func(tx pgx.Tx, id catalog.ID) error {
+		trial.ID = id
+		_, _, err := resolve(ctx, tx, &trial, trial.Query)
+		return err
+	}); err != nil {
+		return 0, err
+	}
+	return catalog.NewFeedID(ctx, db, &trial)
 }
 
 // backfill delivers the rows that one snapshot sees, and forgets those among them that were set

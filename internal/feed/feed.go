@@ -105,7 +105,7 @@ func names(feeds []catalog.Feed) string {
 	return strings.Join(all, " and ")
 }
 
-// Statuses reports on all feeds and inlets, oldest first.
+// Statuses reports on all inlets, and then on the feeds in the order in which they run.
 func Statuses(ctx context.Context, db *pg.DB) ([]catalog.FeedStatus, error) {
 	if installed, err := install.Open(ctx, db); err != nil || !installed {
 		return nil, err

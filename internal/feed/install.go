@@ -42,17 +42,7 @@ func installFrom(ctx context.Context, tx pgx.Tx, f *catalog.Feed, text string) e
 	if err := install.DropHidden(ctx, tx, f.Prefix()); err != nil {
 		return err
 	}
-	if err := catalog.CreateQueryView(ctx, tx, f.QueryView(), text, f.Settings); err != nil {
-		return err
-	}
-	var query string
-	if err := pg.Run(ctx, tx, catalog.PortableConstants); err != nil {
-		return err
-	}
-	if err := tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", f.QueryView()).Scan(&query); err != nil {
-		return err
-	}
-	source, err := findSource(ctx, tx, f, query)
+	query, source, err := resolve(ctx, tx, f, text)
 	if err != nil {
 		return err
 	}
@@ -99,6 +89,21 @@ func installFrom(ctx context.Context, tx pgx.Tx, f *catalog.Feed, text string) e
 		return err
 	}
 	return attach(ctx, tx, f)
+}
+
+// resolve creates a feed's query view, and returns the server's text of it and the source in that.
+func resolve(ctx context.Context, tx pgx.Tx, f *catalog.Feed, text string) (query string, source planner.Table, err error) {
+	if err := catalog.CreateQueryView(ctx, tx, f.QueryView(), text, f.Settings); err != nil {
+		return "", source, err
+	}
+	if err := pg.Run(ctx, tx, catalog.PortableConstants); err != nil {
+		return "", source, err
+	}
+	if err := tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", f.QueryView()).Scan(&query); err != nil {
+		return "", source, err
+	}
+	source, err = findSource(ctx, tx, f, query)
+	return query, source, err
 }
 
 // findSource sets Source to the first table in FROM, unless it is given, and checks it.

@@ -4,7 +4,7 @@
 -- while such a dump is loaded and at no other time. pg_dump's order of types, views, triggers and policies does the rest:
 --
 --   1. The default of the domain load_start installs mqtd_internal.
---   2. Each definition, log and MQT that is a view creates empty stand-ins for the generated objects.
+--   2. Each definition, each MQT that is a view, and the first trigger of each log create empty stand-ins for the generated objects.
 --   3. The policy on load_end drops the stand-ins with their triggers, and makes each MQT a bare one.
 
 -- The script that installs this generator. It is one line, so that it does not bury the rest of a dump.
@@ -84,25 +84,20 @@ RETURN ARRAY(
   SELECT mqtd_internal.function_stand_in(oid) FROM pg_proc
   WHERE pronamespace = 'mqtd_internal'::regnamespace AND prorettype = 'trigger'::regtype AND starts_with(proname, 'm' || target || '_') ORDER BY proname);
 
--- A log may outlive its readers, so it has a domain of its own for what its triggers need.
-CREATE OR REPLACE FUNCTION mqtd_internal.follow_log() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
-BEGIN
-  EXECUTE 'DROP DOMAIN IF EXISTS mqtd.log_' || coalesce(NEW.id, OLD.id);
-  IF TG_OP = 'INSERT' THEN
-    EXECUTE format('CREATE DOMAIN mqtd.log_%s AS mqtd.on_load[] DEFAULT %L', NEW.id, ARRAY[format('SELECT mqtd_internal.stand_in_for_log(%s)', NEW.id)]);
-  END IF;
-  RETURN NULL;
-END $$;
-
-CREATE OR REPLACE TRIGGER follow_log AFTER INSERT OR DELETE ON mqtd_internal.logs FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_log();
-
-CREATE OR REPLACE FUNCTION mqtd_internal.stand_in_for_log(log integer) RETURNS void
+-- What the triggers of a log need, given the start of its objects' names. No definition can see to that, as a log may outlive its readers.
+CREATE OR REPLACE FUNCTION mqtd_internal.log_stand_ins(prefix text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-  EXECUTE 'CREATE TABLE ' || mqtd_internal.log_object(log, 'log') || ' ()';
-  PERFORM mqtd_internal.stand_in(mqtd_internal.log_object(log, 'on_' || job) || '() RETURNS trigger') FROM unnest('{insert, update, delete, row}'::text[]) AS job;
+  EXECUTE 'CREATE TABLE IF NOT EXISTS mqtd_internal.' || prefix || 'log ()';
+  PERFORM mqtd_internal.stand_in('mqtd_internal.' || prefix || 'on_' || job || '() RETURNS trigger') FROM unnest('{insert, update, delete, row}'::text[]) AS job;
 END $$;
+
+-- An older log has a domain that calls this instead.
+CREATE OR REPLACE FUNCTION mqtd_internal.stand_in_for_log(log integer) RETURNS void
+LANGUAGE sql
+RETURN mqtd_internal.log_stand_ins('l' || log || '_');
+
+DROP FUNCTION IF EXISTS mqtd_internal.follow_log CASCADE;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.refuse_load(reason text) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -41,7 +41,7 @@ const grantsFile = "internal/install/grants.sql"
 
 func readFile(name string) string {
 	text, _ := mqtd.Sources.ReadFile(name) // Reading embedded files cannot fail.
-	return string(text)
+	return strings.Replace(string(text), "{own_log_triggers}", staging.OwnLogTriggers(), 1)
 }
 
 // Options are for Shared.

@@ -148,7 +148,7 @@ BEGIN
   IF fault IS NULL THEN
     full_name := format('%I.%I', VARIADIC mqtd_internal.place_for(new.name, default_schema));
     query_view := mqtd_internal.create_query_view(nextval('mqtd_internal.mqts_id_seq')::integer, new.query, new.settings);
-    new.id := mqtd_internal.new_mqt_id(concat_ws('.', VARIADIC parse_ident(full_name)), new.refresh, query_view);
+    new.id := mqtd_internal.id_for_mqt(concat_ws('.', VARIADIC parse_ident(full_name)), query_view);
     EXECUTE format('ALTER VIEW %s RENAME TO m%s_query', query_view, new.id);
     new.horizons := mqtd_internal.resolve_horizons(new.id, new.freeze_when, new.expire_when, new.settings);
     fault := mqtd_internal.fault_of_query(new, query_view);

@@ -74,9 +74,9 @@ DECLARE
   saved record;
 BEGIN
   INSERT INTO mqtd_internal.used_ids
-  SELECT substring(typname FROM '\d+')::integer FROM pg_type WHERE typnamespace = 'mqtd'::regnamespace AND typname ~ '^(definition|log)_\d+$'
+  SELECT substring(typname FROM '\d+')::integer FROM pg_type WHERE typnamespace = 'mqtd'::regnamespace AND typname ~ '^definition_\d+$'
   UNION
-  SELECT substring(relname FROM '\d+')::integer FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^[mf]\d+_'
+  SELECT substring(relname FROM '\d+')::integer FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^[mfl]\d+_'
   ORDER BY 1
   ON CONFLICT DO NOTHING;
   PERFORM setval('mqtd_internal.mqts_id_seq', greatest(pg_sequence_last_value('mqtd_internal.mqts_id_seq'), max(id)))
@@ -159,13 +159,13 @@ DECLARE
   definition mqtd_internal.mqts;
 BEGIN
   DROP TABLE mqtd_internal.loading;
+  FOREACH log IN ARRAY ARRAY(SELECT substring(relname FROM '\d+') FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ '^l\d+_log$') LOOP
+    CALL mqtd_internal.drop_hidden('l' || log || '_', '{}');
+    EXECUTE 'DROP DOMAIN IF EXISTS mqtd.log_' || log;
+  END LOOP;
   PERFORM mqtd_internal.set_note('restoring', 0, 'yes');
   PERFORM mqtd_internal.restore_rows(false);
   PERFORM mqtd_internal.set_note('restoring', 0, '');
-  FOREACH log IN ARRAY ARRAY(SELECT substr(typname, 5) FROM pg_type WHERE typnamespace = 'mqtd'::regnamespace AND typname ~ '^log_\d+$') LOOP
-    CALL mqtd_internal.drop_hidden('l' || log || '_', '{}');
-    EXECUTE 'DROP DOMAIN mqtd.log_' || log;
-  END LOOP;
   FOR definition IN SELECT * FROM mqtd_internal.mqts LOOP
     PERFORM mqtd_internal.replace_stand_ins(definition);
   END LOOP;

@@ -113,23 +113,15 @@ BEGIN
   CALL mqtd_internal.make_private('^m' || definition.id || '_s0_');
 END $$;
 
--- Gives an MQT those triggers of its log that it lacks. They must be the same as staging.logTriggers makes.
+-- Gives an MQT those triggers of its log that it lacks. Installing this file fills in the list, from staging.OwnLogTriggers.
 CREATE OR REPLACE FUNCTION mqtd_internal.create_log_triggers(source mqtd_internal.sources) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   statement text;
 BEGIN
   FOREACH statement IN ARRAY ARRAY(
-    SELECT format('CREATE TRIGGER %1$I AFTER %2$s ON %3$s %4$s EXECUTE FUNCTION %5$s(); ALTER TABLE %3$s ENABLE %6$s TRIGGER %1$I',
-      name, events, source.relation, level, mqtd_internal.log_object(source.log, 'on_' || function), firing)
-    FROM (VALUES
-      ('insert', 'INSERT', 'REFERENCING NEW TABLE AS mqtd_new FOR EACH STATEMENT', 'insert', ''),
-      ('update', 'UPDATE', 'REFERENCING OLD TABLE AS mqtd_old NEW TABLE AS mqtd_new FOR EACH STATEMENT', 'update', ''),
-      ('delete', 'DELETE', 'REFERENCING OLD TABLE AS mqtd_old FOR EACH STATEMENT', 'delete', ''),
-      ('replica', 'INSERT OR UPDATE OR DELETE', $sql$FOR EACH ROW WHEN (current_setting('session_replication_role') = 'replica')$sql$, 'row', 'REPLICA'),
-      ('truncate', 'TRUNCATE', 'FOR EACH STATEMENT', 'row', 'ALWAYS')
-    ) AS wanted (job, events, level, function, firing), concat(mqtd_internal.capture_prefix(source), job) AS name
-    WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = source.relation AND tgname = name))
+    SELECT format(creation, source.log, source.relation) FROM (VALUES {own_log_triggers}) AS wanted (name, creation)
+    WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = source.relation AND tgname = format(name, source.log)))
   LOOP
     EXECUTE statement;
   END LOOP;
