@@ -22,6 +22,27 @@ BEGIN
   END IF;
 END $$;
 
+-- Brings the MQTs beneath one that freezes up to date, since nothing freezes past them. It passes over those that
+-- are paused or empty, and those that SQL cannot refresh.
+CREATE OR REPLACE FUNCTION mqtd_internal.refresh_inputs(target integer, callers integer) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  lower record;
+BEGIN
+  FOR lower IN
+    SELECT id, relation FROM mqtd_internal.beneath(target) JOIN mqtd_internal.mqts USING (id) JOIN mqtd_internal.states ON mqt = id
+    WHERE depth > 0 AND method <> 'append' AND capture <> 'logical' AND NOT paused AND last_success IS NOT NULL
+    GROUP BY id, relation ORDER BY max(depth) DESC, id
+  LOOP
+    BEGIN
+      PERFORM mqtd_internal.refresh_after_writes(lower.id, 'auto', callers) FROM mqtd_internal.condition(lower.id)
+      WHERE mqtd_internal.behind_since(lower.id, state, detail, pending_changes) IS NOT NULL;
+    EXCEPTION WHEN OTHERS THEN
+      RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('could not refresh %s: %s', lower.relation, mqtd_internal.error_text(lower.id, SQLSTATE, SQLERRM));
+    END;
+  END LOOP;
+END $$;
+
 -- Later runs of this file keep the grants that users have made.
 DO $$
 BEGIN
@@ -36,16 +57,17 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target integer;
   wanted text := lower(method);
+  freezes_inputs boolean;
   stack text;
   run mqtd_internal.runs;
 BEGIN
   IF wanted IS NULL OR wanted NOT IN ('auto', 'incremental', 'complete') THEN
     RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', method);
   END IF;
-  SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
+  SELECT id, freeze_when <> '' AND reads <> '{}' INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
   IF NOT FOUND THEN
     PERFORM mqtd_internal.restore_definitions();
-    SELECT id INTO target FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
+    SELECT id, freeze_when <> '' AND reads <> '{}' INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
   END IF;
   IF target IS NULL THEN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = refresh.name AND relkind = 'm') THEN
@@ -56,6 +78,9 @@ BEGIN
   END IF;
   -- The stack has a line for this function, and more for whatever called it.
   GET DIAGNOSTICS stack = PG_CONTEXT;
+  IF freezes_inputs THEN
+    PERFORM mqtd_internal.refresh_inputs(target, cardinality(string_to_array(stack, E'\n')) - 1);
+  END IF;
   BEGIN
     IF pg_current_xact_id_if_assigned() IS NULL THEN
       run := mqtd_internal.refresh_table(target, wanted);

@@ -14,7 +14,9 @@ func RefreshFunctions(m *catalog.MQT, sources []staging.Source, routine string) 
 	return []string{refreshFunction(m.ID.CatchUpFunction(), m, sources, routine), sqltext.Fill(`
 		CREATE FUNCTION {name}(wanted text, quiet boolean, force boolean, wal_staged boolean) RETURNS mqtd_internal.runs
 		LANGUAGE plpgsql AS $$
+		DECLARE
+		  inputs_until timestamptz := mqtd_internal.inputs_until({id});
 		BEGIN
-		  RETURN mqtd_internal.pass_horizons({catch_up}(wanted, quiet, force, wal_staged));
-		END $$`, sqltext.Holes{"name": m.ID.RefreshFunction(), "catch_up": m.ID.CatchUpFunction()})}
+		  RETURN mqtd_internal.pass_horizons({catch_up}(wanted, quiet, force, wal_staged), inputs_until);
+		END $$`, sqltext.Holes{"id": m.ID.String(), "name": m.ID.RefreshFunction(), "catch_up": m.ID.CatchUpFunction()})}
 }

@@ -77,15 +77,71 @@ BEGIN
   END IF;
 END $$;
 
--- Follows a refresh. Over an MQT that has yet to be filled, it would freeze the gaps, so there it waits.
-CREATE OR REPLACE FUNCTION mqtd_internal.pass_horizons(INOUT run mqtd_internal.runs)
+-- The time up to which an MQT's rows held all changes to the base tables, at some moment. Infinity stands for the present.
+-- One whose method is append counts as a base table.
+CREATE OR REPLACE FUNCTION mqtd_internal.caught_up_until(target integer, moment timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  this record;
+  since timestamptz;
+BEGIN
+  SELECT method, refresh = 'deferred' AND NOT realtime AS lags, reads, last_success INTO this
+  FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
+  IF this.last_success IS NULL THEN
+    RETURN '-infinity';
+  ELSIF this.method = 'append' THEN
+    RETURN 'infinity';
+  ELSIF this.lags AND EXISTS (SELECT FROM mqtd_internal.runs WHERE mqt = target AND error IS NULL AND finished_at > moment AND updated + deleted + inserted > 0) THEN
+    SELECT coalesce(max(started_at), '-infinity') INTO since FROM mqtd_internal.runs WHERE mqt = target AND error IS NULL AND finished_at <= moment;
+  ELSE
+    SELECT mqtd_internal.behind_since(target, state, detail, pending_changes) INTO since FROM mqtd_internal.condition(target);
+  END IF;
+  RETURN least(since, moment, (SELECT min(mqtd_internal.caught_up_until(lower, least(since, moment))) FROM unnest(this.reads) AS lower));
+END $$;
+
+-- The same for all MQTs that one which freezes reads, or NULL. It comes before that one's refresh, as they may move on during it.
+CREATE OR REPLACE FUNCTION mqtd_internal.inputs_until(target integer) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+  RETURN (SELECT min(mqtd_internal.caught_up_until(lower, 'infinity')) FROM mqtd_internal.mqts, unnest(reads) AS lower WHERE id = target AND freeze_when <> '');
+END $$;
+
+-- A bound, with a moment in the place of the clock.
+CREATE OR REPLACE FUNCTION mqtd_internal.bound_at(bound text, moment timestamptz) RETURNS text
+LANGUAGE sql STABLE AS $$
+  SELECT string_agg(CASE WHEN NOT mqtd_internal.mentions_clock(token) THEN token ELSE format('to_timestamp(%s)::%s', extract(epoch FROM moment), CASE
+    WHEN token = 'CURRENT_DATE' THEN 'date'
+    WHEN token ~ '^(CURRENT_TIME|LOCALTIME)' THEN lower(regexp_replace(token, '^(CURRENT_|LOCAL)', '')) || CASE WHEN token ~ '^CURRENT' THEN ' with time zone' ELSE '' END
+    ELSE 'timestamptz' END) END, '' ORDER BY place)
+  FROM regexp_matches(bound, $re$'(?:[^']|'')*'|"(?:[^"]|"")*"|\w+(?:\(\d*\))?|.$re$, 'g') WITH ORDINALITY AS _ (hit, place), unnest(hit) AS token
+$$;
+
+-- Over stale MQTs, a row that froze would keep a stale value. So it freezes only what a refresh would have when those
+-- were last up to date, and nothing if that was before the MQT was made.
+CREATE OR REPLACE FUNCTION mqtd_internal.safe_bounds(definition mqtd_internal.mqts, inputs_until timestamptz) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+  horizon mqtd_internal.horizon;
+BEGIN
+  IF inputs_until < greatest(now(), definition.created_at) THEN
+    FOR place IN 1 .. cardinality(definition.horizons) LOOP
+      horizon := definition.horizons[place];
+      CONTINUE WHEN horizon.expires;
+      horizon.bound := CASE WHEN inputs_until < definition.created_at THEN 'NULL' ELSE mqtd_internal.bound_at(horizon.bound, inputs_until) END;
+      definition.horizons[place] := horizon;
+    END LOOP;
+  END IF;
+  RETURN mqtd_internal.present_bounds(definition);
+END $$;
+
+-- Follows a refresh.
+CREATE OR REPLACE FUNCTION mqtd_internal.pass_horizons(INOUT run mqtd_internal.runs, inputs_until timestamptz)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
   expired bigint;
 BEGIN
-  SELECT mqtd_internal.move_horizons(id, mqtd_internal.present_bounds(mqts)) INTO expired FROM mqtd_internal.mqts
-  WHERE id = run.mqt AND horizons <> '{}' AND (freeze_when = '' OR reads = '{}' OR NOT EXISTS (
-    SELECT FROM mqtd_internal.beneath(run.mqt) AS lower JOIN mqtd_internal.states ON mqt = lower.id WHERE depth > 0 AND last_success IS NULL));
+  SELECT mqtd_internal.move_horizons(id, mqtd_internal.safe_bounds(mqts, inputs_until)) INTO expired FROM mqtd_internal.mqts
+  WHERE id = run.mqt AND horizons <> '{}';
   IF expired > 0 THEN
     run.deleted := run.deleted + expired;
     UPDATE mqtd_internal.runs SET deleted = run.deleted

@@ -262,7 +262,9 @@ func TestFrozenRowsAreHistory(t *testing.T) {
 		if err := os.WriteFile(path, []byte(exported+"  expire: day < '2001-01-10'\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		shopMentions(t, s.Mqtd(t, "apply", "--config", path), "expire")
+		s.refused(t, []string{"apply", "--config", path}, "18 of its rows", "--force")
+		shopMentions(t, s.Run(t, "apply", "--config", path, "--force", "--dry-run").Stderr, "loses", "18 of its rows")
+		shopMentions(t, s.Mqtd(t, "apply", "--config", path, "--force"), "expire")
 		shopMentions(t, s.Mqtd(t, "apply", "--config", path, "--json"), "[]")
 		s.Exec(t, "DELETE FROM final WHERE day < '2001-01-10'")
 		s.checkFinal(t, "daily", ledgerDaily)
@@ -327,12 +329,49 @@ func TestFreezeWaitsForTheTablesBeneath(t *testing.T) {
 	s.expect(t, "DELETE FROM sales; SELECT mqtd.refresh_all(); SELECT (SELECT count(*) FROM over_empty), (SELECT count(*) FROM over_stale)", "31|59")
 }
 
-func TestPublishedHistoryIsNotToldToForce(t *testing.T) {
+func TestNothingFreezesPastAStaleTable(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE TABLE hits (at timestamptz); INSERT INTO hits VALUES ('2001-01-01')")
+	const query = "SELECT at, sum(n) FROM middle GROUP BY at"
+	s.Mqtd(t, "create", "table", "bottom", "--as", "SELECT at, count(*) AS n FROM hits GROUP BY at")
+	s.Mqtd(t, "create", "table", "middle", "--as", "TABLE bottom")
+	create := func(name, freeze string) string {
+		return "SELECT mqtd.create_table('" + name + "', '" + query + "', freeze => $$" + freeze + "$$);"
+	}
+	const old, recent = "INSERT INTO hits VALUES ('2001-01-01');", "INSERT INTO hits VALUES (clock_timestamp());"
+	s.Exec(t, old+create("refreshed", "at < CURRENT_TIMESTAMP(6) AND at <> '2000-01-01'"))
+	s.expect(t, "SELECT sum FROM refreshed", "2")
+
+	s.Mqtd(t, "pause", "table", "bottom")
+	s.Exec(t, old+create("held", "at < '2002-01-01'"))
+	s.expect(t, "SELECT mqtd.refresh('bottom'); SELECT mqtd.refresh('held'); SELECT sum FROM held", "3")
+
+	// The first has passed through, and the second waits in the middle.
+	s.Exec(t, recent)
+	s.Mqtd(t, "refresh", "table", "middle")
+	s.Exec(t, recent)
+	s.Mqtd(t, "refresh", "table", "bottom")
+	s.Mqtd(t, "refresh", "table", "refreshed", "--only")
+	s.Exec(t, "INSERT INTO hits TABLE hits")
+	s.Mqtd(t, "refresh", "table", "refreshed", "held")
+	s.expect(t, "SELECT sum FROM refreshed ORDER BY at", "2\n1\n2")
+	s.expect(t, "SELECT sum FROM held ORDER BY at", "3\n2\n2")
+	s.expect(t, `SELECT mqtd_internal.bound_at($$(CURRENT_DATE, now(), LOCALTIMESTAMP(0), CURRENT_TIME, 'now()')$$, 'epoch')`,
+		"(to_timestamp(0.000000)::date, to_timestamp(0.000000)::timestamptz, to_timestamp(0.000000)::timestamp(0), to_timestamp(0.000000)::time with time zone, 'now()')")
+}
+
+func TestForceForAPublicationKeepsHistory(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), ledgerSchema)
 	s.Mqtd(t, "create", "table", "counts", "--as", "SELECT count(*) FROM stores", "--method", "append")
-	s.Exec(t, "CREATE PUBLICATION feed FOR TABLE counts")
-	s.refused(t, []string{"alter", "table", "counts", "--as", "SELECT count(*), max(id) FROM stores"}, "take it out", "--force would lose its history")
+	s.Exec(t, "CREATE PUBLICATION feed FOR TABLE counts; DELETE FROM stores")
+	alter := func(query string, flags ...string) []string {
+		return append([]string{"alter", "table", "counts", "--as", query}, flags...)
+	}
+	s.refused(t, alter("SELECT max(id) FROM stores"), "all its history", "publication feed")
+	s.refused(t, alter("SELECT count(*), max(id) FROM stores"), "publication feed", "--force")
+	s.Mqtd(t, alter("SELECT count(*), max(id) FROM stores", "--force")...)
+	s.expect(t, "SELECT count FROM counts", "4")
 }
 
 func TestHorizonsFollowTheClock(t *testing.T) {

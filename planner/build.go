@@ -71,6 +71,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	if err != nil {
 		return nil, err
 	}
+	blankOlderGroups(query, request.AddedBy)
 	b := newBuilder(request, query.Names)
 	plan := b.plan
 	plan.Clock, plan.WholeRows = rel.ReadsClock(query.Root), query.WholeRows

@@ -23,6 +23,8 @@ type lineage struct {
 	output []string
 	// findsByKey is set if no step needs the table's rows to follow from the stores.
 	findsByKey bool
+	// groupings counts the query's GROUP BYs.
+	groupings int
 }
 
 type storeLineage struct {
@@ -34,6 +36,51 @@ type storeLineage struct {
 
 // groupSize is the meaning of the total that counts a group's rows.
 const groupSize = "count(rows)"
+
+// blankOlderGroups keeps a column NULL in the groups that had rows before it was added, as its totals lack those rows.
+// Each alter that adds columns starts a count of its own, and a group is complete if that has missed nothing:
+//
+//	max(ms)   becomes   CASE WHEN count('since alter 1') = count(*) THEN max(ms) END
+func blankOlderGroups(query *parse.Query, addedBy []int) {
+	path := []rel.Node{query.Root}
+	for isRowWise(path[len(path)-1]) {
+		path = append(path, *rel.Operands(path[len(path)-1])[0])
+	}
+	group, groups := path[len(path)-1].(*rel.Group)
+	if !groups || !slices.ContainsFunc(addedBy, func(alter int) bool { return alter > 0 }) {
+		return
+	}
+	count := func(argument, call *rel.Expr) *rel.Expr {
+		if i := slices.IndexFunc(group.Aggregates, func(a rel.Aggregate) bool { return rel.Same(a.Expr, call) }); i >= 0 && argument != nil {
+			return rel.Ref(group.Aggregates[i].Column)
+		}
+		total := query.Names.Column("inserts", bigint)
+		group.Aggregates = append(group.Aggregates, rel.Aggregate{Def: rel.Def{Column: total, Expr: call}, Function: "count", Argument: argument})
+		for _, n := range path {
+			rel.With(n, n.Columns(), []*rel.Column{total})
+		}
+		return rel.Ref(total)
+	}
+	all := count(nil, rel.Verbatim("count(*)"))
+	var blanked []rel.Def
+	for i, alter := range addedBy {
+		if column := query.Columns[i]; alter > 0 {
+			mark := rel.Verbatim(fmt.Sprintf("'since alter %d'::text", alter))
+			value := rel.Format("CASE WHEN ? = ? THEN ? END", count(mark, rel.Format("count(?)", mark)), all, rel.Ref(column))
+			query.Columns[i] = query.Names.Column(column.Name, column.Type)
+			blanked = append(blanked, rel.Def{Column: query.Columns[i], Expr: rel.Cast(value, column.Type)})
+		}
+	}
+	query.Root = narrowed(query.Root, blanked, query.Columns)
+}
+
+func isRowWise(n rel.Node) bool {
+	switch n.(type) {
+	case *rel.Map, *rel.Filter:
+		return true
+	}
+	return false
+}
 
 // meanings returns a function that prints an expression over a tree's columns as one over the source's.
 func (b *builder) meanings(root rel.Node) func(*rel.Expr) string {
@@ -97,6 +144,7 @@ func (b *builder) startLineage(root rel.Node) {
 			terms = []string{tableName(n)}
 		case *rel.Group:
 			terms = rel.Each(rel.Refs(n.Keys), meaning)
+			l.groupings++
 		}
 		l.rows = append(l.rows, fmt.Sprintf("%T %q", n, slices.Sorted(slices.Values(terms))))
 	})
@@ -144,15 +192,21 @@ func (p *Plan) CopyStores(old *Plan) (statements []string, err error) {
 	return statements, nil
 }
 
+// OtherFormula is the error for a column that keeps its name, but not its meaning.
+type OtherFormula struct{ Position int }
+
+func (OtherFormula) Error() string { return "it would be computed in another way" }
+
 // AdaptStores is CopyStores for queries that differ in their select lists. Kept gives, for each column of
-// the result, its position in the old one or -1. A total that is new starts out NULL.
+// the result, its position in the old one or -1. A total that is new starts out NULL, and Request.AddedBy must cover the columns that use it.
 func (p *Plan) AdaptStores(old *Plan, kept []int) (statements []string, err error) {
 	if !slices.Equal(p.lineage.rows, old.lineage.rows) {
 		return nil, errors.New("the new query differs in more than its columns")
-	} else if !p.lineage.findsByKey || len(p.Sources) > 1 || len(old.Sources) > 1 {
+	} else if !p.lineage.findsByKey || !old.lineage.findsByKey || len(p.Sources) > 1 || len(old.Sources) > 1 {
 		return nil, errors.New("only a query that selects or groups the rows of one table, and shows its keys, can get other columns")
+	} else if p.lineage.groupings > 1 && slices.Contains(kept, -1) {
+		return nil, errors.New("a query that groups its rows twice cannot tell which groups are older than a new column")
 	}
-	var carried, started []string
 	for i, s := range p.lineage.stores {
 		same := func(other storeLineage) bool { return slices.Equal(other.keys, s.keys) }
 		match := slices.IndexFunc(old.lineage.stores, same)
@@ -167,20 +221,10 @@ func (p *Plan) AdaptStores(old *Plan, kept []int) (statements []string, err erro
 		}
 		from := old.lineage.stores[match]
 		statements = append(statements, s.copyFrom(from, func(column int) int { return slices.Index(from.meanings, s.meanings[column]) })...)
-		for _, meaning := range s.meanings {
-			if !slices.Contains(from.meanings, meaning) {
-				started = append(started, meaning)
-			} else if meaning == groupSize || !slices.Contains(s.keys, meaning) {
-				carried = append(carried, meaning)
-			}
-		}
 	}
 	for i, meaning := range p.lineage.output {
-		uses := func(total string) bool { return strings.Contains(meaning, total) }
-		if name := p.Output.Columns[i].Name; kept[i] >= 0 && meaning != old.lineage.output[kept[i]] {
-			return nil, fmt.Errorf("its column %s would be computed in another way", name)
-		} else if kept[i] < 0 && slices.ContainsFunc(started, uses) && slices.ContainsFunc(carried, uses) {
-			return nil, fmt.Errorf("the new column %s would mix totals of all inserts with totals of the later ones", name)
+		if kept[i] >= 0 && meaning != old.lineage.output[kept[i]] {
+			return nil, OtherFormula{i}
 		}
 	}
 	return statements, nil

@@ -33,6 +33,8 @@ type Request struct {
 	Lookups bool
 	// InsertsOnly promises that the first source only gains rows, and forbids reading it again.
 	InsertsOnly bool
+	// AddedBy gives each column of an inserts-only table the number of the alter that added it, or 0. It may be empty.
+	AddedBy []int
 	// Horizons take rows of the result out of the plan's hands, as live.go tells.
 	Horizons []Horizon
 }

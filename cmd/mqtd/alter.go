@@ -69,7 +69,7 @@ func (a *app) alterTable() *cobra.Command {
 	a.setsSchedules(command)
 	tableFlags(command, &given)
 	command.Flags().Lookup("no-data").Hidden = true
-	command.Flags().BoolVar(&force, "force", false, "let it lose history, or rebuild it although it is published")
+	command.Flags().BoolVar(&force, "force", false, "let it lose the history that the change cannot keep, or rebuild it although it is published")
 	return command
 }
 

@@ -48,7 +48,7 @@ func (a *app) apply() *cobra.Command {
 	flags := command.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check and print the plan, and change nothing")
 	flags.BoolVar(&options.Prune, "prune", false, "drop what apply created and the file no longer has")
-	flags.BoolVar(&options.Force, "force", false, "let the tables that it rebuilds or prunes lose history")
+	flags.BoolVar(&options.Force, "force", false, "prune tables that hold history, and let a rebuild lose the history that it cannot keep")
 	return a.withJSON(command)
 }
 

@@ -62,13 +62,18 @@ func (a *app) createIndexes(ctx context.Context, name string) error {
 func createdText(verb string, created lifecycle.Created) string {
 	m := created.MQT
 	text := fmt.Sprintf("%s %s, empty until its first refresh.\n", verb, m.Name)
-	if created.KeptHistory {
+	if created.KeptHistory && len(created.Lost) > 0 {
+		text = fmt.Sprintf("%s %s.\n", verb, m.Name)
+	} else if created.KeptHistory {
 		text = fmt.Sprintf("%s %s, and kept its history.\n", verb, m.Name)
 	} else if load := created.Load; load != nil {
 		text = fmt.Sprintf("%s %s with %s in %s.\n", verb, m.Name, plural(*load.Inserted, "row"), elapsed(*load))
 		if _, failure, failed := strings.Cut(*load.Reason, "; "); failed && m.HasPlan() {
 			text += "For now each refresh runs the whole query, since " + failure + ".\n"
 		}
+	}
+	for _, loss := range created.Lost {
+		text += "It lost " + loss + ".\n"
 	}
 	for _, source := range created.Sources {
 		if source.Obstacle != "" {

@@ -51,6 +51,9 @@ func planTables(ctx context.Context, db *pg.DB, all catalog.MQTs, tables []confi
 	var relations []string
 	for _, e := range p.entries {
 		relations = append(relations, e.relation)
+		for _, loss := range e.Losses() {
+			db.Notice("rebuilding " + e.wanted.Name + " loses " + loss)
+		}
 	}
 	ordered, cycle := catalog.Walk(relations, p.needs)
 	if cycle != nil {

@@ -14,13 +14,13 @@ import (
 func Insert(ctx context.Context, tx pgx.Tx, m *MQT) error {
 	_, err := tx.Exec(ctx, `
 		WITH added AS (
-		  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings, applied)
+		  INSERT INTO mqtd_internal.mqts (id, relation, stored, name, query, refresh, method, realtime, capture, schedule, depends_on, timeout, inserts_only, settings, applied, added_by)
 		  OVERRIDING SYSTEM VALUE
-		  VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::int[], '{}'), $11 * interval '1 microsecond', $12, $13, $14)
+		  VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::int[], '{}'), $11 * interval '1 microsecond', $12, $13, $14, $15::int[])
 		)
 		INSERT INTO mqtd_internal.states (mqt, needs_recompute) VALUES ($1, 'it has not been loaded yet')`,
 		int(m.ID), m.Stored, m.Name, m.Query, string(m.Refresh), string(m.Method), m.Realtime, string(m.Capture), m.Schedule,
-		Numbers(m.WaitsFor), m.Timeout.Microseconds(), m.InsertsOnly, asJSON(m.Settings), m.Applied)
+		Numbers(m.WaitsFor), m.Timeout.Microseconds(), m.InsertsOnly, asJSON(m.Settings), m.Applied, m.AddedBy)
 	return err
 }
 

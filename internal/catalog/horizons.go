@@ -91,6 +91,14 @@ func PassedRegions(ctx context.Context, q pg.Querier, id ID) (r Regions, err err
 	return r, err
 }
 
+// ExpiringRegion is the condition that a refresh would expire a row now.
+func ExpiringRegion(ctx context.Context, q pg.Querier, id ID) (region string, err error) {
+	err = q.QueryRow(ctx, `
+		SELECT CASE horizons WHEN '{}' THEN '(false)' ELSE mqtd_internal.region(horizons, mqtd_internal.present_bounds(mqts), only_expired => true) END
+		FROM mqtd_internal.mqts WHERE id = $1`, int(id)).Scan(&region)
+	return region, err
+}
+
 // IsBehind tells whether one of an MQT's horizons has yet to reach its bound.
 func IsBehind(ctx context.Context, q pg.Querier, id ID, bounds Bounds) (behind bool, err error) {
 	err = q.QueryRow(ctx, `

@@ -42,6 +42,8 @@ type MQT struct {
 	Horizons []planner.Horizon
 	// PresentFreeze and PresentExpire are those conditions with the names that its columns have now.
 	PresentFreeze, PresentExpire string
+	// AddedBy is planner.Request's.
+	AddedBy []int
 }
 
 // Inline tells whether writers maintain it.
@@ -73,7 +75,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		       settings, depends_on, reads, coalesce(full_refresh_reason, ''), coalesce(needs_replan, ''), mqtd_internal.is_broken(id),
 		       generator <> (TABLE mqtd_internal.generator), published, plans.indexed, paused, applied, reads_clock, last_success IS NOT NULL,
 		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation)), generator = 'none',
-		       freeze_when, expire_when, to_jsonb(horizons),
+		       freeze_when, expire_when, to_jsonb(horizons), added_by,
 		       CASE WHEN horizons <> '{}' THEN mqtd_internal.column_names(pg_catalog.to_regclass(mqtd_internal.hidden_name(id, 'query'))) END,
 		       CASE WHEN horizons <> '{}' THEN mqtd_internal.column_names(relation) END
 		FROM mqtd_internal.mqts
@@ -91,7 +93,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		err := row.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
 			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.FullRefreshReason, &m.NeedsReplan, &m.Broken,
 			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet, &m.IsBare,
-			&m.Freeze, &m.Expire, &m.Horizons, &names.written, &names.present)
+			&m.Freeze, &m.Expire, &m.Horizons, &m.AddedBy, &names.written, &names.present)
 		m.PresentFreeze, m.PresentExpire = names.follow(m.Freeze, m.Horizons, false), names.follow(m.Expire, m.Horizons, true)
 		m.Timeout, m.Timezone = time.Duration(timeout), m.Settings["TimeZone"]
 		return m, err

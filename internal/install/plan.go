@@ -57,6 +57,7 @@ func Plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted ...pg.Name) (p
 		return nil, fmt.Errorf("a table over an inlet is always --inserts-only: %w", err)
 	}
 	p.request.Prefix, p.request.Table, p.request.Lookups, p.request.InsertsOnly = m.ID.Prefix(), m.Stored, m.Realtime, m.InsertsOnly
+	p.request.AddedBy = m.AddedBy
 	for i, horizon := range m.Horizons {
 		horizon.Passed = m.PassedBound(i)
 		p.request.Horizons = append(p.request.Horizons, horizon)

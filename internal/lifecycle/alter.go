@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -136,21 +135,23 @@ func retime(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table, 
 
 // Replacement is the blueprint of an MQT's successor.
 func Replacement(ctx context.Context, db *pg.DB, m *catalog.MQT, table config.Table, settings catalog.Settings, force bool) (b Blueprint, err error) {
-	history, err := inherit(m, table, settings, force)
-	if err != nil {
-		return b, err
-	}
 	if m.Broken && table.Query == "" {
 		return b, fmt.Errorf("%s is broken: something that its query reads was dropped; give it a new query", m.Name)
 	}
-	if publications, err := catalog.PublicationsOf(ctx, db, m.Stored); err != nil {
+	history := inherit(m, table, settings, force)
+	if history.publications, err = catalog.PublicationsOf(ctx, db, m.Stored); err != nil {
 		return b, err
-	} else if len(publications) > 0 && !force {
-		wayOut := "pass --force, and then copy the table to each of them anew"
-		if m.Accrues() {
-			wayOut = "take it out of that first, and afterwards copy it to each of them anew, as --force would lose its history"
-		}
-		return b, fmt.Errorf("this change rebuilds %s, and the subscribers of the publication %s would keep its old rows; %s", m.Name, strings.Join(publications, " and "), wayOut)
+	}
+	all, err := catalog.Load(ctx, db)
+	if err != nil {
+		return b, err
+	}
+	history.readers = all.Where(func(above *catalog.MQT) bool {
+		return above.InsertsOnly && above.Published && slices.Contains(above.Reads, m.ID)
+	}).Names()
+	// If it takes rows, only the new query can tell the whole loss.
+	if err := history.refuse(); err != nil && !history.takesRows() {
+		return b, err
 	}
 	table.Name, table.NoData = m.Name, !m.Filled
 	b = Blueprint{table: table, settings: settings, history: history, replaces: &predecessor{Place: m.Place(), mqt: m, force: force}}

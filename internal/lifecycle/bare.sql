@@ -71,6 +71,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.refresh_bare(target integer, wanted text) RETURNS mqtd_internal.runs
 LANGUAGE plpgsql AS $$
 DECLARE
+  inputs_until timestamptz := mqtd_internal.inputs_until(target);
   run mqtd_internal.runs;
 BEGIN
   IF wanted = 'incremental' THEN
@@ -80,7 +81,7 @@ BEGIN
   END IF;
   run := mqtd_internal.recompute_bare(target);
   PERFORM mqtd_internal.record_run(run);
-  RETURN mqtd_internal.pass_horizons(run);
+  RETURN mqtd_internal.pass_horizons(run, inputs_until);
 END $$;
 
 -- Its argument is the MQT's id.

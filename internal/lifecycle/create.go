@@ -29,6 +29,8 @@ type Created struct {
 	Load *catalog.Run
 	// KeptHistory is set if it took over rows from the MQT that it replaced.
 	KeptHistory bool
+	// Lost is what force let it lose.
+	Lost []string
 }
 
 // Create makes and fills an MQT. Writers go on meanwhile, and its name appears only once it is whole.
@@ -126,7 +128,7 @@ func (b Blueprint) Build(ctx context.Context, db *pg.DB) (created Created, err e
 	}); err != nil {
 		return created, err
 	}
-	created.MQT, created.KeptHistory = m, b.history.takesRows()
+	created.MQT, created.KeptHistory, created.Lost = m, b.history.takesRows(), b.Losses()
 	if created.Sources, err = catalog.Sources(ctx, db, m.ID); err != nil {
 		return created, err
 	}
@@ -172,6 +174,22 @@ func (b Blueprint) Try(ctx context.Context, tx pgx.Tx, all catalog.MQTs, id cata
 
 // define creates an MQT's query view, its empty table and all that its plan needs, except triggers.
 func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT) (description catalog.Description, err error) {
+	if !b.history.takesRows() {
+		return b.defineOnce(ctx, tx, all, m)
+	}
+	// Only the new plan tells whether it can take over the old one's stores.
+	for {
+		m.AddedBy = nil
+		if err := pgx.BeginFunc(ctx, tx, func(attempt pgx.Tx) (err error) {
+			description, err = b.defineOnce(ctx, attempt, all, m)
+			return err
+		}); !errors.Is(err, errMatchAgain) {
+			return description, err
+		}
+	}
+}
+
+func (b Blueprint) defineOnce(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *catalog.MQT) (description catalog.Description, err error) {
 	if err := install.CreateQueryView(ctx, tx, m); err != nil {
 		return description, err
 	}
@@ -223,6 +241,14 @@ func (b Blueprint) define(ctx context.Context, tx pgx.Tx, all catalog.MQTs, m *c
 	}
 	if err := b.history.checkFormulas(ctx, tx, m); err != nil {
 		return description, err
+	}
+	if err := b.history.checkExpiry(ctx, tx, m); err != nil {
+		return description, err
+	}
+	if b.history != nil {
+		if err := b.history.refuse(); err != nil {
+			return description, err
+		}
 	}
 	return description, b.rehearse(ctx, tx, m)
 }

@@ -179,6 +179,7 @@ BEGIN
     EXECUTE statement;
   END LOOP;
   IF no_data IS NOT TRUE THEN
+    PERFORM mqtd_internal.refresh_inputs(new.id, 0) WHERE new.freeze_when <> '';
     PERFORM mqtd_internal.refresh_bare(new.id, 'auto');
   END IF;
   RETURN full_name;

@@ -22,23 +22,36 @@ func columnAliases(count int) string {
 	return sqltext.List(aliases)
 }
 
+// oldRows is an item of FROM with the old table's rows that meet a condition, in the new table's columns.
+func (h *inheritance) oldRows(condition string) string {
+	values := make([]string, len(h.newColumns))
+	for i, column := range h.newColumns {
+		switch {
+		case h.kept[i] >= 0:
+			values[i] = planner.ColumnAlias(h.kept[i])
+		case h.cast[i] >= 0:
+			values[i] = planner.ColumnAlias(h.cast[i]) + "::" + column.Type
+		default:
+			values[i] = "NULL::" + column.Type
+		}
+	}
+	return sqltext.Fill("(SELECT {values} FROM {old} AS old ({old_columns}) WHERE {condition}) AS rows ({new_columns})", sqltext.Holes{
+		"values": sqltext.List(values), "old": h.old.Stored, "condition": condition,
+		"old_columns": columnAliases(len(h.oldColumns)), "new_columns": columnAliases(len(h.newColumns)),
+	})
+}
+
 // copyRows makes the new MQT's rows that meet a condition the old one's, less those that have expired. It writes only the difference.
 func (h *inheritance) copyRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT, condition string) error {
 	regions, err := catalog.PassedRegions(ctx, tx, m.ID)
 	if err != nil {
 		return err
 	}
-	var values []string
-	for i, old := range h.kept {
-		if values = append(values, "NULL::"+h.newColumns[i].Type); old >= 0 {
-			values[i] = planner.ColumnAlias(old)
-		}
-	}
 	return deferred.Write(ctx, tx, m, func() error {
 		return pg.Run(ctx, tx, sqltext.Fill(`
 			WITH kept AS (
 			  SELECT *, row_number() OVER (PARTITION BY image) AS copy
-			  FROM (SELECT {values} FROM {old} AS old ({old_columns})) AS rows ({new_columns}), LATERAL (SELECT ROW({new_columns})::text COLLATE "C") AS _ (image)
+			  FROM {old}, LATERAL (SELECT ROW({new_columns})::text COLLATE "C") AS _ (image)
 			  WHERE {condition} AND {expired} IS NOT TRUE
 			), held AS (
 			  SELECT new.ctid AS place, image, row_number() OVER (PARTITION BY image) AS copy
@@ -50,8 +63,7 @@ func (h *inheritance) copyRows(ctx context.Context, tx pgx.Tx, m *catalog.MQT, c
 			  DELETE FROM {new} WHERE ctid = ANY (ARRAY(SELECT place FROM difference WHERE place IS NOT NULL)) RETURNING 1
 			)
 			INSERT INTO {new} SELECT {new_columns} FROM difference WHERE place IS NULL AND (SELECT count(*) FROM deleted) >= 0`, sqltext.Holes{
-			"new": m.Stored, "old": h.old.Stored, "new_columns": columnAliases(len(h.newColumns)), "old_columns": columnAliases(len(h.oldColumns)),
-			"values": sqltext.List(values), "condition": condition, "expired": regions.Expired,
+			"new": m.Stored, "old": h.oldRows("true"), "new_columns": columnAliases(len(h.newColumns)), "condition": condition, "expired": regions.Expired,
 		}))
 	})
 }

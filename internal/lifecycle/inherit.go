@@ -3,56 +3,72 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/install"
+	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 )
 
-// inheritance is the history that a new MQT takes over from the one that it replaces. handover.go moves the rows.
+// inheritance is the history that a new MQT takes over from the one that it replaces: all that it can.
+// losses.go accounts for the rest, and handover.go moves the rows.
 type inheritance struct {
-	old   *catalog.MQT
-	force bool
+	old *catalog.MQT
+	losses
 	// frozen is set if it takes the frozen rows, and accrued if it takes all rows of an append or inserts-only MQT.
 	frozen, accrued bool
 	// oldColumns and newColumns are the two tables'.
 	oldColumns, newColumns []catalog.Column
 	// kept gives each new column its position in the old table, and horizons each new horizon its own in the old MQT. -1 stands for none.
 	kept, horizons []int
+	// cast is kept for the columns whose values are cast to another type.
+	cast []int
+	// reworked names the columns of an inserts-only MQT that get another formula.
+	reworked []string
 	// stores are the statements that copy those of an inserts-only MQT.
 	stores []string
 }
 
-func (h *inheritance) refusal(cause string) error {
-	return fmt.Errorf("%s holds history that cannot be recomputed, and %s; pass --force to lose that history", h.old.Name, cause)
+// errMatchAgain says that less can be kept than the new MQT was defined for.
+var errMatchAgain = errors.New("the history must be matched again")
+
+// inherit decides, by the options alone, what an MQT's successor keeps.
+func inherit(old *catalog.MQT, table config.Table, settings catalog.Settings, force bool) *inheritance {
+	h := &inheritance{old: old, losses: losses{table: old.Name, force: force}, frozen: old.Freeze != "", accrued: old.Accrues()}
+	switch {
+	case !old.HoldsHistory():
+	case settings["TimeZone"] != old.Timezone && old.Method != config.MethodAppend:
+		h.giveUpAll("its rows belong to the time zone " + old.Timezone)
+	case h.frozen && table.Freeze == "":
+		h.giveUpAll("without --freeze its frozen rows would be recomputed")
+	case old.Method == config.MethodAppend && table.Method != config.MethodAppend:
+		h.giveUpAll("another method would recompute it")
+	case old.InsertsOnly && !old.OverInlet && !table.InsertsOnly:
+		h.giveUpAccrued("without --inserts-only it would be recomputed")
+	case old.InsertsOnly && (old.Broken || old.HasOldCode || old.NeedsReplan != ""):
+		h.giveUpAccrued("its plan is not fit to hand that over")
+	}
+	return h
 }
 
-// inherit decides, by the options alone, what an MQT's successor keeps. Force rebuilds an append or
-// inserts-only MQT from nothing, but gives up frozen rows only where they cannot be kept.
-func inherit(old *catalog.MQT, table config.Table, settings catalog.Settings, force bool) (*inheritance, error) {
-	h := &inheritance{old: old, force: force}
-	movesZone := settings["TimeZone"] != old.Timezone
-	h.frozen, h.accrued = old.Freeze != "" && table.Freeze != "" && !movesZone, old.Accrues() && !force
-	switch {
-	case force || !old.HoldsHistory():
-	case old.Freeze != "" && table.Freeze == "":
-		return nil, h.refusal("without --freeze its frozen rows would be recomputed")
-	case old.Method == config.MethodAppend && table.Method != config.MethodAppend:
-		return nil, h.refusal("another method would recompute it")
-	case old.InsertsOnly && !old.OverInlet && !table.InsertsOnly:
-		return nil, h.refusal("without --inserts-only it would be recomputed")
-	case old.InsertsOnly && (old.Broken || old.HasOldCode || old.NeedsReplan != ""):
-		return nil, h.refusal("its plan is not fit to hand that over")
-	case movesZone && old.Method != config.MethodAppend:
-		return nil, h.refusal("its rows belong to the time zone " + old.Timezone)
+func (h *inheritance) giveUpAll(cause string) {
+	h.frozen, h.accrued, h.rows, h.values = false, false, "all its history, as "+cause, nil
+}
+
+func (h *inheritance) giveUpAccrued(cause string) {
+	if !h.frozen {
+		h.giveUpAll(cause)
+		return
 	}
-	return h, nil
+	h.accrued, h.rows, h.reworked = false, "all its history but the frozen rows, as "+cause, nil
 }
 
 func (h *inheritance) takesRows() bool { return h != nil && (h.frozen || h.accrued) }
@@ -68,13 +84,13 @@ func (h *inheritance) match(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (err
 	if h.newColumns, err = catalog.Columns(ctx, tx, m.ID.QueryView()); err != nil {
 		return err
 	}
-	h.kept, h.horizons = nil, slices.Repeat([]int{-1}, len(m.Horizons))
-	for _, column := range h.newColumns {
-		h.kept = append(h.kept, slices.Index(h.oldColumns, column))
+	if err := h.matchColumns(ctx, tx, m); err != nil {
+		return err
+	} else if slices.Max(h.kept) < 0 && slices.Max(h.cast) < 0 {
+		h.giveUpAll("the new query has none of its columns")
+		return nil
 	}
-	if cause := h.lostColumn(); cause != "" && !h.force {
-		return h.refusal(cause)
-	}
+	h.horizons = slices.Repeat([]int{-1}, len(m.Horizons))
 	passed, err := catalog.Passed(ctx, tx, h.old)
 	if err != nil {
 		return err
@@ -86,13 +102,11 @@ func (h *inheritance) match(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (err
 			continue
 		}
 		for _, position := range horizon.Positions() {
-			if slices.Contains(h.kept, position) {
-				continue
-			} else if h.force {
-				h.frozen, m.Horizons = false, own
+			if !slices.Contains(h.kept, position) {
+				h.giveUpAll("the column " + h.oldColumns[position].Name + " tells which rows are final, and would go or change")
+				m.Horizons = own
 				return nil
 			}
-			return h.refusal("the column " + h.oldColumns[position].Name + " tells which rows are final")
 		}
 		horizon = horizon.Moved(func(position int) int { return slices.Index(h.kept, position) })
 		if same := slices.IndexFunc(m.Horizons, horizon.MovesLike); same >= 0 && h.horizons[same] < 0 {
@@ -107,24 +121,68 @@ func (h *inheritance) match(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (err
 			m.Horizons, h.horizons = append(m.Horizons, horizon), append(h.horizons, i)
 		}
 	}
+	if h.accrued && h.old.InsertsOnly {
+		m.AddedBy = h.addedBy()
+	}
 	return nil
 }
 
-// lostColumn says how the change would lose values that it may be meant to keep, if it would.
-func (h *inheritance) lostColumn() string {
+// matchColumns finds where each new column gets its old values, and notes those that the change loses though it may be meant to keep them.
+func (h *inheritance) matchColumns(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	h.kept, h.cast, h.values = nil, slices.Repeat([]int{-1}, len(h.newColumns)), nil
+	for i, column := range h.newColumns {
+		if h.kept = append(h.kept, slices.Index(h.oldColumns, column)); slices.Contains(h.reworked, column.Name) {
+			h.kept[i] = -1
+		}
+	}
 	for i, old := range h.oldColumns {
 		switch namesake := slices.IndexFunc(h.newColumns, func(c catalog.Column) bool { return c.Name == old.Name }); {
 		case slices.Contains(h.kept, i):
+		case slices.Contains(h.reworked, old.Name):
+			h.lose("the history in its column %s, which is to be computed in another way", old.Name)
 		case namesake >= 0:
-			return fmt.Sprintf("its column %s would go from %s to %s (to keep its values, cast it to %[2]s in the query)", old.Name, old.Type, h.newColumns[namesake].Type)
+			to := h.newColumns[namesake].Type
+			if casts, err := h.casts(ctx, tx, m, i, to); err != nil {
+				return err
+			} else if casts {
+				h.cast[namesake] = i
+				h.lose("whatever a cast from %s to %s takes from the history in its column %s", old.Type, to, old.Name)
+			} else {
+				h.lose("the history in its column %s, which cannot go from %s to %s (to keep it, have the query give %[2]s)", old.Name, old.Type, to)
+			}
 		case i < len(h.kept) && h.kept[i] < 0 && h.newColumns[i].Type == old.Type:
-			return fmt.Sprintf("%s would be empty in the place of %s (to rename a column, use ALTER TABLE first)", h.newColumns[i].Name, old.Name)
+			h.lose("the history in its column %s, as %s starts empty in its place (a rename takes ALTER TABLE)", old.Name, h.newColumns[i].Name)
 		}
 	}
-	if slices.Max(h.kept) < 0 {
-		return "the new query has none of its columns"
+	return nil
+}
+
+// casts tells whether all values of an old column can be given another type. Totals that still grow cannot.
+func (h *inheritance) casts(ctx context.Context, tx pgx.Tx, m *catalog.MQT, old int, to string) (bool, error) {
+	if h.accrued && h.old.InsertsOnly {
+		return false, nil
 	}
-	return ""
+	err := pgx.BeginFunc(ctx, tx, func(trial pgx.Tx) error {
+		return deferred.Write(ctx, trial, m, func() error {
+			return pg.Run(ctx, trial, "SELECT count("+planner.ColumnAlias(old)+"::"+to+") FROM "+h.old.Stored+" AS old ("+columnAliases(len(h.oldColumns))+")")
+		})
+	})
+	if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) &&
+		(refused.Code == pgerrcode.CannotCoerce || pgerrcode.IsDataException(refused.Code) || pgerrcode.IsIntegrityConstraintViolation(refused.Code)) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// addedBy gives each new column the number of the alter that added it, which is this one's if it has no old values.
+func (h *inheritance) addedBy() (numbers []int) {
+	was := append(slices.Clone(h.old.AddedBy), make([]int, len(h.oldColumns))...)
+	for i, old := range h.kept {
+		if numbers = append(numbers, slices.Max(was)+1); old >= 0 {
+			numbers[i] = was[old]
+		}
+	}
+	return numbers
 }
 
 // bounds are how far the old MQT has come, for each of the new one's horizons.
@@ -142,10 +200,10 @@ func (h *inheritance) bounds(ctx context.Context, tx pgx.Tx) (catalog.Bounds, er
 	return bounds, err
 }
 
-// checkFormulas refuses another formula for a column that a frozen bound goes by. With months in the
+// checkFormulas notes another formula for a column that a frozen bound goes by. With months in the
 // place of days, the live days of this month would get a key that is frozen, and never be counted.
 func (h *inheritance) checkFormulas(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
-	if h == nil || !h.frozen || h.force || h.old.Broken {
+	if h == nil || !h.frozen || h.old.Broken {
 		return nil
 	}
 	was, err := install.Formulas(ctx, tx, h.old)
@@ -161,16 +219,16 @@ func (h *inheritance) checkFormulas(ctx context.Context, tx pgx.Tx, m *catalog.M
 	for _, horizon := range h.old.Horizons {
 		for _, old := range (planner.Horizon{Key: horizon.Key}).Positions() {
 			if now := slices.Index(h.kept, old); !horizon.Expires && now >= 0 && was[old] != is[now] {
-				return fmt.Errorf("%s holds history that is frozen by %s, whose formula would go from %s to %s, and a live row that fell among "+
-					"the frozen ones would be lost; create another table, or pass --force, which keeps the frozen rows as they are",
-					h.old.Name, h.oldColumns[old].Name, was[old], is[now])
+				h.lose("the live rows that fall among its frozen history when the formula of %s goes from %s to %s (to keep both, create another table)",
+					h.oldColumns[old].Name, was[old], is[now])
+				return nil
 			}
 		}
 	}
 	return nil
 }
 
-// matchStores works out how a new inserts-only MQT takes over the old one's stores, or refuses.
+// matchStores works out how a new inserts-only MQT takes over the old one's stores. If it cannot, it gives some history up.
 func (h *inheritance) matchStores(ctx context.Context, tx pgx.Tx, m *catalog.MQT, sameQuery bool) error {
 	if h == nil || !h.accrued || !h.old.InsertsOnly {
 		return nil
@@ -188,13 +246,46 @@ func (h *inheritance) matchStores(ctx context.Context, tx pgx.Tx, m *catalog.MQT
 	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.query_text($1), mqtd_internal.query_text($2)", h.old.ID.QueryView(), m.ID.QueryView()).Scan(&before, &after); err != nil {
 		return err
 	}
-	if sameQuery || before == after {
+	if (sameQuery || before == after) && !slices.Contains(h.kept, -1) {
 		h.stores, err = is.Plan.CopyStores(was.Plan)
 	} else {
 		h.stores, err = is.Plan.AdaptStores(was.Plan, h.kept)
 	}
-	if err != nil {
-		return h.refusal(err.Error())
+	if other := (planner.OtherFormula{}); errors.As(err, &other) {
+		h.reworked = append(h.reworked, h.newColumns[other.Position].Name)
+	} else if err != nil {
+		h.giveUpAccrued(err.Error())
+	} else {
+		return nil
 	}
-	return nil
+	return errMatchAgain
+}
+
+// checkExpiry notes the history that a new condition of expire would delete at once.
+func (h *inheritance) checkExpiry(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	if !h.takesRows() || m.Expire == "" || m.Expire == h.old.PresentExpire {
+		return nil
+	}
+	history, err := catalog.PassedRegions(ctx, tx, h.old.ID)
+	if err != nil {
+		return err
+	} else if h.accrued {
+		history.Passed = "true"
+	}
+	anyway, err := catalog.ExpiringRegion(ctx, tx, h.old.ID)
+	if err != nil {
+		return err
+	}
+	expiring, err := catalog.ExpiringRegion(ctx, tx, m.ID)
+	if err != nil {
+		return err
+	}
+	return deferred.Write(ctx, tx, m, func() error {
+		var rows int64
+		err := tx.QueryRow(ctx, "SELECT count(*) FROM "+h.oldRows(history.Passed+" AND "+anyway+" IS NOT TRUE")+" WHERE "+expiring).Scan(&rows)
+		if rows > 0 {
+			h.lose("the history that meets the new --expire condition, which is %d of its rows", rows)
+		}
+		return err
+	})
 }
