@@ -23,6 +23,17 @@ BEGIN
   RETURN true;
 END $$;
 
+-- A member of pg_read_all_data can read the secret in a note's name, so a note alone must not open history. A trigger's
+-- condition, unlike its function, is evaluated as the writer, and all of mqtd's own writes are its owner's.
+CREATE OR REPLACE FUNCTION mqtd_internal.require_owner() RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF NOT pg_has_role((SELECT nspowner FROM pg_namespace WHERE nspname = 'mqtd_internal'), 'MEMBER') THEN
+    RAISE wrong_object_type USING MESSAGE = 'cannot change a materialized query table, and this one holds history that cannot be recomputed';
+  END IF;
+  RETURN true;
+END $$;
+
 -- Its arguments are the MQT's id, and whether it holds history.
 CREATE OR REPLACE FUNCTION mqtd_internal.guard_deferred() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/browser"
@@ -43,7 +44,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.Resize(1280, 900, "light")
 	b.Open(url)
 	b.WaitFor(texts("#tables a, #tables .chip"), "codes|failed|by_region|late|totals|paused|"+odd+"|pending")
-	b.WaitFor(texts("#tables small"), `invalid input syntax for type integer: "<script>alert(2)</script>"|it is further behind than its target lag, and its source public.totals is paused`)
+	b.WaitFor(texts("#tables small"), `invalid input syntax for type … (the command line shows the whole text)|it is further behind than its target lag, and its source public.totals is paused`)
 	b.WaitFor(texts(".node.bad .name, .node.warning .name")+".split('|').sort()", "by_region,codes")
 	b.WaitFor(texts(".node.plain .name")+".split('|').sort()", "audit,sales,stores")
 	const harmless = `document.querySelectorAll("main script, main [onerror], pre b").length == 0 && !document.body.textContent.includes("secret")
@@ -96,7 +97,11 @@ func TestConsoleAccess(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	const token = "a secret of some length"
-	want := func(status int, method, url, host, password string) {
+	db.Exec(t, "CREATE TABLE phones (number text)")
+	db.Mqtd(t, "create", "table", "numbers", "--as", "SELECT number::int FROM phones")
+	db.Exec(t, "INSERT INTO phones VALUES ('<b>555')")
+	db.Run(t, "refresh", "table", "numbers")
+	want := func(status int, method, url, host, password string) string {
 		t.Helper()
 		request, err := http.NewRequest(method, url, nil)
 		if err != nil {
@@ -110,12 +115,19 @@ func TestConsoleAccess(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer response.Body.Close()
-		if body, _ := io.ReadAll(response.Body); response.StatusCode != status {
+		body, _ := io.ReadAll(response.Body)
+		if response.StatusCode != status {
 			t.Errorf("%s %s as %q gives %d, not %d:\n%s", method, url, host, response.StatusCode, status, body)
 		}
+		return string(body)
 	}
 	_, url := startConsole(t, db)
 	want(http.StatusOK, http.MethodGet, url, "localhost:1234", "")
+	for _, path := range []string{"", "table?name=numbers"} {
+		if page := want(http.StatusOK, http.MethodGet, url+path, "", ""); strings.Contains(page, "&gt;555") || !strings.Contains(page, "invalid input syntax") {
+			t.Errorf("without a token, the page is:\n%s", page)
+		}
+	}
 	want(http.StatusForbidden, http.MethodGet, url, "localhost.example", "")
 	want(http.StatusMethodNotAllowed, http.MethodPost, url, "", "")
 	want(http.StatusNotFound, http.MethodGet, url+"table?name=gone", "", "")
@@ -125,5 +137,5 @@ func TestConsoleAccess(t *testing.T) {
 	_, url = startConsole(t, db)
 	want(http.StatusUnauthorized, http.MethodGet, url, "", "")
 	want(http.StatusUnauthorized, http.MethodGet, url, "", token+"x")
-	want(http.StatusOK, http.MethodGet, url, "mqtd.example", token)
+	shopMentions(t, want(http.StatusOK, http.MethodGet, url, "mqtd.example", token), "&lt;b&gt;555")
 }

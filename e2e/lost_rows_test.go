@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"fmt"
 	"strconv"
 	"testing"
 
+	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -37,13 +39,23 @@ func TestHistoryGoesOnlyByForce(t *testing.T) {
 	s.expect(t, "SELECT (TABLE lines), (SELECT sum(count) FROM daily), (TABLE snapshots)", "3|5|3")
 }
 
+func TestHistoryThatWouldNotRestoreIsRefused(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE DOMAIN code AS text NOT NULL; CREATE TABLE stores (id int, code code); CREATE TABLE sales (id int)")
+	const joined = " FROM sales LEFT JOIN stores USING (id)"
+	s.refused(t, []string{"create", "table", "log", "--method", "append", "--as", "SELECT code" + joined}, "backup", "code::text")
+	s.Mqtd(t, "create", "table", "log", "--method", "append", "--as", "SELECT code::text"+joined)
+	s.Mqtd(t, "create", "table", "codes", "--method", "append", "--as", "SELECT code FROM stores")
+	shopMentions(t, fmt.Sprint(s.Try("SELECT mqtd.create_table('old', 'SELECT id, code"+joined+"', freeze => 'id < 5')")), "backup", "code::text")
+}
+
 // A row that moves to another partition is no new row. An update that a trigger skips, then a delete and an insert, look much like one.
 func TestSkippedUpdateIsNoMove(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t).Warm(t), `
 		CREATE TABLE hits (day int) PARTITION BY LIST (day);
 		CREATE TABLE early PARTITION OF hits FOR VALUES IN (1); CREATE TABLE late PARTITION OF hits DEFAULT;
-		CREATE TRIGGER skip BEFORE UPDATE ON hits FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+		CREATE TRIGGER zz_skip BEFORE UPDATE ON hits FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
 		CREATE TABLE copies (day int);
 		CREATE FUNCTION cleared() RETURNS int LANGUAGE plpgsql AS 'BEGIN UPDATE hits SET day = day; DELETE FROM hits; RETURN 1; END';
 		CREATE FUNCTION cleared_in_sql() RETURNS int LANGUAGE sql AS 'UPDATE hits SET day = day; DELETE FROM hits; SELECT 1'`)
@@ -57,6 +69,8 @@ func TestSkippedUpdateIsNoMove(t *testing.T) {
 		"INSERT INTO hits VALUES (cleared_in_sql())",
 		"UPDATE hits SET day = 2; INSERT INTO hits VALUES (1)",
 		"DO $$ BEGIN UPDATE hits SET day = 3 - day; INSERT INTO hits VALUES (1); END $$",
+		`WITH same AS (UPDATE hits SET day = day WHERE day = 1 RETURNING 1), gone AS (DELETE FROM hits WHERE day = 1 AND NOT EXISTS (TABLE same) RETURNING 1)
+		 INSERT INTO hits SELECT 1 FROM gone HAVING count(*) > 0`,
 	} {
 		t.Log(oneInsert)
 		s.Exec(t, oneInsert)
@@ -81,6 +95,12 @@ func TestSettingsOpenNoGuard(t *testing.T) {
 		if loader.Try(settings+statement) == nil {
 			t.Errorf("%s was allowed", statement)
 		}
+	}
+	s.Exec(t, "SELECT mqtd.create_table('bare', 'SELECT 1', method => 'append'); GRANT ALL ON bare TO "+name)
+	s.AsRole(pgtemp.Superuser).Exec(t, "GRANT pg_read_all_data TO "+name)
+	const forged = "SELECT set_config(format('mqtd.writing_%s_%s', id, last_value), 'yes', true) FROM mqtd_internal.mqts, mqtd_internal.secret;"
+	for _, statement := range []string{"DELETE FROM later", "TRUNCATE at_once", "UPDATE at_once SET count = 0", "DELETE FROM bare"} {
+		shopMentions(t, fmt.Sprint(loader.Try(forged+statement)), "holds history")
 	}
 	loader.Exec(t, settings+"INSERT INTO hits VALUES (1); INSERT INTO hits VALUES (resets()); RESET ALL; INSERT INTO hits VALUES (1)")
 	loader.expect(t, "SELECT name FROM pg_settings WHERE name LIKE 'mqtd%'", "")

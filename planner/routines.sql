@@ -40,3 +40,24 @@ BEGIN
   END IF;
   RETURN value;
 END $$;
+
+-- The same for a value whose texts a function may cast to times. Most such texts are no times at all, so the word alone is not enough.
+CREATE OR REPLACE FUNCTION mqtd_internal.fixed_times(value anyelement) RETURNS anyelement
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+  part text;
+BEGIN
+  IF value::text COLLATE "C" ~* 'now|today|tomorrow|yesterday|\\u00[4-7]' THEN
+    FOR part IN SELECT leaf #>> '{}' FROM jsonb_path_query(to_jsonb(value), 'strict $.** ? (@.type() == "string")') AS _ (leaf) LOOP
+      CONTINUE WHEN part COLLATE "C" !~* '(^|[^a-z])(now|today|tomorrow|yesterday)($|[^a-z])';
+      BEGIN
+        -- A bracket starts an array, a range, a row or a document, whose parts may be times.
+        PERFORM part::timestamptz WHERE part COLLATE "C" !~ '^\s*[[({<"]';
+        PERFORM mqtd_internal.fixed_time(part);
+      EXCEPTION WHEN data_exception THEN
+        NULL;
+      END;
+    END LOOP;
+  END IF;
+  RETURN value;
+END $$;

@@ -109,6 +109,9 @@ func (f Function) readsAbbreviations() bool {
 	return false
 }
 
+// ParsesTime tells whether a call reads a time from a text, which may be a word such as 'now'.
+func (f Function) ParsesTime() bool { return f.IsBuiltIn() && parsesTime.MatchString(f.Name) }
+
 // ReadsTimeZone tells whether a call may give another result in another time zone.
 func (f Function) ReadsTimeZone() bool {
 	if !f.IsBuiltIn() {

@@ -11,7 +11,7 @@ import (
 // Movement tells an insert from an UPDATE that moves a row to another partition. moves.sql tells how.
 type Movement struct {
 	// Updating is the condition of a BEFORE UPDATE row trigger, and Leaving that of an AFTER DELETE
-	// one. They only take notes, and never hold.
+	// one. They only take notes, and never hold. The first must fire Last, so that it sees no update which another skips.
 	Updating, Leaving string
 	// Inserted is the condition, for an AFTER INSERT row trigger, that the row is new.
 	Inserted string

@@ -14,7 +14,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.callers(stack text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN md5(coalesce(substring(stack FROM chr(10) || '.*'), ''));
 
--- A later trigger may have skipped the update, and this delete be another command's. So it notes the number of
+-- A user's trigger may have skipped one half of the move, and the next insert be another command's. So it notes the number of
 -- the next command, and its callers. An insert is the other half only if its command began before that one,
 -- and is no command around this one, as in INSERT … VALUES (function_that_deletes()).
 CREATE OR REPLACE FUNCTION mqtd_internal.note_delete(id integer, member oid, place tid) RETURNS boolean

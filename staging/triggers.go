@@ -53,7 +53,7 @@ func (t Trigger) Create() []string {
 	create := sqltext.Fill(`
 		CREATE OR REPLACE TRIGGER {name} {events} ON {table} {level}
 		{when}
-		EXECUTE FUNCTION {call}`, sqltext.Holes{"name": t.Name, "events": t.Events, "table": t.Table, "level": t.Level, "when": when, "call": t.Call})
+		EXECUTE FUNCTION {call}`, sqltext.Holes{"name": t.quotedName(), "events": t.Events, "table": t.Table, "level": t.Level, "when": when, "call": t.Call})
 	if t.Firing == Normally {
 		return []string{create}
 	}
@@ -62,7 +62,23 @@ func (t Trigger) Create() []string {
 
 // Enable gives it its Firing.
 func (t Trigger) Enable() string {
-	return "ALTER TABLE " + t.Table + " ENABLE " + map[Firing]string{Always: "ALWAYS ", InReplica: "REPLICA "}[t.Firing] + "TRIGGER " + t.Name
+	return "ALTER TABLE " + t.Table + " ENABLE " + map[Firing]string{Always: "ALWAYS ", InReplica: "REPLICA "}[t.Firing] + "TRIGGER " + t.quotedName()
+}
+
+// firesLast starts the name of a trigger that must follow the user's, as triggers fire in the order of their names.
+const firesLast = "~"
+
+// Last has it fire after the user's triggers.
+func (t Trigger) Last() Trigger {
+	t.Name = firesLast + t.Name
+	return t
+}
+
+func (t Trigger) quotedName() string {
+	if strings.HasPrefix(t.Name, firesLast) {
+		return sqltext.Ident(t.Name)
+	}
+	return t.Name
 }
 
 // SourceTrigger is a trigger on a source's member that runs the source's function. It depends on the MQT's anchor,
@@ -93,7 +109,7 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 		movement := MovementFor(m.ID)
 		return []Trigger{
 			on("row", "AFTER INSERT", EachRow, Always, movement.Inserted),
-			on("updating", "BEFORE UPDATE", EachRow, Always, movement.Updating),
+			on("updating", "BEFORE UPDATE", EachRow, Always, movement.Updating).Last(),
 			on("leaving", "AFTER DELETE", EachRow, Always, movement.Leaving),
 			onTruncate,
 		}

@@ -25,6 +25,13 @@ var readByStyle = regexp.MustCompile(`^_?(date|timestamp|timestamptz|timetz|mone
 // castsPlainly matches the types between which the cast of a function's result reads nothing.
 var castsPlainly = regexp.MustCompile(`^(text|varchar|bpchar|int[248]|numeric|float[48]|bool)$`)
 
+// These match the types of texts, the built-in functions that give one but make no new word, and a text with no letter.
+var (
+	holdsText  = regexp.MustCompile(`^_?(text|varchar|bpchar)$`)
+	keepsWords = regexp.MustCompile(`^([blr]trim|lower|upper|text|varchar|bpchar|to_char|jsonb?_\w+_text)$`)
+	separator  = regexp.MustCompile(`^[^A-Za-z]+$`)
+)
+
 // routine is a function as its body is read.
 type routine struct {
 	planner.Routine
@@ -44,6 +51,8 @@ type finding struct {
 	calls []planner.Function
 	// inlined is set if the body must take the place of each call.
 	inlined *schema.Inlined
+	// parsesTime is set if it may cast a text from its arguments to a time. The planner then guards those against words such as 'now'.
+	parsesTime bool
 	// doubt, if set, completes "its body …" with why the result may change unseen.
 	doubt string
 }
@@ -91,10 +100,28 @@ func (s *survey) readBody(f planner.Function, oid uint32) finding {
 	for called, found := range inner.findings {
 		if found.inlined != nil {
 			s.findings[called], callsInlined = found, true
+		} else if found.parsesTime {
+			s.findings[called] = finding{parsesTime: true}
 		}
 	}
 	inlined, doubt := s.inline(r, body, callsInlined)
-	return finding{inner.functions, inlined, doubt}
+	parsesTime := inlined == nil && slices.ContainsFunc(inner.functions, planner.Function.ParsesTime)
+	if parsesTime && !s.readsAllBodies && slices.ContainsFunc(body.trees, s.makesWords) {
+		doubt = cmp.Or(doubt, "computes a text and casts one to a time, which reads the clock if that is a word such as 'now'")
+	}
+	return finding{inner.functions, inlined, parsesTime, doubt}
+}
+
+// makesWords tells whether a tree may compute a text with a word that none of its inputs has as a text of its own.
+func (s *survey) makesWords(tree *nodetree.Node) (found bool) {
+	isSeparator := func(n *nodetree.Node) bool { return n.Is("CONST") && separator.Match(n.Bytes()) }
+	tree.Walk(func(n *nodetree.Node) {
+		if p := s.procedures[calledBy(n)]; calledBy(n) != 0 && !n.Is("NULLIFEXPR") && holdsText.MatchString(s.TypeName(n)) {
+			joinsSeparator := p.Name == "textcat" && slices.ContainsFunc(n.List("args"), isSeparator)
+			found = found || p.Schema != "pg_catalog" || !keepsWords.MatchString(p.Name) && !joinsSeparator
+		}
+	})
+	return found
 }
 
 // settingsIn returns the settings under which a body's names are resolved.

@@ -55,6 +55,8 @@ func TestFunctionsAreJudgedByTheirBodies(t *testing.T) {
 		procedural("BEGIN RETURN a::mood; END"):                                                    "enum",
 		procedural("BEGIN RETURN 'today'::date; END"):                                              "clock",
 		procedural("BEGIN RETURN '1/2/2026'::date; END"):                                           "literal",
+		procedural("BEGIN RETURN (btrim(a) || '-01')::date; END"):                                  "",
+		procedural("BEGIN RETURN substr(a, 2)::date; END"):                                         "computes a text",
 		procedural("BEGIN RETURN current_date; END"):                                               "calls",
 		procedural("BEGIN RETURN current_setting('TimeZone'); END"):                                "current_setting",
 		procedural("BEGIN EXECUTE 'SELECT 1' INTO a; RETURN a; END"):                               "EXECUTE",

@@ -96,7 +96,7 @@ func (s *survey) walk(tree *nodetree.Node, cause string) {
 				s.call(function, arguments, "applies an operator")
 			} else {
 				place, p := s.call(function, arguments, cause), s.procedures[function]
-				if s.findings[function].inlined != nil && cause == s.shownCause && isPlainCall(n, p) {
+				if found := s.findings[function]; found.doubt == "" && (found.inlined != nil || found.parsesTime) && cause == s.shownCause && isPlainCall(n, p) {
 					s.functions[place].Doubt = ""
 				}
 			}
@@ -153,7 +153,7 @@ func (s *survey) call(oid uint32, arguments []*nodetree.Node, cause string) int 
 		f.Proven = found.doubt == ""
 		if !f.Proven && p.Volatility != "i" {
 			f.Doubt = "which is not IMMUTABLE, and whose body " + found.doubt
-		} else if found.inlined != nil {
+		} else if found.inlined != nil || found.parsesTime && p.Volatility != "i" {
 			f.Doubt = "whose body mqtd follows only where SQL calls it by name, with every argument in its place"
 		}
 	}

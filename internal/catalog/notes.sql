@@ -1,6 +1,7 @@
 -- A note is what one trigger must tell another within a transaction, where no parameter can pass.
 -- It is kept in a setting, since a subtransaction that fails takes that back, and writers share no page.
 -- Any role may set any setting that it can name. So the name holds a secret, and the server lists no such setting.
+-- Nothing in a database can be hidden from pg_read_all_data without failing its dumps, so the guard on history checks the role too.
 -- RESET ALL still empties every note, which each user of one must survive.
 
 CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer) RETURNS text

@@ -26,7 +26,8 @@ type Reader struct {
 	types     map[typeKey]schema.Type
 	settings  Settings
 	// inlined holds the bodies that take the place of calls, by quoted name.
-	inlined map[string]*schema.Inlined
+	inlined     map[string]*schema.Inlined
+	timeParsers map[pg.Name]bool
 	// called holds the functions of the query that was last requested.
 	called []uint32
 	// scratch names the view through which queries are described. No two transactions share one.
@@ -63,8 +64,11 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 	found, err := trees.survey(ctx, r.settings, false)
 	r.called, r.functions = slices.Collect(maps.Keys(trees.procedures)), map[string]schema.FunctionKind{}
 	request.Functions, request.Types = found.functions, trees.typeNames()
-	r.inlined = map[string]*schema.Inlined{}
+	r.inlined, r.timeParsers = map[string]*schema.Inlined{}, map[pg.Name]bool{{}: slices.ContainsFunc(found.functions, planner.Function.ParsesTime)}
 	for _, oid := range slices.Sorted(maps.Keys(found.findings)) {
+		if p := trees.procedures[oid]; found.findings[oid].parsesTime {
+			r.timeParsers[pg.Name{Schema: p.Schema, Relation: p.Name}] = true
+		}
 		if p, body := trees.procedures[oid], found.findings[oid]; body.inlined != nil {
 			r.inlined[sqltext.Ident(p.Schema, p.Name)] = body.inlined
 			if trees.hasNamesake(p) {
@@ -80,6 +84,11 @@ func (r *Reader) Request(ctx context.Context, view string) (request planner.Requ
 // Inlined implements schema.Catalog.
 func (r *Reader) Inlined(schemaName, name string) *schema.Inlined {
 	return r.inlined[sqltext.Ident(schemaName, name)]
+}
+
+// ParsesTime implements schema.Catalog.
+func (r *Reader) ParsesTime(schemaName, name string) bool {
+	return r.timeParsers[pg.Name{Schema: schemaName, Relation: name}]
 }
 
 // Relation implements schema.Catalog.

@@ -85,7 +85,7 @@ func Members(ctx context.Context, tx pgx.Tx, id ID) ([]Member, error) {
 	return pg.Rows[Member](ctx, tx, `
 		SELECT number, coalesce(log, 0), capture, c.oid::regclass::text, relispartition AND c.oid <> relation, member IS NULL OR capture = 'wal',
 		       (SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}')
-		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, prefix))
+		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(ltrim(tgname, '~'), prefix))
 		FROM mqtd_internal.sources
 		CROSS JOIN mqtd_internal.capture_prefix(sources) AS prefix
 		CROSS JOIN LATERAL (

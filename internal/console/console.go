@@ -12,7 +12,6 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/mqtd/mqtd/internal/pg"
@@ -37,11 +36,11 @@ type console struct {
 
 // New returns the handler of the page. Without a token it answers only to the names of this machine's loopback.
 func New(database func() *pg.DB, token string) http.Handler {
-	c := &console{database: database}
+	c, words := &console{database: database}, wording{quotesValues: token != ""}
 	c.snapshots.keep, c.advice.keep = time.Second, 30*time.Second
 	c.templates = template.Must(template.New("").Funcs(template.FuncMap{
 		"bytes": report.BytesText, "milliseconds": func(ms float64) string { return report.SecondsText(ms / 1000) },
-		"seconds": report.SecondsText, "link": tableLink, "headline": headline,
+		"seconds": report.SecondsText, "link": tableLink, "error": words.error, "reason": words.reason, "trouble": words.trouble,
 	}).ParseFS(files, "pages/*.html"))
 	mux := http.NewServeMux()
 	mux.Handle("GET /assets/{file}", http.FileServerFS(files))
@@ -95,9 +94,3 @@ func (c *console) page(fill func(context.Context, *pg.DB, *snapshot, url.Values)
 
 // tableLink is relative, so that the page works under any path of a proxy.
 func tableLink(name string) string { return "table?name=" + url.QueryEscape(name) }
-
-// headline leaves out an error's detail, in which the server quotes whole rows.
-func headline(message string) string {
-	first, _, _ := strings.Cut(message, "\n")
-	return first
-}

@@ -110,11 +110,3 @@ func (t *table) Timing() string {
 	}
 	return "on demand"
 }
-
-// Trouble is why it needs attention, if it does.
-func (t *table) Trouble() string {
-	if text := cmp.Or(t.LastError, t.Detail); text != nil {
-		return headline(*text)
-	}
-	return ""
-}

@@ -199,21 +199,23 @@ func attach(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
 	if !f.Published {
 		onError = hold
 	}
-	trigger := func(job, events, level, condition string) []string {
+	trigger := func(job, events, level, condition string) staging.Trigger {
 		return staging.Trigger{
 			Name: f.ID.Trigger(job), Events: events, Table: f.Source, Level: level, Firing: staging.Normally,
 			Conditions: []string{sqltext.Literal(f.RunFunction()) + "::regproc IS NOT NULL", sqltext.Literal(f.ColumnsFunction()) + "::regproc IS NOT NULL", condition},
 			Call:       fmt.Sprintf("mqtd_internal.run_feed('%s', '%s', '%t')", f.ID, onError, hasLookups),
-		}.Create()
+		}
 	}
 	if !byRow {
 		return pg.Run(ctx, tx, slices.Concat(
-			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+staging.EachStatement, "NOT "+staging.Partition(f.Source)),
-			trigger("feed_attached", "AFTER INSERT", staging.EachRow, staging.Partition(f.Source)))...)
+			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+staging.EachStatement, "NOT "+staging.Partition(f.Source)).Create(),
+			trigger("feed_attached", "AFTER INSERT", staging.EachRow, staging.Partition(f.Source)).Create())...)
 	}
 	movement := staging.MovementFor(f.ID)
 	return pg.Run(ctx, tx, slices.Concat(
-		trigger("feed", "AFTER INSERT", staging.EachRow, movement.Inserted),
-		trigger("updating", "BEFORE UPDATE", staging.EachRow, movement.Updating),
-		trigger("leaving", "AFTER DELETE", staging.EachRow, movement.Leaving))...)
+		// That is its name in format 1.
+		[]string{"DROP TRIGGER IF EXISTS " + f.ID.Trigger("updating") + " ON " + f.Source},
+		trigger("feed", "AFTER INSERT", staging.EachRow, movement.Inserted).Create(),
+		trigger("updating", "BEFORE UPDATE", staging.EachRow, movement.Updating).Last().Create(),
+		trigger("leaving", "AFTER DELETE", staging.EachRow, movement.Leaving).Create())...)
 }

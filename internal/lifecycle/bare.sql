@@ -188,17 +188,19 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   definition mqtd_internal.mqts := (SELECT mqts FROM mqtd_internal.mqts WHERE id = target);
   query_view regclass := mqtd_internal.hidden_name(target, 'query');
+  holds_history boolean := definition.method = 'append' OR definition.freeze_when <> '';
   statement text;
 BEGIN
   PERFORM mqtd_internal.tie_query(target);
   EXECUTE format($sql$
     CREATE VIEW %1$s AS SELECT FROM %2$s, %3$s WHERE false;
-    CREATE OR REPLACE TRIGGER mqtd_refuse_writes BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %3$s FOR EACH STATEMENT
+    CREATE OR REPLACE TRIGGER mqtd_refuse_writes BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %3$s FOR EACH STATEMENT %6$s
     EXECUTE FUNCTION mqtd_internal.guard_deferred(%4$L, %5$L);
     CREATE OR REPLACE TRIGGER mqtd_replicated_writes AFTER INSERT OR UPDATE OR DELETE ON %3$s FOR EACH ROW
     WHEN (current_setting('session_replication_role') = 'replica') EXECUTE FUNCTION mqtd_internal.guard_deferred(%4$L, %5$L);
     ALTER TABLE %3$s ENABLE ALWAYS TRIGGER mqtd_refuse_writes, ENABLE REPLICA TRIGGER mqtd_replicated_writes$sql$,
-    mqtd_internal.hidden_name(target, 'anchor'), query_view, definition.stored, target, (definition.method = 'append' OR definition.freeze_when <> '')::text);
+    mqtd_internal.hidden_name(target, 'anchor'), query_view, definition.stored, target, holds_history::text,
+    CASE WHEN holds_history THEN 'WHEN (mqtd_internal.require_owner())' END);
   IF view IS NOT NULL THEN
     PERFORM mqtd_internal.create_bare_view(definition, view);
   ELSIF definition.refresh <> 'deferred' THEN

@@ -233,6 +233,9 @@ func (b Blueprint) defineOnce(ctx context.Context, tx pgx.Tx, all catalog.MQTs, 
 	if description, err = install.Create(ctx, tx, all, m); err != nil {
 		return description, err
 	}
+	if err := refuseUnrestorable(ctx, tx, m); err != nil {
+		return description, err
+	}
 	if err := withholdDefaultGrants(ctx, tx, m, m.Stored); err != nil || b.replaces == nil {
 		return description, err
 	}

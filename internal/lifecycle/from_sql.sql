@@ -80,6 +80,28 @@ LANGUAGE sql STABLE AS $$
   LIMIT 1
 $$;
 
+-- An outer join or the like can leave a NULL in a column whose domain forbids it, and a dump with such a row does not load.
+-- Other MQTs are then recomputed, but history would be lost. This says so, if a query has such a column.
+CREATE OR REPLACE FUNCTION mqtd_internal.fault_of_history(query regclass) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  shown record;
+BEGIN
+  FOR shown IN
+    SELECT attname, atttypid::regtype AS domain, typbasetype::regtype AS base FROM pg_attribute JOIN pg_type ON oid = atttypid AND typtype = 'd'
+    WHERE attrelid = query AND EXISTS (
+      SELECT FROM mqtd_internal.relations_of(query) JOIN pg_rewrite ON ev_class = relation AND inlined
+      WHERE ev_action::text ~ ' :jointype [123] | :subLinkType 4 |\{(GROUPINGSET|WINDOWFUNC) ')
+    ORDER BY attnum
+  LOOP
+    EXECUTE 'SELECT NULL::' || shown.domain;
+  END LOOP;
+  RETURN NULL;
+EXCEPTION WHEN integrity_constraint_violation THEN
+  RETURN format('the query may leave a NULL in %1$I, which its domain %2$s forbids, so a backup of its history would not load; have it show %1$I::%3$s',
+    shown.attname, shown.domain, shown.base);
+END $$;
+
 -- Checks a new MQT's name as SQL spells it, and returns its schema and its own name.
 CREATE OR REPLACE FUNCTION mqtd_internal.place_for(name text, default_schema name) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
@@ -151,7 +173,8 @@ BEGIN
     new.id := mqtd_internal.id_for_mqt(concat_ws('.', VARIADIC parse_ident(full_name)), query_view);
     EXECUTE format('ALTER VIEW %s RENAME TO m%s_query', query_view, new.id);
     new.horizons := mqtd_internal.resolve_horizons(new.id, new.freeze_when, new.expire_when, new.settings);
-    fault := mqtd_internal.fault_of_query(new, query_view);
+    fault := coalesce(mqtd_internal.fault_of_query(new, query_view),
+      CASE WHEN new.method = 'append' OR new.freeze_when <> '' THEN mqtd_internal.fault_of_history(query_view) END);
   END IF;
   IF fault IS NOT NULL THEN
     RAISE invalid_parameter_value USING MESSAGE = format('cannot create %s: %s', new.name, fault);

@@ -1,10 +1,15 @@
 package lifecycle
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/mqtd/mqtd/internal/catalog"
 )
 
 // losses is all that a rebuild cannot keep. It is worked out in the same way with and without force,
@@ -56,4 +61,16 @@ func (b Blueprint) Losses() []string {
 		return nil
 	}
 	return b.history.list()
+}
+
+// refuseUnrestorable fails for history that a backup could not give back.
+func refuseUnrestorable(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
+	if !m.HoldsHistory() {
+		return nil
+	}
+	var fault *string
+	if err := tx.QueryRow(ctx, "SELECT mqtd_internal.fault_of_history($1)", m.ID.QueryView()).Scan(&fault); err != nil || fault == nil {
+		return err
+	}
+	return errors.New(*fault)
 }

@@ -17,6 +17,9 @@ type Catalog interface {
 	Describe(ctx context.Context, query string) ([]Column, error)
 	// Inlined returns the body that must take the place of the query's calls of a function, or nil.
 	Inlined(schema, name string) *Inlined
+	// ParsesTime tells whether a function of the user's may cast a text in its arguments to a time. With an empty
+	// schema, it tells whether anything in the query may.
+	ParsesTime(schema, name string) bool
 	// CanIndex tells whether CREATE INDEX would take a key on a table.
 	CanIndex(ctx context.Context, table *Relation, key string) (bool, error)
 }

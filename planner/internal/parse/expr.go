@@ -71,6 +71,11 @@ func (t *translator) byKind(node *pg.Node, s *scope) *rel.Expr {
 		e := plain()
 		e.Clock = namesTheTime(n.TypeCast)
 		t.refuseMovingTimes(e, n.TypeCast)
+		t.guardCast(n.TypeCast, e.Args)
+		return e
+	case *pg.Node_JsonFuncExpr:
+		e := plain()
+		t.guardDocuments(e.Args)
 		return e
 	case *pg.Node_FuncCall:
 		if args := n.FuncCall.Args; len(args) == 1 && n.FuncCall.Over == nil && collectsRows(args[0]) {
@@ -273,6 +278,7 @@ func (t *translator) call(node *pg.Node, s *scope) *rel.Expr {
 	}
 	e := t.spell(node, s)
 	e.Set = kind == schema.SetReturning
+	t.guardArguments(call, e.Args)
 	schemaName, name := qualified(call.Funcname)
 	switch {
 	case schemaName != "":

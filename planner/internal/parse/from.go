@@ -131,16 +131,19 @@ func (t *translator) function(item *pg.Node, s *scope) table {
 		functions.Lateral = false
 		for _, function := range functions.Functions {
 			// A call stays, to give its columns. Anything else is one value, which COALESCE lets FROM take.
-			call := function.GetList().Items[0]
+			call, first := function.GetList().Items[0], len(arguments)
 			if f := call.GetFuncCall(); f != nil && !readsSurroundings(f) {
 				f.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
 			} else {
 				call.Node = &pg.Node_CoalesceExpr{CoalesceExpr: &pg.CoalesceExpr{Args: []*pg.Node{{Node: call.Node}}}}
 			}
-			descend(call, take)
+			if descend(call, take); call.GetFuncCall() != nil {
+				t.guardArguments(call.GetFuncCall(), arguments[first:])
+			}
 		}
 	} else {
 		descend(item, take)
+		t.guardDocuments(arguments)
 	}
 	input, arguments := t.lower(rel.One(), arguments)
 	star := pg.MakeResTargetNodeWithVal(pg.MakeColumnRefNode([]*pg.Node{pg.MakeAStarNode()}, 0), 0)
