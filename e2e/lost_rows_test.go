@@ -32,6 +32,8 @@ func TestHistoryGoesOnlyByForce(t *testing.T) {
 		s.refused(t, args, "--force")
 	}
 	s.expect(t, "SELECT count(*) FROM mqtd.kept_rows", "1")
+	s.Mqtd(t, "create", "table", "versions", "--inserts-only", "--as", "SELECT count(*) FROM days")
+	s.refused(t, []string{"alter", "table", "days", "--refresh", "commit"}, "all the history of versions", "--force")
 
 	s.Mqtd(t, "drop", "feed", "parse", "--force")
 	s.Exec(t, "INSERT INTO raw VALUES ('3'); INSERT INTO hits VALUES (5); DELETE FROM hits")
