@@ -128,6 +128,11 @@ func TestInlineWritersStayOutOfTheWay(t *testing.T) {
 	s.branch(t, "notes that are reset", func(t *testing.T, s *shopDB) {
 		const fresh = "INSERT INTO sales (store, amount) VALUES (30, 1);"
 		s.Exec(t, "BEGIN;"+fresh+"RESET ALL; DELETE FROM sales WHERE store IN (30, 2); COMMIT; BEGIN;"+fresh+"RESET ALL; COMMIT")
+		const raise = "UPDATE sales SET amount = amount + 1 WHERE ctid = (SELECT min(ctid) FROM sales WHERE store = 1);"
+		for _, between := range []string{"", "RESET ALL;", "SET CONSTRAINTS ALL IMMEDIATE;", "SET CONSTRAINTS ALL IMMEDIATE; RESET ALL;"} {
+			s.Exec(t, "BEGIN;"+raise+between+sale+between+raise+between+"COMMIT; BEGIN;"+sale+between+raise+"COMMIT")
+			s.compareFresh(t)
+		}
 		s.check(t)
 	})
 }
@@ -140,7 +145,7 @@ func TestInlineTriggersIgnoreTheSearchPath(t *testing.T) {
 	s.expect(t, `
 		SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc
 		WHERE pronamespace = 'mqtd_internal'::regnamespace AND prosecdef AND prosqlbody IS NULL AND coalesce(proconfig::text, '') NOT LIKE '%search_path%'`,
-		"go_last guard_inline statement_begins")
+		"first_goes_last go_last guard_inline statement_begins")
 	s.Exec(t, `
 		CREATE SCHEMA own;
 		CREATE DOMAIN own.text AS int CHECK (false);

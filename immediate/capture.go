@@ -26,7 +26,8 @@ func Triggers(m *catalog.MQT, member catalog.Member) []staging.Trigger {
 func (w writer) captureFunction(s staging.Source) string {
 	holes := sqltext.Holes{
 		"number": strconv.Itoa(s.ID.Number), "staged": s.ID.StagingTable(), "settle": w.ID.SettleFunction(), "stage": stage(s),
-		"compare": compare(s), "variables": "", "early": "", "direct": "", "last": "", "lost": "",
+		"compare": compare(s), "variables": "", "early": "", "direct": "", "last": "", "lost": "", "first": "",
+		"secret": secretVariable, "usual": usual(s), "alone": w.alone(s), "may_have_first": strconv.FormatBool(w.Refresh == config.RefreshCommit),
 	}
 	// An inserts-only MQT never reads its source, so an early merge does it no harm.
 	if !w.InsertsOnly {
@@ -40,7 +41,7 @@ func (w writer) captureFunction(s staging.Source) string {
 	settings := catalog.Settings{}
 	if w.Refresh == config.RefreshImmediate {
 		holes["last"] = w.fill(`
-			IF mqtd_statements <= 1 AND mqtd_internal.note('due', {id}) <> '' THEN
+			IF mqtd_statements <= 1 AND mqtd_internal.note('due', {id}, mqtd_secret) NOT IN ('', 'settled') THEN
 			  PERFORM {settle}();
 			END IF;`, holes)
 		if s.Capture == catalog.ByStatement {
@@ -55,6 +56,8 @@ func (w writer) captureFunction(s staging.Source) string {
 				holes["early"] = w.directSums(s)
 			}
 		}
+	} else if s.Capture == catalog.ByStatement && !s.InsertsOnly() {
+		holes["first"] = w.stageFirst(s)
 	}
 	if settings["search_path"] == "" {
 		settings["search_path"] = catalog.SafePath
@@ -65,11 +68,12 @@ func (w writer) captureFunction(s staging.Source) string {
 		{settings}
 		AS {body}`, sqltext.Holes{"name": s.ID.CaptureFunction(), "settings": settings.Clauses(), "body": sqltext.Dollar(w.fill(`
 		DECLARE
-		  mqtd_marks text := mqtd_internal.note_name('statements', {id});
+		  {secret}
+		  mqtd_usual boolean := {usual};
+		  mqtd_alone boolean := {alone};
 		  -- How many statements are under way, if this trigger ends one. It is 0 if its mark is gone.
-		  mqtd_statements integer := CASE WHEN TG_LEVEL = 'STATEMENT' AND current_setting('session_replication_role') <> 'replica'
-		    THEN coalesce(length(current_setting(mqtd_marks, true)), 0) END;
-		  mqtd_ignored text := CASE WHEN mqtd_statements > 0 THEN set_config(mqtd_marks, repeat('.', mqtd_statements - 1), true) END;
+		  mqtd_statements integer;
+		  mqtd_ignored text;
 		  mqtd_same boolean;
 		  -- The ctids of the staged rows, or NULL if they are not known.
 		  mqtd_staged tid[];
@@ -78,14 +82,37 @@ func (w writer) captureFunction(s staging.Source) string {
 		  {early}
 		  {compare}
 		  {direct}
+		  {first}
 		  {stage}
+		  IF mqtd_alone THEN
+		    mqtd_statements := 1;
+		  ELSIF TG_LEVEL = 'STATEMENT' AND current_setting('session_replication_role') <> 'replica' THEN
+		    mqtd_statements := length(mqtd_internal.note('statements', {id}, mqtd_secret));
+		    mqtd_ignored := mqtd_internal.set_note('statements', {id}, repeat('.', mqtd_statements - 1), mqtd_secret);
+		  END IF;
 		  {lost}
 		  IF mqtd_staged IS DISTINCT FROM '{}' THEN
-		    mqtd_ignored := mqtd_internal.note_staged({id}, {number}, mqtd_staged);
+		    mqtd_ignored := mqtd_internal.note_staged({id}, {number}, mqtd_staged, {may_have_first});
 		  END IF;
 		  {last}
-		  RETURN NULL;
+		  RETURN NEW;
 		END`, holes))})
+}
+
+// stageFirst stages a transaction's first write to a commit MQT. It lists no row, and uses first_due. See commit.sql.
+func (w writer) stageFirst(s staging.Source) string {
+	return w.fill(`
+		IF mqtd_alone AND mqtd_same IS NOT TRUE THEN
+		  {insert}
+		  IF FOUND THEN
+		    INSERT INTO mqtd_internal.first_due VALUES ({id});
+		    mqtd_ignored := mqtd_internal.set_note('due', {id}, TG_OP, mqtd_secret)
+		      || mqtd_internal.set_note('queue', 0, mqtd_internal.note('queue', 0, mqtd_secret) || '({id})', mqtd_secret);
+		  END IF;
+		  RETURN NEW;
+		END IF;`, sqltext.Holes{"insert": staging.ByOperation(func(operation string) string {
+		return "INSERT INTO " + s.ID.StagingTable() + " (mqtd_weight" + s.Fields() + ")\n" + staging.ChangedRows(operation, s.SelectList) + ";"
+	})})
 }
 
 // usual is the condition that a trigger has fired in the way of its source's capture, with no column renamed.
@@ -110,7 +137,7 @@ func compare(s staging.Source) string {
 	if s.InsertsOnly() {
 		return ""
 	}
-	holes := sqltext.Holes{"usual": usual(s), "columns": s.SelectList, "id": s.MQT.ID.String(), "others": ""}
+	holes := sqltext.Holes{"columns": s.SelectList, "id": s.MQT.ID.String(), "others": ""}
 	if s.Capture == catalog.ByStatement {
 		holes["others"] = "IF EXISTS (SELECT FROM mqtd_new OFFSET 1) THEN\n  EXECUTE " + sqltext.Literal(sqltext.Fill(`
 			SELECT NOT EXISTS (
@@ -119,7 +146,7 @@ func compare(s staging.Source) string {
 			  WHERE record_image_eq(mqtd_went, mqtd_came) IS NOT TRUE)`, holes)) + " INTO mqtd_same;\nEND IF;"
 	}
 	return fromTrigger(s, sqltext.Fill(`
-		IF TG_OP = 'UPDATE' AND {usual} THEN
+		IF TG_OP = 'UPDATE' AND mqtd_usual THEN
 		  SELECT record_image_eq(mqtd_went, mqtd_came) INTO mqtd_same
 		  FROM (SELECT 0 AS mqtd_place{columns} FROM mqtd_old AS r) AS mqtd_went,
 		    (SELECT 0 AS mqtd_place{columns} FROM mqtd_new AS r) AS mqtd_came;
@@ -144,11 +171,11 @@ func stage(s staging.Source) string {
 	return sqltext.Fill(`
 		IF mqtd_same THEN
 		  mqtd_staged := '{}';
-		ELSIF {usual} THEN
+		ELSIF mqtd_usual THEN
 		  {listed}
 		ELSE
 		  {unlisted}
-		END IF;`, sqltext.Holes{"usual": usual(s), "unlisted": unlisted, "listed": staging.ByOperation(func(operation string) string {
+		END IF;`, sqltext.Holes{"unlisted": unlisted, "listed": staging.ByOperation(func(operation string) string {
 		return sqltext.Fill(`
 			WITH mqtd_inserted AS (
 			  INSERT INTO {staged} (mqtd_weight{fields})
@@ -160,17 +187,30 @@ func stage(s staging.Source) string {
 	})})
 }
 
-// alone is the condition that a statement may be merged without staging: no other is under way, and the transaction has staged
-// nothing. An upsert counts as two statements, of which the first to end is staged. The two must be merged together.
+// alone is the condition that no other statement is under way, and the transaction has staged nothing. If so, it takes the statement's mark off.
+// An upsert counts as two statements, of which the first to end is staged. The two must be merged together.
 //
 // RESET ALL empties the note of that, so whatever reads a source needs nothingDue too. That is a search, which a serializable writer avoids.
-func alone(s staging.Source) string {
-	counts := "TG_OP <> 'TRUNCATE'"
-	if s.InsertsOnly() {
-		counts = "TG_OP = 'INSERT'"
+func (w writer) alone(s staging.Source) string {
+	if s.Capture == catalog.ByRow {
+		return "false"
 	}
-	return "mqtd_statements = 1 AND " + counts + " AND " + s.Unrenamed() +
-		"\n  AND mqtd_internal.note('due', " + s.MQT.ID.String() + ") = '' AND current_setting('transaction_isolation') <> 'serializable'"
+	conditions := "mqtd_usual"
+	if s.InsertsOnly() {
+		conditions += " AND TG_OP = 'INSERT'"
+	}
+	// A commit MQT that has been settled lists its rows.
+	nothingStaged := "= ''"
+	if w.Refresh == config.RefreshImmediate {
+		nothingStaged = "IN ('', 'settled')"
+	}
+	return w.fill(`
+		CASE
+		  WHEN {conditions} AND current_setting('transaction_isolation') <> 'serializable'
+		    AND mqtd_internal.note('statements', {id}, mqtd_secret) = '.' AND mqtd_internal.note('due', {id}, mqtd_secret) {nothing_staged}
+		  THEN mqtd_internal.set_note('statements', {id}, '', mqtd_secret) IS NOT NULL
+		  ELSE false
+		END`, sqltext.Holes{"conditions": conditions, "nothing_staged": nothingStaged})
 }
 
 func (w writer) nothingDue() string {
@@ -202,13 +242,25 @@ func (w writer) directSums(s staging.Source) string {
 			  INTO mqtd_sums;
 			END IF;`, sqltext.Holes{"table": table, "text": sqltext.Dollar(query), "query": query})
 	})
+	oneRow := func(operation string) string {
+		only := func(table string) string {
+			return table + " AS r WHERE NOT EXISTS (SELECT FROM " + table + " OFFSET 1)"
+		}
+		if operation == "UPDATE" {
+			return w.selectOneRow(operation, s.SelectList, "mqtd_old AS r", only("mqtd_new"))
+		}
+		return w.selectOneRow(operation, s.SelectList, only("mqtd_old"), only("mqtd_new"))
+	}
 	return sqltext.Fill(`
-		IF {alone} AND mqtd_same IS NOT TRUE THEN
-		  {sum_up}
-		  IF mqtd_sums IS NOT NULL THEN
+		IF mqtd_alone AND mqtd_same IS NOT TRUE THEN
+		  {sum}
+		  IF mqtd_is_one OR mqtd_sums IS NOT NULL THEN
+		    {count}
 		    {add}
 		  END IF;
-		END IF;`, sqltext.Holes{"alone": alone(s), "sum_up": w.sumUp(sums), "add": w.addSums(toMerge, "RETURN NULL;")})
+		END IF;`, sqltext.Holes{
+		"sum": w.sumOneRowOr(w.sumUp(sums), "TG_OP", oneRow, ""), "count": w.countMerge(), "add": w.addSums(toMerge, "RETURN NEW;"),
+	})
 }
 
 // direct nets and merges the changes of a statement that is alone. Those that it cannot merge are staged after all.
@@ -223,7 +275,7 @@ func (w writer) direct(s staging.Source) string {
 		})) + ";"
 	})
 	return w.fill(`
-		IF {alone} AND mqtd_same IS NOT TRUE
+		IF mqtd_alone AND mqtd_same IS NOT TRUE
 		  AND {nothing_due}
 		THEN
 		  DECLARE
@@ -236,8 +288,8 @@ func (w writer) direct(s staging.Source) string {
 		      mqtd_fits := false;
 		    END;
 		    IF mqtd_fits AND ({merge}({input})).reason IS NULL THEN
-		      RETURN NULL;
+		      RETURN NEW;
 		    END IF;
 		  END;
-		END IF;`, sqltext.Holes{"alone": alone(s), "nothing_due": w.nothingDue(), "netting": netting, "merge": w.ID.MergeNowFunction()})
+		END IF;`, sqltext.Holes{"nothing_due": w.nothingDue(), "netting": netting, "merge": w.ID.MergeNowFunction()})
 }

@@ -1,11 +1,23 @@
 -- What runs as a writer's transaction commits.
 --
--- A row in due_at_commit sees to it that an MQT is settled. Writers never search that table or a staging table, since
--- under SERIALIZABLE a search conflicts with every other writer. Notes say where their own rows are:
+-- A row in due_at_commit sees to it that an MQT is settled. For a transaction's first write to a commit MQT, a row in first_due does so for less.
 --
---   due, for an MQT        "listed" or "unlisted" while it has its row in due_at_commit
+-- A writer searches a staging table for its rows only once, since a search passes all that the transaction has merged before.
+-- Under SERIALIZABLE it never does, since a search conflicts with every other writer. Notes say where its rows are then:
+--
+--   due, for an MQT        while it has a row in either table: "listed", "unlisted", or the operation of the one statement that has staged;
+--                          afterwards "settled"
 --   staged_1, staged_2, …  the ctids of the rows staged for each source; all of them, if the MQT is "listed"
---   queue, for all         the MQTs that have staged rows
+--   queue, for all         the MQTs that have staged rows, as in (12)(15)
+
+-- Puts an MQT in the queue.
+CREATE OR REPLACE FUNCTION mqtd_internal.enqueue(target integer, secret text) RETURNS text
+LANGUAGE sql
+RETURN mqtd_internal.set_note('queue', 0, replace(mqtd_internal.note('queue', 0, secret), '(' || target::text || ')', '') || ('(' || target::text || ')'), secret);
+
+CREATE OR REPLACE FUNCTION mqtd_internal.queued() RETURNS integer[]
+LANGUAGE sql
+RETURN string_to_array(btrim(mqtd_internal.note('queue', 0), '()'), ')(')::integer[];
 
 -- Gives an MQT its row in due_at_commit, and tells whether that is new.
 CREATE OR REPLACE FUNCTION mqtd_internal.make_due(target integer, recomputing boolean) RETURNS boolean
@@ -47,20 +59,29 @@ BEGIN
 END $$;
 
 -- Follows the staging of rows, whose ctids may be unknown.
-CREATE OR REPLACE FUNCTION mqtd_internal.note_staged(target integer, source integer, staged tid[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION mqtd_internal.note_staged(target integer, source integer, staged tid[], may_have_first boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   most_listed CONSTANT integer := 1000;
-  due_note text := mqtd_internal.note_name('due', target);
+  secret text := mqtd_internal.note_secret();
+  due_note text := mqtd_internal.note_name('due', target, secret);
   due text := coalesce(current_setting(due_note, true), '');
+  is_new boolean;
   note text;
 BEGIN
-  IF due = '' THEN
-    -- If the row is there already, RESET ALL has emptied the notes.
-    due := set_config(due_note, CASE mqtd_internal.make_due(target, false) WHEN true THEN 'listed' WHEN false THEN 'unlisted' ELSE '' END, true);
+  IF due IN ('', 'settled') THEN
+    -- RESET ALL may have emptied the notes on earlier rows. Then the row in due_at_commit is there already, unless first_due stood in for it.
+    is_new := mqtd_internal.make_due(target, false);
+    due := set_config(due_note, CASE
+      WHEN is_new AND (due = 'settled' OR NOT may_have_first OR current_setting('transaction_isolation') = 'serializable') THEN 'listed'
+      WHEN is_new IS NOT NULL THEN 'unlisted'
+      ELSE ''
+    END, true);
+  ELSIF due NOT IN ('listed', 'unlisted') THEN
+    due := set_config(due_note, 'unlisted', true);
   END IF;
   IF due = 'listed' THEN
-    note := mqtd_internal.note_name('staged_' || source::text, target);
+    note := mqtd_internal.note_name('staged_' || source::text, target, secret);
     staged := CASE WHEN staged IS NOT NULL THEN nullif(current_setting(note, true), '')::tid[] || staged END;
     IF cardinality(staged) <= most_listed THEN
       note := set_config(note, staged::text, true);
@@ -68,9 +89,7 @@ BEGIN
       due := set_config(due_note, 'unlisted', true);
     END IF;
   END IF;
-  note := mqtd_internal.note_name('queue', 0);
-  note := set_config(note, (array_remove(nullif(current_setting(note, true), '')::integer[], target) || target)::text, true);
-  RETURN true;
+  RETURN mqtd_internal.enqueue(target, secret) IS NOT NULL;
 END $$;
 
 -- An MQT's place in the order of ids, but after all that it reads, which an alter may have made anew.
@@ -91,26 +110,25 @@ BEGIN
     -- SET CONSTRAINTS has fired it within a statement that is not over.
     PERFORM mqtd_internal.make_due_again(NEW.ctid, NEW.mqt, NEW.recompute);
   END IF;
-  RETURN NULL;
+  RETURN NEW;
 END $$;
 
 -- Merges what a transaction has staged, for one MQT after another in their places.
 -- All transactions then take their locks in one order.
-CREATE OR REPLACE FUNCTION mqtd_internal.settle_queue() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+CREATE OR REPLACE FUNCTION mqtd_internal.settle_in_order(due integer, recomputing boolean) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-  queue text := mqtd_internal.note_name('queue', 0);
   targets integer[];
   target integer;
   ignored text;
 BEGIN
-  IF NEW.recompute AND NOT mqtd_internal.is_broken(NEW.mqt) THEN
-    ignored := mqtd_internal.set_note('statements', NEW.mqt, '');
-    PERFORM mqtd_internal.refresh_as_writer(NEW.mqt, mqtd_internal.because('it was written to in replica mode'), false);
+  IF recomputing AND NOT mqtd_internal.is_broken(due) THEN
+    ignored := mqtd_internal.set_note('statements', due, '');
+    PERFORM mqtd_internal.refresh_as_writer(due, mqtd_internal.because('it was written to in replica mode'), false);
   END IF;
-  targets := nullif(current_setting(queue, true), '')::integer[];
-  IF mqtd_internal.note('due', NEW.mqt) = '' THEN
-    targets := targets || NEW.mqt;
+  targets := mqtd_internal.queued();
+  IF mqtd_internal.note('due', due) = '' THEN
+    targets := targets || due;
   END IF;
   WHILE cardinality(targets) > 0 LOOP
     target := targets[1];
@@ -121,20 +139,60 @@ BEGIN
       END IF;
     END IF;
     targets := array_remove(targets, target);
-    ignored := set_config(queue, targets::text, true);
+    ignored := mqtd_internal.set_note('queue', 0, replace('(' || array_to_string(targets, ')(') || ')', '()', ''));
     -- The transaction may have dropped a source since.
     IF NOT mqtd_internal.is_broken(target) THEN
       -- If a statement is under way after all, it will find its mark gone and ask for a recomputation.
       ignored := mqtd_internal.set_note('statements', target, '');
       EXECUTE 'SELECT ' || mqtd_internal.hidden_name(target, 'settle') || '()';
     END IF;
-    targets := coalesce(nullif(current_setting(queue, true), '')::integer[], targets);
+    targets := coalesce(nullif(mqtd_internal.queued(), '{}'), targets);
   END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION mqtd_internal.settle_queue() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+  ignored text;
+BEGIN
+  PERFORM mqtd_internal.settle_in_order(NEW.mqt, NEW.recompute);
   DELETE FROM mqtd_internal.due_at_commit WHERE ctid = NEW.ctid;
   IF NOT NEW.recompute THEN
-    ignored := mqtd_internal.set_note('due', NEW.mqt, '');
+    ignored := mqtd_internal.set_note('due', NEW.mqt, 'settled');
   END IF;
-  RETURN NULL;
+  RETURN NEW;
+END $$;
+
+-- The go_last of first_due.
+CREATE OR REPLACE FUNCTION mqtd_internal.first_goes_last() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET enable_seqscan = off AS $$
+BEGIN
+  DELETE FROM mqtd_internal.first_due WHERE ctid OPERATOR(pg_catalog.=) NEW.ctid;
+  RETURN NEW;
+END $$;
+
+-- Its settle_queue. Most queues hold one MQT and need no order, but a merge may queue others.
+CREATE OR REPLACE FUNCTION mqtd_internal.settle_first() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  secret text := mqtd_internal.note_secret();
+  ignored text;
+BEGIN
+  IF pg_trigger_depth() = 1 AND mqtd_internal.note('queue', 0, secret) = '(' || OLD.mqt::text || ')' AND NOT mqtd_internal.is_broken(OLD.mqt) THEN
+    ignored := mqtd_internal.set_note('queue', 0, '', secret);
+    EXECUTE 'SELECT ' || mqtd_internal.hidden_name(OLD.mqt, 'settle') || '()';
+    IF mqtd_internal.note('queue', 0, secret) <> '' THEN
+      PERFORM mqtd_internal.settle_in_order(OLD.mqt, false);
+    END IF;
+  ELSIF pg_trigger_depth() <= 2 THEN
+    PERFORM mqtd_internal.settle_in_order(OLD.mqt, false);
+  ELSE
+    -- SET CONSTRAINTS has fired it within a statement that is not over.
+    PERFORM mqtd_internal.make_due_again(NULL, OLD.mqt, false);
+    RETURN NEW;
+  END IF;
+  ignored := mqtd_internal.set_note('due', OLD.mqt, 'settled', secret);
+  RETURN NEW;
 END $$;
 
 -- A constraint trigger cannot be replaced.
@@ -145,6 +203,17 @@ BEGIN
   CREATE CONSTRAINT TRIGGER settle_queue AFTER UPDATE ON mqtd_internal.due_at_commit
   DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION mqtd_internal.settle_queue();
   ALTER TABLE mqtd_internal.due_at_commit ENABLE ALWAYS TRIGGER go_last, ENABLE ALWAYS TRIGGER settle_queue;
+EXCEPTION WHEN duplicate_object THEN
+  NULL;
+END $$;
+
+DO $$
+BEGIN
+  CREATE CONSTRAINT TRIGGER first_goes_last AFTER INSERT ON mqtd_internal.first_due
+  DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION mqtd_internal.first_goes_last();
+  CREATE CONSTRAINT TRIGGER settle_first AFTER DELETE ON mqtd_internal.first_due
+  DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION mqtd_internal.settle_first();
+  ALTER TABLE mqtd_internal.first_due ENABLE ALWAYS TRIGGER first_goes_last, ENABLE ALWAYS TRIGGER settle_first;
 EXCEPTION WHEN duplicate_object THEN
   NULL;
 END $$;
@@ -163,8 +232,8 @@ CREATE OR REPLACE FUNCTION mqtd_internal.guard_inline() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
   IF pg_catalog.current_setting(mqtd_internal.note_name_from('writing', TG_ARGV[0]), true) OPERATOR(pg_catalog.<>) '' THEN
-    RETURN NULL;
+    RETURN NEW;
   END IF;
   PERFORM mqtd_internal.note_inline_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean, TG_OP);
-  RETURN NULL;
+  RETURN NEW;
 END $$;

@@ -117,12 +117,19 @@ func (w writer) membersChanged() string {
 	return "false"
 }
 
-// mayRefuse is the condition, in a query, that something of the users' on the table can fail a write to it.
-// Mentioning the table has the server plan that query again when the table is altered.
+// mayRefuse is the condition that something of the users' on the table can fail a write to it. Its statement must start with watchTable.
 func (w writer) mayRefuse() string {
 	var key []string
 	for _, position := range w.plan.OutputKey {
 		key = append(key, strconv.Itoa(position+1))
 	}
-	return "(mqtd_internal.may_refuse(" + w.ID.String() + ", '{" + strings.Join(key, ",") + "}') OR false AND EXISTS (SELECT FROM " + w.plan.Output.View + "))"
+	return "mqtd_internal.may_refuse(" + w.ID.String() + ", '{" + strings.Join(key, ",") + "}')"
 }
+
+// watchTable mentions the table, which has the server plan a statement again when the table is altered.
+func (w writer) watchTable() string {
+	return "WITH mqtd_watched AS (SELECT FROM " + w.plan.Output.View + ")"
+}
+
+// secretVariable declares what the names of notes hold. See notes.sql in the package catalog.
+const secretVariable = "mqtd_secret text := mqtd_internal.note_secret();"

@@ -83,8 +83,8 @@ func (w writer) enter(beyondFacts string) string {
 		return w.fill("LOCK {locks} IN EXCLUSIVE MODE;", nil)
 	}
 	return w.fill(`
-		IF {beyond_facts} OR mqtd_internal.note('mixes', {id}) <> '' THEN
-		  IF mqtd_internal.note('shares', {id}) <> '' THEN
+		IF {beyond_facts} OR mqtd_internal.note('mixes', {id}, mqtd_secret) <> '' THEN
+		  IF mqtd_internal.note('shares', {id}, mqtd_secret) <> '' THEN
 		    PERFORM set_config(mqtd_internal.note_name('mixes', {id}), 'yes', false);
 		  END IF;
 		  LOCK {locks} IN EXCLUSIVE MODE;
@@ -100,12 +100,12 @@ func (w writer) signAsFactWriter() string {
 		return ""
 	}
 	return w.fill(`
-		IF mqtd_internal.note('shares', {id}) = '' THEN
+		IF mqtd_internal.note('shares', {id}, mqtd_secret) = '' THEN
 		  {sign}
 		  IF current_setting('transaction_isolation') <> 'read committed' THEN
 		    INSERT INTO {locks} VALUES (mqtd_internal.whole_table_key(), pg_current_xact_id()) ON CONFLICT (lock_key) DO NOTHING;
 		  END IF;
-		  mqtd_ignored := mqtd_internal.set_note('shares', {id}, 'yes');
+		  mqtd_ignored := mqtd_internal.set_note('shares', {id}, 'yes', mqtd_secret);
 		END IF;`, sqltext.Holes{"sign": w.lockKeys("mqtd_internal.own_key()")})
 }
 

@@ -83,7 +83,7 @@ func (w writer) recovering(statement string) string {
 }
 
 func (w writer) applyVariables() string {
-	return "mqtd_changeset " + w.plan.Changeset + ";\nmqtd_counts record;\nmqtd_was_writing text;\nmqtd_ignored text;"
+	return secretVariable + "\nmqtd_changeset " + w.plan.Changeset + ";\nmqtd_counts record;\nmqtd_was_writing text;\nmqtd_ignored text;"
 }
 
 // apply computes a changeset, writes it and returns. Catching an error from the writes costs a
@@ -95,9 +95,9 @@ func (w writer) apply(changeset string) string {
 		IF {members_changed} THEN
 		  RETURN mqtd_internal.because('a table joined or left one of its sources');
 		END IF;
-		mqtd_was_writing := mqtd_internal.note('writing', {id});
-		mqtd_ignored := mqtd_internal.set_note('writing', {id}, 'yes');
-		IF {may_refuse} THEN
+		mqtd_was_writing := mqtd_internal.note('writing', {id}, mqtd_secret);
+		mqtd_ignored := mqtd_internal.set_note('writing', {id}, 'yes', mqtd_secret);
+		IF ({watch_table} SELECT {may_refuse}) THEN
 		  BEGIN
 		    mqtd_counts := {apply}(mqtd_changeset);
 		  EXCEPTION WHEN OTHERS THEN
@@ -106,8 +106,9 @@ func (w writer) apply(changeset string) string {
 		ELSE
 		  mqtd_counts := {apply}(mqtd_changeset);
 		END IF;
-		mqtd_ignored := mqtd_internal.set_note('writing', {id}, mqtd_was_writing);
+		mqtd_ignored := mqtd_internal.set_note('writing', {id}, mqtd_was_writing, mqtd_secret);
 		RETURN NULL;`, sqltext.Holes{
 		"changes": w.recovering("mqtd_changeset := " + changeset + ";"), "members_changed": w.membersChanged(), "may_refuse": w.mayRefuse(), "apply": w.plan.Apply,
+		"watch_table": w.watchTable(),
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
@@ -47,12 +48,29 @@ func deleteOwn(s staging.Source, condition string) string {
 // forget deletes the staged rows, and empties the notes on them.
 func (w writer) forget() string {
 	return w.fill(`
-		{each}
-		IF mqtd_due = 'unlisted' THEN
-		  mqtd_ignored := mqtd_internal.set_note('due', {id}, 'listed');
-		END IF;`, sqltext.Holes{"each": lines(w.each(func(s staging.Source) string {
-		return deleteOwn(s, "") + "\nmqtd_ignored := mqtd_internal.set_note(" + stagedNote(s) + ", '');"
-	}))})
+		IF mqtd_is_listed THEN
+		  {listed}
+		ELSE
+		  {unlisted}
+		  IF mqtd_due NOT IN ('', 'settled') THEN
+		    mqtd_ignored := mqtd_internal.set_note('due', {id}, 'listed');
+		  END IF;
+		END IF;
+		{notes}`, sqltext.Holes{
+		"listed": lines(w.each(func(s staging.Source) string {
+			statement := "DELETE FROM " + s.ID.StagingTable() + " WHERE ctid = ANY (" + listed(s) + ");"
+			if len(w.sources) == 1 {
+				return statement
+			}
+			return "IF " + listed(s) + " IS NOT NULL THEN\n  " + statement + "\nEND IF;"
+		})),
+		"unlisted": lines(w.each(func(s staging.Source) string {
+			return "DELETE FROM " + s.ID.StagingTable() + " WHERE " + staging.OwnRows + ";"
+		})),
+		"notes": lines(w.each(func(s staging.Source) string {
+			return "mqtd_ignored := mqtd_internal.set_note(" + stagedNote(s) + ", '', mqtd_secret);"
+		})),
+	})
 }
 
 // settleFunction merges what the transaction has staged.
@@ -66,30 +84,33 @@ func (w writer) settleFunction() string {
 		return strings.Join(append(w.each(condition), "false"), "\nOR ")
 	}
 	holes := sqltext.Holes{
-		"variables": lines(w.each(func(s staging.Source) string {
-			return listed(s) + " tid[] := nullif(mqtd_internal.note(" + stagedNote(s) + "), '')::tid[];"
-		})),
-		"any_listed": anyOf(func(s staging.Source) string { return listed(s) + " IS NOT NULL" }),
-		"staged":     anyOf(hasStaged), "truncated": anyOf(hasMarker), "forget": w.forget(),
+		"variables": lines(w.each(func(s staging.Source) string { return listed(s) + " tid[];" })),
+		"truncated": anyOf(hasMarker), "forget": w.forget(),
 		"lock_sources": w.lockSources(), "enter": w.enter(w.beyondFacts(hasStaged)), "merge": w.ID.MergeNowFunction(),
 		"netted": w.plan.Program.Input(w.each(func(s staging.Source) string {
 			return s.Net("SELECT * FROM "+ownChanges(s)+" AS mqtd_own", planner.DefaultBudget())
 		})),
-		"strays": lines(w.each(dropStrays)), "sums": "", "before": "", "after": "",
+		"strays": lines(w.each(dropStrays)), "before": "", "after": "", "secret": secretVariable,
 	}
+	holes["start"] = sqltext.Fill(`
+		mqtd_is_listed := mqtd_due = 'listed';
+		IF mqtd_is_listed THEN
+		  {read_lists}
+		  IF NOT ({any_listed}) THEN
+		    RETURN;
+		  END IF;
+		ELSIF NOT ({staged}) THEN
+		  RETURN;
+		END IF;`, sqltext.Holes{
+		"read_lists": lines(w.each(func(s staging.Source) string {
+			return listed(s) + " := nullif(mqtd_internal.note(" + stagedNote(s) + ", mqtd_secret), '')::tid[];"
+		})),
+		"any_listed": anyOf(func(s staging.Source) string { return listed(s) + " IS NOT NULL" }), "staged": anyOf(hasStaged),
+	})
 	// Sums over a join or a hierarchy are left to the merge, which plans for the number of rows and checks the members.
 	if w.plan.Sums != nil && !w.hasSides() && w.membersChanged() == "false" {
-		s := w.sources[0]
 		holes["variables"] += "\n" + w.sumVariables()
-		holes["sums"] = sqltext.Fill(`
-			{sum_up}
-			IF mqtd_sums IS NOT NULL THEN
-			  {forget}
-			  {add}
-			END IF;`, sqltext.Holes{
-			"sum_up": w.sumUp(w.sumOwn(s)),
-			"forget": w.forget(), "add": w.addSums("true", "RETURN;"),
-		})
+		holes["start"] = w.settleAsSums(holes["start"])
 	}
 	// It goes on afterwards: if another writer got there first, this refresh has done nothing.
 	place := "before"
@@ -105,18 +126,12 @@ func (w writer) settleFunction() string {
 		  {input} {input_type};
 		  mqtd_obstacle mqtd_internal.why;
 		  mqtd_ignored text;
-		  mqtd_due text := mqtd_internal.note('due', {id});
-		  mqtd_is_listed boolean := mqtd_due = 'listed';
+		  {secret}
+		  mqtd_due text := mqtd_internal.note('due', {id}, mqtd_secret);
+		  mqtd_is_listed boolean;
 		  {variables}
 		BEGIN
-		  IF mqtd_is_listed THEN
-		    IF NOT ({any_listed}) THEN
-		      RETURN;
-		    END IF;
-		  ELSIF NOT ({staged}) THEN
-		    RETURN;
-		  END IF;
-		  {sums}
+		  {start}
 		  {lock_sources}
 		  {before}
 		  {enter}
@@ -142,6 +157,35 @@ func (w writer) settleFunction() string {
 		    PERFORM mqtd_internal.refresh_as_writer({id}, mqtd_obstacle, {takes_turns});
 		  END IF;
 		END`, holes))
+}
+
+// settleAsSums ends the settling of an only source whose changes can be summed. Start is the statements that read the notes.
+func (w writer) settleAsSums(start string) string {
+	s := w.sources[0]
+	sums := sqltext.Fill(`
+		{start}
+		{sum_up}
+		IF mqtd_sums IS NOT NULL THEN
+		  {forget}
+		  {count}
+		END IF;`, sqltext.Holes{"start": start, "sum_up": w.sumUp(w.sumOwn(s)), "forget": w.forget(), "count": w.countMerge()})
+	own := s.ID.StagingTable() + " WHERE " + staging.OwnRows
+	oneRow := func(operation string) string {
+		went, came, alone := "mqtd_own WHERE mqtd_weight < 0", "mqtd_own WHERE mqtd_weight > 0", " AND NOT EXISTS (SELECT FROM mqtd_own OFFSET 1)"
+		with := "WITH mqtd_own AS (SELECT mqtd_weight" + s.Fields() + " FROM " + own + " LIMIT 3)\n"
+		if operation == "UPDATE" {
+			return with + w.selectOneRow(operation, s.Fields(), went, came+" AND NOT EXISTS (SELECT FROM mqtd_own OFFSET 2)")
+		}
+		return with + w.selectOneRow(operation, s.Fields(), went+alone, came+alone)
+	}
+	if w.Refresh != config.RefreshCommit {
+		oneRow = nil
+	}
+	return sqltext.Fill(`
+		{sums}
+		IF mqtd_is_one OR mqtd_sums IS NOT NULL THEN
+		  {add}
+		END IF;`, sqltext.Holes{"sums": w.sumOneRowOr(sums, "mqtd_due", oneRow, "DELETE FROM "+own+";"), "add": w.addSums("true", "RETURN;")})
 }
 
 // sumOwn sums the rows that the transaction has staged, unless one is a marker. Those are never listed.

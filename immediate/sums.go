@@ -21,18 +21,22 @@ func (w writer) mergeAsSums() string {
 
 // sumVariables declares what sumUp and addSums need.
 func (w writer) sumVariables() string {
-	return "mqtd_sums " + w.plan.Sums.Type + "[];\nmqtd_note text;\nmqtd_often boolean;\n" + w.updateVariables()
+	return "mqtd_sums " + w.plan.Sums.Type + "[];\nmqtd_is_one boolean;\nmqtd_often boolean;\n" + w.updateVariables()
 }
 
 func (w writer) updateVariables() string {
 	return planner.Sum + " " + w.plan.Sums.Type + ";\n" + planner.Totals + " " + w.plan.Sums.Store + ";"
 }
 
+func (w writer) takesMerges() string {
+	return w.fill("mqtd_internal.takes_merges({id}, '{locks}')", nil)
+}
+
 // sumsIf selects the sums of some changes, or nothing unless the MQT is taking merges and a condition holds.
 func (w writer) sumsIf(changes, condition string) string {
 	return w.fill(`
 		SELECT {sums}
-		WHERE mqtd_internal.takes_merges({id}, '{locks}') AND {condition}`, sqltext.Holes{"sums": w.plan.Sums.Of(changes), "condition": condition})
+		WHERE {takes_merges} AND {condition}`, sqltext.Holes{"takes_merges": w.takesMerges(), "sums": w.plan.Sums.Of(changes), "condition": condition})
 }
 
 // undo is the SQLSTATE with which a block gives back the locks that it has taken.
@@ -48,10 +52,8 @@ func (w writer) sumUp(statement string) string {
 		  {lock_sources}
 		  {enter}
 		  {statement}
-		  IF mqtd_sums IS NULL THEN
-		    RAISE SQLSTATE '{undo}';
-		  ELSIF cardinality(mqtd_sums) > {most} THEN
-		    RAISE SQLSTATE '{over_budget}';
+		  IF mqtd_sums IS NULL OR cardinality(mqtd_sums) > {most} THEN
+		    RAISE USING ERRCODE = CASE WHEN mqtd_sums IS NULL THEN '{undo}' ELSE '{over_budget}' END;
 		  END IF;
 		EXCEPTION WHEN OTHERS THEN
 		  IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
@@ -66,25 +68,95 @@ func (w writer) sumUp(statement string) string {
 	})
 }
 
-// addSums merges mqtd_sums, and then runs a statement that returns. One sum for a group that is there is the commonest
+// selectOneRow selects the sum of an operation's change to one row, from some columns of the items of FROM with the rows that went and came.
+// They must be empty if there is another row.
+func (w writer) selectOneRow(operation, selectList, went, came string) string {
+	row := func(weight, from string) string {
+		return sqltext.Parens("SELECT (" + weight + ")::bigint AS mqtd_weight" + selectList + " FROM " + from)
+	}
+	switch operation {
+	case "INSERT":
+		return w.plan.Sums.OneRow.Select("", row("1", came))
+	case "DELETE":
+		return w.plan.Sums.OneRow.Select(row("-1", went), "")
+	}
+	return w.plan.Sums.OneRow.Select(row("-1", went), row("1", came))
+}
+
+// sumOneRowOr sums a change to one row, if the variable holds its operation, and then runs a statement. Otherwise it runs one that may set mqtd_sums.
+// Where either gives one sum that can be added in place, that is in planner.Sum, and mqtd_is_one is set.
+func (w writer) sumOneRowOr(otherwise, variable string, query func(operation string) string, then string) string {
+	if w.plan.Sums.Update != nil {
+		otherwise += "\n" + sqltext.Fill(`
+			IF cardinality(mqtd_sums) = 1 THEN
+			  {sum} := mqtd_sums[1];
+			  mqtd_is_one := true;
+			END IF;`, sqltext.Holes{"sum": planner.Sum})
+	}
+	one := w.plan.Sums.OneRow
+	if one == nil || query == nil {
+		return otherwise
+	}
+	selecting := func(operation string) string { return query(operation) + "\nINTO " + planner.Sum + ";" }
+	summing := sqltext.Fill(`
+		IF {variable} = 'UPDATE' THEN
+		  {update}
+		ELSIF {variable} = 'INSERT' THEN
+		  {insert}
+		ELSIF {variable} = 'DELETE' THEN
+		  {delete}
+		END IF;`, sqltext.Holes{"variable": variable, "update": selecting("UPDATE"), "insert": selecting("INSERT"), "delete": selecting("DELETE")})
+	if one.MayFail {
+		summing = sqltext.Fill(`
+			BEGIN
+			  {summing}
+			EXCEPTION WHEN OTHERS THEN
+			  IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
+			    PERFORM mqtd_internal.fail_write({id}, SQLSTATE, SQLERRM);
+			  END IF;
+			END;`, sqltext.Holes{"summing": summing, "id": w.ID.String()})
+	}
+	// A writer that must recompute should hold no lock, so it asks before it locks too.
+	return w.fill(`
+		{summing}
+		IF FOUND AND {takes_merges} THEN
+		  {enter}
+		  mqtd_is_one := CASE WHEN {takes_merges} THEN ({adds}) IS TRUE END;
+		END IF;
+		IF mqtd_is_one THEN
+		  {then}
+		ELSIF NOT mqtd_is_one THEN
+		  {then}
+		  mqtd_sums := '{}';
+		ELSE
+		  {otherwise}
+		END IF;`, sqltext.Holes{
+		"summing": summing, "takes_merges": w.takesMerges(), "enter": w.enter("false"), "adds": one.Adds, "then": then, "otherwise": otherwise,
+	})
+}
+
+// countMerge sets mqtd_often. A note holds a mark for each of the transaction's first merges.
+func (w writer) countMerge() string {
+	return w.fill(`
+		mqtd_often := mqtd_internal.set_note('merges', {id}, left(mqtd_internal.note('merges', {id}, mqtd_secret), 31) || '.', mqtd_secret) = repeat('.', 32);`, nil)
+}
+
+// addSums merges what was summed, and then runs a statement that returns. One sum for a group that is there is the commonest
 // write, and it needs no more than an UPDATE of each table. Anything else is merged only if a condition holds.
 func (w writer) addSums(condition, done string) string {
 	inPlace := ""
 	if w.plan.Sums.Update != nil {
 		inPlace = sqltext.Fill(`
-			IF cardinality(mqtd_sums) = 1 AND NOT mqtd_often THEN
-			  {sum} := mqtd_sums[1];
+			IF mqtd_is_one AND mqtd_often IS NOT TRUE THEN
 			  {update}
-			END IF;`, sqltext.Holes{"sum": planner.Sum, "update": w.updateInPlace(planner.AnyVersion, done)})
+			END IF;
+			mqtd_sums := coalesce(mqtd_sums, ARRAY[{sum}]);`, sqltext.Holes{"sum": planner.Sum, "update": w.updateInPlace(planner.AnyVersion, done)})
 	}
 	return w.fill(`
 		IF current_setting('transaction_isolation') <> 'read committed' THEN
 		  PERFORM mqtd_internal.duty({id});
 		END IF;
 		{sign}
-		-- A note holds a mark for each of the transaction's first merges.
-		mqtd_note := mqtd_internal.note_name('merges', {id});
-		mqtd_often := set_config(mqtd_note, concat(left(current_setting(mqtd_note, true), 31), '.'), true) = repeat('.', 32);
 		{in_place}
 		IF cardinality(mqtd_sums) = 0 THEN
 		  {done}
@@ -101,6 +173,7 @@ func (w writer) addSums(condition, done string) string {
 func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 	update := w.plan.Sums.Update(lookup)
 	holes := sqltext.Holes{"store": update.Store, "may_refuse": w.mayRefuse(), "totals": planner.Totals, "done": done, "trial": "", "table": ""}
+	holes["watch_table"] = w.watchTable()
 	if update.Trial != "" {
 		holes["trial"] = w.fill(`
 			DECLARE
@@ -115,15 +188,15 @@ func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 	if update.Table != "" {
 		holes["table"] = w.fill(`
 			DECLARE
-			  mqtd_writing text := mqtd_internal.note_name('writing', {id});
-			  mqtd_was_writing text := current_setting(mqtd_writing, true);
+			  -- It adds a mark, and then takes that off.
+			  mqtd_writing text := mqtd_internal.set_note('writing', {id}, '.' || mqtd_internal.note('writing', {id}, mqtd_secret), mqtd_secret);
 			BEGIN
-			  mqtd_ignored := set_config(mqtd_writing, 'yes', true);
 			  {update};
-			  mqtd_ignored := set_config(mqtd_writing, mqtd_was_writing, true);
+			  mqtd_ignored := mqtd_internal.set_note('writing', {id}, substr(mqtd_writing, 2), mqtd_secret);
 			END;`, sqltext.Holes{"update": update.Table})
 	}
 	return sqltext.Fill(`
+		{watch_table}
 		{store}
 		  AND NOT {may_refuse}
 		RETURNING * INTO {totals};

@@ -67,13 +67,14 @@ END $$;
 -- One statement can change several sources, through cascades, CTEs and triggers. A note holds one
 -- mark for each statement under way, and changes are merged only when the last has ended.
 -- It runs for every statement, so it saves the cost of pinning the search_path, and names everything with its schema.
+-- The server starts each expression anew in every transaction, even a bare NULL. So triggers return NEW, which is no expression.
 CREATE OR REPLACE FUNCTION mqtd_internal.statement_begins() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
   note pg_catalog.text := mqtd_internal.note_name_from('statements', TG_ARGV[0]);
 BEGIN
-  note := pg_catalog.set_config(note, pg_catalog.concat(pg_catalog.current_setting(note, true), '.'), true);
-  RETURN NULL;
+  note := pg_catalog.set_config(note, coalesce(pg_catalog.current_setting(note, true), '') OPERATOR(pg_catalog.||) '.', true);
+  RETURN NEW;
 END $$;
 
 -- Tells whether users have put something on an MQT's table that can refuse a row. It is called IMMUTABLE so that a writer pays for it

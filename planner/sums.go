@@ -48,6 +48,8 @@ type Sums struct {
 	InLockOrder func(sums string) string
 	// Update writes a sum in place, where the table shows every group. It is nil otherwise.
 	Update func(Lookup) SumUpdate
+	// OneRow may be set where Update is.
+	OneRow *OneRow
 }
 
 // Call is a call of Changes.
@@ -110,7 +112,7 @@ func (b *builder) defineSums(query *parse.Query) {
 	sums.InLockOrder = s.inLockOrder
 	sums.Code = []string{createType(sums.Type, s.fields()), s.changesFunction(sums)}
 	if !slices.ContainsFunc(between, func(n rel.Node) bool { _, filters := n.(*rel.Filter); return filters }) {
-		sums.Update = s.update
+		sums.Update, sums.OneRow = s.update, s.oneRow(facts)
 	}
 	b.plan.Sums = sums
 }
@@ -217,7 +219,19 @@ func (r keyedRow) where(lookup Lookup) string {
 func (s summing) storedRow(alias string) keyedRow {
 	keys := s.stored.keys
 	own, wanted := qualify(alias, keys), qualify(Sum, keys)
-	return keyedRow{s.stored.table + " AS " + alias, alias + ".ctid", hashOf(keys, own), hashOf(keys, wanted), "record_eq(" + row(own) + ", " + row(wanted) + ")"}
+	return keyedRow{s.stored.table + " AS " + alias, alias + ".ctid", hashOf(keys, own), hashOf(keys, wanted), s.sameKeys(own, Sum)}
+}
+
+// sameKeys is the condition that some values are the keys of a row. Comparing rows suits every type, but takes far longer to start.
+func (s summing) sameKeys(values []string, alias string) string {
+	wanted := qualify(alias, s.stored.keys)
+	if slices.ContainsFunc(s.stored.keys, func(key *rel.Column) bool { return !plainType.MatchString(key.Type.Base) }) {
+		return "record_eq(" + row(values) + ", " + row(wanted) + ")"
+	}
+	for i, value := range values {
+		wanted[i] = value + " IS NOT DISTINCT FROM " + wanted[i]
+	}
+	return strings.Join(wanted, "\n  AND ")
 }
 
 func (s summing) shownRow() keyedRow {
@@ -228,7 +242,7 @@ func (s summing) shownRow() keyedRow {
 	})
 	return keyedRow{
 		output.table + " AS mqtd_stored", "mqtd_stored." + Tid, hashOf(output.keys, qualify("mqtd_stored", output.keys)), hashOf(output.keys, wanted),
-		"record_eq(" + row(shown) + ", " + row(qualify(Sum, s.stored.keys)) + ")",
+		s.sameKeys(shown, Sum),
 	}
 }
 
@@ -261,11 +275,12 @@ func (s summing) update(lookup Lookup) SumUpdate {
 func (s summing) updateTable(lookup Lookup) (statement, trial string) {
 	p, output := &rel.Printer{Read: s.readSource}, s.plan.Output.store
 	fresh := rel.Select{Items: rel.Each(s.stored.columns, func(c *rel.Column) rel.Item { return item(c.Name, Totals+"."+c.Name) })}
-	mayFail := len(output.domains) > 0
+	mayFail, computes := len(output.domains) > 0, false
 	for i, n := range s.between {
 		fresh = p.RowWise(n, fresh)
 		// The first gives the aggregates' results.
 		mayFail = mayFail || i > 0 && slices.ContainsFunc(rel.Exprs(n), func(e *rel.Expr) bool { return !e.CannotFail() })
+		computes = computes || i > 0 && slices.ContainsFunc(rel.Exprs(n), func(e *rel.Expr) bool { return e.Column == nil })
 	}
 	fresh = result(p, fresh, s.query.Columns, output.columns)
 	if mayFail {
@@ -281,14 +296,16 @@ func (s summing) updateTable(lookup Lookup) (statement, trial string) {
 	if len(assignments) == 0 {
 		return "", ""
 	}
-	shown := s.shownRow()
+	// A sum nearly always changes a row that shows the aggregates as they are, so to look first would be a waste.
+	shown, differs := s.shownRow(), ""
+	if computes {
+		differs = "\n  AND NOT record_image_eq(" + row(before) + ", " + row(after) + ")"
+	}
 	return sqltext.Fill(`
 		UPDATE {table}
 		SET {assignments}
 		FROM {fresh} AS mqtd_fresh
-		WHERE {row}
-		  AND NOT record_image_eq({before}, {after})`, sqltext.Holes{
-		"table": shown.from, "assignments": sqltext.List(assignments), "fresh": parens(fresh), "row": shown.where(lookup),
-		"before": row(before), "after": row(after),
+		WHERE {row}`, sqltext.Holes{
+		"table": shown.from, "assignments": sqltext.List(assignments), "fresh": parens(fresh), "row": shown.where(lookup) + differs,
 	}), trial
 }

@@ -4,19 +4,24 @@
 -- Nothing in a database can be hidden from pg_read_all_data without failing its dumps, so the guard on history checks the role too.
 -- RESET ALL still empties every note, which each user of one must survive.
 
-CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer) RETURNS text
+-- A function that uses several notes reads this once. It must never become part of a plan, which any role can have printed.
+CREATE OR REPLACE FUNCTION mqtd_internal.note_secret() RETURNS text
 LANGUAGE sql
-RETURN concat('mqtd.' || topic || '_' || id::text || '_', pg_sequence_last_value('mqtd_internal.secret'));
+RETURN coalesce(to_hex(pg_sequence_last_value('mqtd_internal.secret')), '');
 
--- The same for the argument of a trigger, which saves turning it into a number and back.
-CREATE OR REPLACE FUNCTION mqtd_internal.note_name_from(topic text, id text) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
 LANGUAGE sql
-RETURN concat('mqtd.' || topic || '_', id, '_', pg_sequence_last_value('mqtd_internal.secret'));
+RETURN 'mqtd.' || topic || '_' || id::text || secret;
 
-CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer) RETURNS text
+-- The same for an id that is text already, such as the argument of a trigger.
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name_from(topic text, id text, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
 LANGUAGE sql
-RETURN coalesce(current_setting(mqtd_internal.note_name(topic, id), true), '');
+RETURN 'mqtd.' || topic || '_' || id || secret;
 
-CREATE OR REPLACE FUNCTION mqtd_internal.set_note(topic text, id integer, value text) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
 LANGUAGE sql
-RETURN set_config(mqtd_internal.note_name(topic, id), value, true);
+RETURN coalesce(current_setting(mqtd_internal.note_name(topic, id, secret), true), '');
+
+CREATE OR REPLACE FUNCTION mqtd_internal.set_note(topic text, id integer, value text, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
+LANGUAGE sql
+RETURN set_config(mqtd_internal.note_name(topic, id, secret), value, true);

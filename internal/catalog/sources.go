@@ -144,6 +144,7 @@ func BusyTables(ctx context.Context, q pg.Querier, deadRows int) ([]BusyTable, e
 		  UNION ALL SELECT mqtd_internal.log_object(id, 'log'), true FROM mqtd_internal.logs
 		  UNION ALL SELECT mqtd_internal.hidden_name(mqt, 'locks'), false FROM mqtd_internal.duties
 		  UNION ALL SELECT 'mqtd_internal.due_at_commit', false
+		  UNION ALL SELECT 'mqtd_internal.first_due', false
 		) AS busy (name, is_log)
 		CROSS JOIN pg_catalog.to_regclass(name) AS relation
 		WHERE pg_catalog.pg_stat_get_dead_tuples(relation)
