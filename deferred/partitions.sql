@@ -9,14 +9,19 @@ BEGIN
     RETURN;
   END IF;
   UPDATE mqtd_internal.states SET ranges = (
-    SELECT jsonb_object_agg(concat(member, ' ', link), ARRAY[nullif(btrim(bounds[1], ''''), 'MINVALUE'), nullif(btrim(bounds[2], ''''), 'MAXVALUE')])
-    FROM mqtd_internal.sources
-    CROSS JOIN mqtd_internal.members(sources)
-    CROSS JOIN pg_partition_ancestors(member)
-    JOIN pg_inherits ON (inhrelid, inhparent) = (relid, sources.relation)
-    JOIN pg_class ON pg_class.oid = inhrelid
-    CROSS JOIN regexp_match(pg_get_expr(relpartbound, 0), '^FOR VALUES FROM \(([^,]*)\) TO \(([^,]*)\)$') AS bounds
-    WHERE mqt = target AND bounds IS NOT NULL)
+    SELECT jsonb_object_agg(concat(member, ' ', link), bounds)
+    FROM mqtd_internal.sources, LATERAL (
+      SELECT member, link, ARRAY[nullif(btrim(bounds[1], ''''), 'MINVALUE'), nullif(btrim(bounds[2], ''''), 'MAXVALUE')]
+      FROM mqtd_internal.members(sources)
+      CROSS JOIN pg_partition_ancestors(member)
+      JOIN pg_inherits ON (inhrelid, inhparent) = (relid, sources.relation)
+      JOIN pg_class ON pg_class.oid = inhrelid
+      CROSS JOIN regexp_match(pg_get_expr(relpartbound, 0), '^FOR VALUES FROM \(([^,]*)\) TO \(([^,]*)\)$') AS bounds
+      WHERE bounds IS NOT NULL
+      UNION ALL
+      SELECT * FROM mqtd_internal.chunk_ranges(sources)
+    ) AS ranges (member, link, bounds)
+    WHERE mqt = target)
   WHERE mqt = target;
 END $$;
 
@@ -28,11 +33,19 @@ LANGUAGE plpgsql STABLE SET DateStyle = ISO AS $$
 DECLARE
   state mqtd_internal.states := (SELECT states FROM mqtd_internal.states WHERE mqt = target);
   before mqtd_internal.fact[] := (state.observed).facts;
-  gone oid[] := ARRAY(SELECT unnest(mqtd_internal.known_members(before, source)) EXCEPT SELECT unnest(mqtd_internal.known_members(observed.facts, source)));
+  remaining oid[] := mqtd_internal.known_members(observed.facts, source);
+  -- A chunk that may have lost its compressed rows counts too. See chunk_facts.
+  gone oid[] := ARRAY(
+    SELECT unnest(mqtd_internal.known_members(before, source))
+    EXCEPT (SELECT unnest(remaining) EXCEPT SELECT subject FROM mqtd_internal.lost_facts(before, observed.facts) WHERE kind = 'member' AND part IS NULL));
 BEGIN
   IF gone = '{}' OR coalesce(state.needs_replan, state.needs_recompute) IS NOT NULL
     OR EXISTS (SELECT FROM unnest(before || observed.facts) WHERE kind < 'member')
-    OR EXISTS (SELECT FROM mqtd_internal.lost_facts(before, observed.facts) WHERE subject <> ALL (gone) OR kind >= 'view' OR kind = 'member' AND part <> source)
+    OR EXISTS (
+      SELECT FROM mqtd_internal.lost_facts(before, observed.facts)
+      WHERE (subject <> ALL (gone) OR kind >= 'view' OR kind = 'member' AND (part <> source OR part = source AND subject = ANY (remaining)))
+        -- A new file is no gap where a trigger would have told of a TRUNCATE.
+        AND NOT (kind = 'file' AND subject IN (SELECT subject FROM unnest(before) WHERE kind = 'truncate trigger')))
   THEN
     is_known := false;
     RETURN;
@@ -43,7 +56,7 @@ BEGIN
            CASE WHEN every(bounds ->> 1 IS NOT NULL) THEN max((bounds ->> 1)::%1$s)::text END
     FROM unnest($1) AS _ (bounds)$sql$, key_type)
   INTO is_known, low, high
-  USING ARRAY(SELECT state.ranges -> concat(subject, ' ', version) FROM unnest(before) WHERE kind = 'member' AND subject = ANY (gone));
+  USING ARRAY(SELECT state.ranges -> concat(subject, ' ', version) FROM unnest(before) WHERE kind = 'member' AND part = source AND subject = ANY (gone));
 END $$;
 
 -- Is try_merge, but first tries to merge across the loss of partitions.

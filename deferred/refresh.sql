@@ -34,9 +34,13 @@ LANGUAGE plpgsql AS $$
 DECLARE
   result mqtd_internal.job_result;
   was_writing text := mqtd_internal.note('writing', target);
+  planned_for mqtd_internal.fact[] := CASE WHEN job <> 'merge' THEN mqtd_internal.present_members(target) END;
 BEGIN
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
   EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, job) || '($1)' INTO result USING limits;
+  IF planned_for <> '{}' AND (result.observed).facts IS NOT NULL THEN
+    PERFORM mqtd_internal.too_old(target) WHERE planned_for <> ARRAY(SELECT fact FROM unnest((result.observed).facts) AS fact WHERE kind = 'member' ORDER BY 1);
+  END IF;
   PERFORM mqtd_internal.set_note('writing', target, was_writing);
   RETURN result;
 END $$;
@@ -234,6 +238,7 @@ BEGIN
   state.reached := result.reached;
   IF current_setting('transaction_isolation') <> 'read committed' OR (state.observed).stamp IS NULL THEN
     PERFORM mqtd_internal.check_snapshot(target);
+    PERFORM mqtd_internal.check_chunks(sources, (state.observed).facts) FROM mqtd_internal.sources WHERE mqt = target AND capture = 'rows';
   END IF;
   run := ROW(NULL, target, run.started_at, clock_timestamp(), run.method, run.reason, run.cause, run.changes, result.updated, result.deleted, result.inserted, NULL,
     CASE WHEN NOT recomputed THEN result.laps WHEN tried_merging THEN ARRAY[ROW('Try to merge the captured changes', recomputed_from, NULL)::mqtd_internal.lap] END);

@@ -148,7 +148,7 @@ func (r *caseRun) checkIsStored(t *testing.T, table casefile.Table) {
 	kind, filled, _ := strings.Cut(r.db.Value(t, fmt.Sprintf(
 		"SELECT relkind, EXISTS (TABLE %[1]s) FROM pg_class WHERE oid = $n$%[1]s$n$::regclass", table.Name)), "|")
 	// Over partitions, only a view can keep an inline table's promise.
-	if inheritance := r.db.Value(t, "SELECT EXISTS (TABLE pg_inherits) OR EXISTS (TABLE pg_partitioned_table)") == "t"; kind != "r" && (r.mode.Deferred() || !inheritance) {
+	if inheritance := r.db.Value(t, "SELECT EXISTS (TABLE pg_inherits) OR EXISTS (TABLE pg_partitioned_table) OR to_regnamespace('timescaledb_information') IS NOT NULL") == "t"; kind != "r" && (r.mode.Deferred() || !inheritance) {
 		t.Fatalf("%s is no table: its relkind is %s", table.Name, kind)
 	}
 	if filled == "t" && r.db.Try("BEGIN; DELETE FROM "+table.Name+"; ROLLBACK") == nil {

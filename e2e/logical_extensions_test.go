@@ -7,24 +7,19 @@ import (
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
-// mqtd knows Citus and TimescaleDB only by their catalogs, so tables of the same shape serve in place of the extensions.
+// mqtd knows Citus only by its catalog, so a table of the same shape serves in place of the extension.
 const extensionCatalogs = `
 	CREATE TABLE pg_dist_partition (logicalrelid regclass);
 	GRANT SELECT ON pg_dist_partition TO PUBLIC;
-	ALTER TABLE pg_dist_partition SET SCHEMA pg_catalog;
-	CREATE SCHEMA _timescaledb_catalog CREATE TABLE hypertable (schema_name name, table_name name);
-	GRANT USAGE ON SCHEMA _timescaledb_catalog TO PUBLIC;
-	GRANT SELECT ON _timescaledb_catalog.hypertable TO PUBLIC`
+	ALTER TABLE pg_dist_partition SET SCHEMA pg_catalog`
 
 func TestLogicalCaptureOfTablesThatExtensionsDivert(t *testing.T) {
 	t.Parallel()
 	db, _ := walFiles(t, pgtest.NewServer(t, pgtemp.Options{}))
-	db.Exec(t, `CREATE TABLE sharded (n int); CREATE TABLE "Chunked" (n int)`)
+	db.Exec(t, "CREATE TABLE sharded (n int)")
 	admin := db.AsRole(pgtemp.Superuser)
 	admin.Exec(t, extensionCatalogs)
-	admin.Exec(t, `
-		INSERT INTO pg_dist_partition VALUES ('sharded');
-		INSERT INTO _timescaledb_catalog.hypertable VALUES ('public', 'Chunked'), ('elsewhere', 'files')`)
+	admin.Exec(t, "INSERT INTO pg_dist_partition VALUES ('sharded')")
 
 	for _, c := range []struct{ source, capture, reason string }{
 		{"sharded", "logical", "Citus"}, {"sharded", "trigger", "Citus"},
@@ -36,7 +31,6 @@ func TestLogicalCaptureOfTablesThatExtensionsDivert(t *testing.T) {
 		shopMentions(t, refused.Stderr, c.source, c.reason)
 	}
 	db.Mqtd(t, "create", "table", "recomputed", "--method", "complete", "--as", "SELECT sum(n) FROM sharded")
-	shopMentions(t, db.Mqtd(t, "create", "table", "triggered", "--capture", "logical", "--as", `SELECT sum(n) FROM "Chunked"`), "keeps its triggers", "hypertable")
 	refreshFolders(t, db, "--incremental")
 
 	// Once a source is distributed, an empty stretch of the WAL proves nothing.

@@ -83,7 +83,7 @@ func (w writer) forMerging() catalog.Settings {
 // forChanges is the settings of a function that only nets or sums changes, and writes sums. Each costs every statement some microseconds.
 func (w writer) forChanges() catalog.Settings {
 	settings := w.settings.With("jit", "off")
-	if w.plan.Sums != nil && w.plan.Sums.IgnoresSettings {
+	if w.plan.Sums != nil && w.plan.Sums.IgnoresSettings && !slices.ContainsFunc(w.sources, func(s staging.Source) bool { return s.IsHypertable }) {
 		if settings = (catalog.Settings{}); w.hasSides() {
 			settings = catalog.Settings{"jit": "off", "row_security": "off"}
 		}

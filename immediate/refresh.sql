@@ -5,7 +5,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN EXISTS (SELECT FROM mqtd_internal.duties WHERE mqt = target AND duty = 'merge')
     AND NOT mqtd_internal.members_changed(target)
-    AND (SELECT gap IS NULL AND NOT truncated FROM mqtd_internal.find_gap(target));
+    AND (SELECT gap IS NULL AND NOT truncated AND NOT mqtd_internal.has_new_trigger(before, observed) FROM mqtd_internal.find_gap(target));
 END $$;
 
 -- Tells whether the stored rows are the query's, going by the inline MQTs beneath too. A new partition that is empty changes nothing.
@@ -17,16 +17,16 @@ DECLARE
   has_rows boolean;
 BEGIN
   FOR seen IN
-    SELECT duty, find_gap.*
+    SELECT id, duty, find_gap.*
     FROM (SELECT DISTINCT id FROM mqtd_internal.beneath(target) JOIN mqtd_internal.mqts USING (id) WHERE refresh <> 'deferred' AND NOT inserts_only) AS inline
     LEFT JOIN mqtd_internal.duties ON mqt = id, mqtd_internal.find_gap(id)
   LOOP
-    IF seen.duty IS DISTINCT FROM 'merge' OR seen.gap IS NOT NULL OR seen.truncated THEN
+    IF seen.duty IS DISTINCT FROM 'merge' OR seen.gap IS NOT NULL OR seen.truncated OR mqtd_internal.note('postponed', seen.id) <> '' THEN
       RETURN false;
     END IF;
     CONTINUE WHEN seen.observed = seen.before;
-    FOR joined IN SELECT subject FROM mqtd_internal.lost_facts((seen.observed).facts, (seen.before).facts) WHERE kind = 'member' LOOP
-      EXECUTE format('SELECT EXISTS (SELECT FROM ONLY %s)', joined) INTO has_rows;
+    FOR joined IN SELECT subject FROM mqtd_internal.lost_facts((seen.observed).facts, (seen.before).facts) WHERE kind = 'member' AND part IS NOT NULL LOOP
+      EXECUTE format('SELECT EXISTS (SELECT FROM %s)', mqtd_internal.own_rows(joined)) INTO has_rows;
       IF has_rows THEN
         RETURN false;
       END IF;

@@ -9,6 +9,9 @@ RETURN ROW(kind, subject, part, version, definition)::mqtd_internal.fact;
 CREATE OR REPLACE FUNCTION mqtd_internal.membership_facts(source mqtd_internal.sources) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
+  IF mqtd_internal.is_hypertable(source.relation) THEN
+    RETURN mqtd_internal.chunk_facts(source);
+  END IF;
   RETURN ARRAY(SELECT mqtd_internal.new_fact('member', member, source.number, link) FROM mqtd_internal.members(source) ORDER BY 1);
 END $$;
 
@@ -28,12 +31,19 @@ DECLARE
   versions text;
   truncation text;
   working integer;
+  is_chunk boolean;
 BEGIN
+  IF source.capture = 'rows' AND mqtd_internal.is_hypertable(source.relation) THEN
+    is_chunk := member <> source.relation;
+    capturing := CASE WHEN is_chunk THEN capturing ELSE '{row, replica}' END;
+  END IF;
   SELECT string_agg(version, ',' ORDER BY job) FILTER (WHERE job = ANY (capturing)),
          max(version) FILTER (WHERE job IN ('truncate', 'after_truncate') AND tgenabled = 'A'),
          count(*) FILTER (WHERE job = ANY (capturing) AND tgenabled::text = CASE job WHEN 'row' THEN 'A' WHEN 'replica' THEN 'R' ELSE 'O' END)
   INTO versions, truncation, working
-  FROM (SELECT substr(tgname, length(prefix) + 1) AS job, tgenabled, concat(oid, ':', xmin) AS version
+  -- A chunk's triggers can be disabled only with its hypertable's, whose replica trigger stands in while they fire only normally.
+  FROM (SELECT substr(tgname, length(prefix) + 1) AS job, CASE WHEN is_chunk AND tgenabled = 'O' THEN 'A' ELSE tgenabled END AS tgenabled,
+               concat(oid, ':', CASE WHEN is_chunk THEN NULL ELSE xmin END) AS version
         FROM pg_trigger WHERE tgrelid = member AND starts_with(tgname, prefix)) AS triggers;
   RETURN array_remove(ARRAY[
     mqtd_internal.new_fact('triggers', member, source.number, versions),
@@ -88,7 +98,7 @@ BEGIN
   ELSE
     facts := mqtd_internal.column_facts(source.relation);
     -- An inserts-only MQT has a trigger that waits for its source to become a partition.
-    IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = source.relation OR inhparent = source.relation) AND NOT EXISTS (
+    IF (mqtd_internal.is_hypertable(source.relation) OR EXISTS (SELECT FROM pg_inherits WHERE source.relation IN (inhrelid, inhparent))) AND NOT EXISTS (
       SELECT FROM pg_trigger
       WHERE tgrelid = source.relation AND tgname = mqtd_internal.trigger_prefix(source.mqt, source.number) || 'attached' AND pg_partition_root(tgrelid) IS NOT NULL)
     THEN

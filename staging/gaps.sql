@@ -15,14 +15,18 @@ BEGIN
   RETURN CASE fact.kind
     WHEN 'triggers off' THEN format('the capture triggers on %s were disabled or dropped, and may still be', name)
     WHEN 'guard off' THEN format('mqtd''s triggers on %s itself were disabled or dropped, so it may have been edited', name)
-    WHEN 'in hierarchy' THEN format('%s has become a partition, or part of an inheritance tree', name)
+    WHEN 'in hierarchy' THEN format('%s has become %s', name,
+      CASE WHEN mqtd_internal.is_hypertable(fact.subject) THEN 'a hypertable' ELSE 'a partition, or part of an inheritance tree' END)
     WHEN 'distributed' THEN format('%s has become a Citus table, whose writes go to its shards', name)
     WHEN 'rows hidden' THEN format('row-level security hides rows of %s from the owner of the table', name)
     WHEN 'reading denied' THEN format('%I may no longer read %s; grant it SELECT', current_user, name)
     WHEN 'crashed' THEN format('%s is unlogged, and a crash may have emptied it', name)
     WHEN 'unsafe for wal' THEN format('%s needs triggers now: %s', name, mqtd_internal.wal_obstacle(fact.subject))
     WHEN 'not in wal' THEN format('the replication slot, the publication or the replica identity for %s was lost or changed', name)
-    WHEN 'member' THEN format('%s was detached from its parent', name)
+    WHEN 'member' THEN name || CASE
+      WHEN NOT mqtd_internal.is_chunk(fact.subject) THEN ' was detached from its parent'
+      WHEN fact.part IS NULL THEN ' was decompressed, or its compressed rows were rewritten or truncated'
+      ELSE ' was split, merged or attached again' END
     WHEN 'guard' THEN format('mqtd''s triggers on %s itself were off for a time, so it may have been edited', name)
     WHEN 'unlogged' THEN format('%s was unlogged, and a crash may have emptied it', name)
     WHEN 'column' THEN format('%s may have been a partition or an inheritance child for a time', name)
@@ -39,7 +43,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.lost_facts(before mqtd_internal.fact[], now mqtd_internal.fact[]) RETURNS SETOF mqtd_internal.fact
 LANGUAGE sql IMMUTABLE AS $$
-  SELECT * FROM pg_catalog.unnest(before) EXCEPT SELECT * FROM pg_catalog.unnest(now)
+  -- A member's part 0 may change freely; see chunk_facts.
+  SELECT * FROM pg_catalog.unnest(before) WHERE (kind, part) IS DISTINCT FROM ('member', 0) EXCEPT SELECT * FROM pg_catalog.unnest(now)
 $$;
 
 -- Writes through a parent fire no statement trigger of its child. Joining a parent and leaving it again rewrites
@@ -71,7 +76,8 @@ RETURN coalesce(
   state.marker_reason,
   (SELECT mqtd_internal.explain_fact(mqtd_internal.new_fact('column', child))
    FROM mqtd_internal.rewritten_columns((state.observed).facts, observed.facts) WHERE in_vain LIMIT 1),
-  'a source was truncated');
+  'a source was truncated' || CASE WHEN EXISTS (SELECT FROM mqtd_internal.sources WHERE mqt = state.mqt AND mqtd_internal.is_hypertable(relation))
+    THEN ', or a chunk that mqtd had yet to watch was rewritten, or written in replica mode' ELSE '' END);
 
 -- Compares the catalogs with what the last refresh saw. It is STABLE, so that it shares the snapshot of the statement
 -- that takes the staged rows. Truncated stands for a marker that no trigger could stage, as when a partition
@@ -144,8 +150,21 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.members_changed(target integer) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  RETURN ARRAY(SELECT unnest(mqtd_internal.membership_facts(sources)) FROM mqtd_internal.sources WHERE mqt = target AND capture = 'rows' ORDER BY 1)
+  RETURN mqtd_internal.present_members(target)
       <> ARRAY(SELECT fact FROM mqtd_internal.states, unnest((observed).facts) AS fact WHERE mqt = target AND kind = 'member' ORDER BY 1);
+END $$;
+
+-- Tells whether a member has got its truncate trigger. Until a refresh has noted that, a new file of the member passes for a TRUNCATE.
+CREATE OR REPLACE FUNCTION mqtd_internal.has_new_trigger(before mqtd_internal.observation, observed mqtd_internal.observation) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN observed <> before AND EXISTS (SELECT FROM mqtd_internal.lost_facts(observed.facts, before.facts) WHERE kind = 'truncate trigger');
+
+-- A statement is planned before it gets its snapshot, and a table may join a source in between. The plan then leaves out rows
+-- that the facts count as read. So a job that recomputes takes the facts of the members first, and compares them afterwards.
+CREATE OR REPLACE FUNCTION mqtd_internal.present_members(target integer) RETURNS mqtd_internal.fact[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT unnest(mqtd_internal.membership_facts(sources)) FROM mqtd_internal.sources WHERE mqt = target AND capture = 'rows' ORDER BY 1);
 END $$;
 
 -- Gets ready to recompute an MQT: it watches what the query uses now, and finds out whether the plan still fits that.
@@ -182,6 +201,8 @@ BEGIN
       members := ARRAY(SELECT member FROM mqtd_internal.members(source));
       IF NOT source.alone AND NOT members @> ARRAY(SELECT relid::oid FROM pg_partition_tree(source.relation)) THEN
         PERFORM mqtd_internal.too_old(target);
+      ELSIF mqtd_internal.is_hypertable(source.relation) THEN
+        PERFORM mqtd_internal.check_chunks(source, mqtd_internal.chunk_facts(source));
       END IF;
     END IF;
     IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (members) AND relkind = 'r' AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid)) THEN

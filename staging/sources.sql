@@ -21,6 +21,8 @@ LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
   IF pg_partition_root(source) IS NOT NULL THEN
     RETURN (pg_partition_root(candidate) = pg_partition_root(source)) IS TRUE;
+  ELSIF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = candidate AND inhparent = source) THEN
+    RETURN true;
   END IF;
   RETURN NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (candidate, trigger_name)) OR source IN (
     WITH RECURSIVE above (ancestor) AS (SELECT candidate UNION SELECT inhparent FROM above JOIN pg_inherits ON inhrelid = ancestor)
@@ -50,8 +52,9 @@ DECLARE
   member regclass;
 BEGIN
   FOR member IN SELECT unnest(members) EXCEPT SELECT unnest(known) LOOP
-    RETURN QUERY EXECUTE format('SELECT (ROW(%s)::%s).* FROM ONLY %s AS r',
-      '1' || regexp_replace(mqtd_internal.select_list(columns), '(r\.(?:"(?:[^"]|"")*"|\w+)) AS \w+', '\1', 'g'), pg_typeof(change), member);
+    RETURN QUERY EXECUTE format('SELECT (ROW(%s)::%s).* FROM %s AS r',
+      '1' || regexp_replace(mqtd_internal.select_list(columns), '(r\.(?:"(?:[^"]|"")*"|\w+)) AS \w+', '\1', 'g'), pg_typeof(change),
+      mqtd_internal.own_rows(member));
   END LOOP;
 END $$;
 
@@ -101,7 +104,7 @@ BEGIN
     -- The server refuses to alter a table that a statement of this connection has open. This form
     -- waits for no reader or writer, and is undone at once.
     BEGIN
-      EXECUTE format('ALTER TABLE ONLY %s RESET (autovacuum_enabled)', written);
+      EXECUTE format('ALTER TABLE %s RESET (autovacuum_enabled)', written);
       RAISE no_data_found;
     EXCEPTION
       WHEN no_data_found THEN NULL;

@@ -34,6 +34,9 @@ type Source struct {
 	Lower *catalog.MQT
 	// IsInline is set if Table is an immediate or commit MQT's, which the writers of other tables change.
 	IsInline bool
+	// Pinned are the settings that a hypertable must be read under, as others hide its compressed rows.
+	IsHypertable bool
+	Pinned       catalog.Settings
 	// Log is the one that it reads, if it has no triggers of its own. LogFields are the log's names for the Columns.
 	Log       catalog.LogID
 	LogFields []string
@@ -101,8 +104,11 @@ func (s *Source) examine(ctx context.Context, tx pgx.Tx, all catalog.MQTs) error
 		       CASE WHEN relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent)) THEN 'rows' ELSE 'statements' END,
 		       coalesce(CASE WHEN $2 THEN mqtd_internal.wal_obstacle(oid) END, ''),
 		       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
-		       oid IN (SELECT stored FROM mqtd_internal.mqts WHERE refresh <> 'deferred')
-		FROM pg_class WHERE oid = $1`, oid, logical).Scan(&s.Table, &s.Capture, &s.obstacle, &names, &s.IsInline)
+		       oid IN (SELECT stored FROM mqtd_internal.mqts WHERE refresh <> 'deferred'), mqtd_internal.is_hypertable(oid)
+		FROM pg_class WHERE oid = $1`, oid, logical).Scan(&s.Table, &s.Capture, &s.obstacle, &names, &s.IsInline, &s.IsHypertable)
+	if err == nil && s.IsHypertable {
+		err = s.examineHypertable(ctx, tx)
+	}
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package staging
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -42,6 +43,8 @@ type Trigger struct {
 	// Call is its function, with the arguments.
 	Call   string
 	Firing Firing
+	// Through is set on a chunk, which takes no ALTER TABLE. It is the hypertable.
+	Through string
 }
 
 // Create creates or replaces it.
@@ -62,7 +65,7 @@ func (t Trigger) Create() []string {
 
 // Enable gives it its Firing.
 func (t Trigger) Enable() string {
-	return "ALTER TABLE " + t.Table + " ENABLE " + map[Firing]string{Always: "ALWAYS ", InReplica: "REPLICA "}[t.Firing] + "TRIGGER " + t.quotedName()
+	return "ALTER TABLE " + cmp.Or(t.Through, t.Table) + " ENABLE " + map[Firing]string{Always: "ALWAYS ", InReplica: "REPLICA "}[t.Firing] + "TRIGGER " + t.quotedName()
 }
 
 // firesLast starts the name of a trigger that must follow the user's, as triggers fire in the order of their names.
@@ -137,7 +140,9 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 // A dump creates triggers in the order of their names. So the first, which seldom fires, holds what they all need; see on_load.sql.
 func logTriggers(member catalog.Member) []Trigger {
 	on := func(job, events, level, function string, firing Firing, conditions ...string) Trigger {
-		return Trigger{member.Log.Trigger(job), events, member.Table, level, conditions, member.Log.Function(function) + "()", firing}
+		return Trigger{
+			Name: member.Log.Trigger(job), Events: events, Table: member.Table, Level: level, Conditions: conditions, Call: member.Log.Function(function) + "()", Firing: firing,
+		}
 	}
 	standIns := sqltext.Literal(`{"SELECT mqtd_internal.log_stand_ins('`+member.Log.Prefix()+`_')"}`) + "::mqtd.on_load[] IS NOT NULL"
 	onTruncate := on("after_truncate", "AFTER TRUNCATE", EachStatement, "row", Always, standIns)

@@ -89,7 +89,8 @@ func ChangeWithoutWrites(ctx context.Context, tx pgx.Tx, tables []uint32) (can b
 	err = tx.QueryRow(ctx, `
 		SELECT EXISTS (
 		  SELECT FROM pg_class WHERE oid = ANY ($1)
-		    AND (relkind = 'p' OR relnamespace = 'mqtd_internal'::regnamespace OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid)))`, tables).Scan(&can)
+		    AND (relkind = 'p' OR relnamespace = 'mqtd_internal'::regnamespace OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid)
+		      OR mqtd_internal.is_hypertable(oid)))`, tables).Scan(&can)
 	return can, err
 }
 

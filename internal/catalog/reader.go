@@ -99,13 +99,16 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 	}
 	relation := &schema.Relation{Schema: key.Schema, Name: name}
 	err := r.tx.QueryRow(ctx, `
-		SELECT c.oid, greatest(c.reltuples, 0), (mqts.relation <> stored) IS TRUE,
+		SELECT c.oid, greatest(c.reltuples, (SELECT sum(reltuples) FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = c.oid AND mqtd_internal.is_hypertable(c.oid)), 0),
+		       (mqts.relation <> stored) IS TRUE,
 		       CASE WHEN relkind = 'v' AND mqts.id IS NULL THEN pg_get_viewdef(c.oid) ELSE '' END,
 		       CASE WHEN relkind = 'v' THEN ''
 		            WHEN relkind = 'm' THEN 'a native materialized view, which takes no trigger; mqtd adopt turns it into a table that does'
 		            WHEN relkind = 'f' THEN 'a foreign table, whose changes no trigger sees'
 		            WHEN relkind = 'S' THEN 'a sequence, which takes no trigger'
 		            WHEN relnamespace::regnamespace::text IN ('pg_catalog', 'information_schema', 'mqtd_internal') THEN 'a catalog, which takes no trigger'
+		            WHEN mqtd_internal.holds_continuous_aggregate(c.oid) THEN 'the table of a continuous aggregate, which refuses the triggers that mqtd needs; read its hypertable instead'
+		            WHEN mqtd_internal.is_chunk(c.oid) THEN 'a chunk, whose changes can be followed only through its hypertable'
 		            WHEN EXISTS (SELECT FROM pg_partition_tree(c.oid) JOIN pg_foreign_table ON ftrelid = relid)
 		              THEN 'partitioned into a foreign table, whose changes no trigger sees'
 		            ELSE '' END,
@@ -127,7 +130,7 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 		return nil, err
 	}
 	if err := r.tx.QueryRow(ctx, `
-		SELECT coalesce(min(attname::text), '') FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+		SELECT coalesce(min(attname::text), mqtd_internal.chunk_key($1), '') FROM pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
 		JOIN pg_opclass ON pg_opclass.oid = partclass[0]
 		WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND opcdefault`, relation.OID).Scan(&relation.RangeKey); err != nil {
 		return nil, err
@@ -168,15 +171,18 @@ func (r *Reader) Function(ctx context.Context, schemaName, name string, argument
 		return kind, nil
 	}
 	kinds, err := pg.Column[schema.FunctionKind](ctx, r.tx, `
-		SELECT DISTINCT CASE WHEN prokind = 'a' THEN $4::int WHEN proretset THEN $5::int ELSE $6::int END
+		SELECT DISTINCT CASE WHEN prokind = 'a' THEN $4::int WHEN proretset THEN $5::int
+		  WHEN proname = 'time_bucket' AND probin ~ '^[$]libdir/timescaledb' THEN $8::int ELSE $6::int END
 		FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
 		WHERE nspname = $1 AND proname = $2 AND prokind IN ('f', 'a')
 		  AND $3::int >= pronargs - pronargdefaults AND ($3::int <= pronargs OR provariadic <> 0)
 		  AND (pg_proc.oid = ANY ($7::oid[]) OR $7 IS NULL)`,
-		orCatalog(schemaName), name, arguments, int(schema.Aggregate), int(schema.SetReturning), int(schema.Scalar), r.called)
+		orCatalog(schemaName), name, arguments, int(schema.Aggregate), int(schema.SetReturning), int(schema.Scalar), r.called, int(schema.TimeBucket))
 	switch {
 	case err != nil:
 		return 0, err
+	case len(kinds) == 2 && slices.Contains(kinds, schema.Scalar) && slices.Contains(kinds, schema.TimeBucket):
+		r.functions[key] = schema.Scalar
 	case len(kinds) > 1:
 		return 0, &schema.Refusal{Reason: name + "() has overloads of different kinds"}
 	case len(kinds) == 1:

@@ -78,14 +78,20 @@ type Member struct {
 	Left bool
 	// Triggers maps the name of each that it has to its state in pg_trigger.
 	Triggers map[string]string
+	// Hypertable is the source's table, for one that is a hypertable and for its chunks.
+	Hypertable string
 }
+
+// IsChunk tells whether it is a chunk of the source.
+func (m Member) IsChunk() bool { return m.Hypertable != "" && m.Hypertable != m.Table && !m.Left }
 
 // Members returns those of an MQT's sources, in order and each source's own table first.
 func Members(ctx context.Context, tx pgx.Tx, id ID) ([]Member, error) {
 	return pg.Rows[Member](ctx, tx, `
 		SELECT number, coalesce(log, 0), capture, c.oid::regclass::text, relispartition AND c.oid <> relation, member IS NULL OR capture = 'wal',
 		       (SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}')
-		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(ltrim(tgname, '~'), prefix))
+		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(ltrim(tgname, '~'), prefix)),
+		       CASE WHEN mqtd_internal.is_hypertable(relation) THEN relation::text ELSE '' END
 		FROM mqtd_internal.sources
 		CROSS JOIN mqtd_internal.capture_prefix(sources) AS prefix
 		CROSS JOIN LATERAL (
@@ -170,7 +176,7 @@ func Gaps(ctx context.Context, tx pgx.Tx) ([]Gap, error) {
 		  OFFSET 0
 		) AS watched
 		CROSS JOIN mqtd_internal.find_gap(id)
-		WHERE gap IS NOT NULL OR truncated
+		WHERE gap IS NOT NULL OR truncated OR mqtd_internal.has_new_trigger(before, observed)
 		   OR observed <> before AND mqtd_internal.members_changed(id)
 		   OR id IN (SELECT mqt FROM mqtd_internal.duties WHERE duty <> 'merge')
 		ORDER BY id`)

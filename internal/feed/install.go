@@ -120,7 +120,7 @@ func findSource(ctx context.Context, tx pgx.Tx, f *catalog.Feed, query string) (
 			  WHEN EXISTS (SELECT FROM mqtd_internal.mqts WHERE oid IN (relation, stored))
 			    THEN 'a materialized query table, whose rows are rewritten and not inserted; build another one on it instead'
 			  WHEN relkind NOT IN ('r', 'p') THEN 'not a table that rows are inserted into; name one with --from'
-			  WHEN relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid)
+			  WHEN relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid) AND NOT mqtd_internal.is_hypertable(oid)
 			    THEN 'an inheritance parent, whose triggers do not see the inserts into its children; feed from each of those'
 			  WHEN NOT pg_has_role(relowner, 'USAGE') THEN 'another role''s, and only its owner may put a trigger on it'
 			  ELSE '' END
@@ -191,7 +191,8 @@ func usedColumns(ctx context.Context, tx pgx.Tx, f *catalog.Feed) ([]column, err
 func attach(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
 	var byRow, hasLookups bool
 	if err := tx.QueryRow(ctx, `
-		SELECT relkind = 'p' OR relispartition, EXISTS (SELECT FROM mqtd_internal.relations_of($2) WHERE NOT inlined AND relation <> oid)
+		SELECT relkind = 'p' OR relispartition OR mqtd_internal.is_hypertable(oid),
+		       EXISTS (SELECT FROM mqtd_internal.relations_of($2) WHERE NOT inlined AND relation <> oid)
 		FROM pg_class WHERE oid = $1::regclass`, f.Source, f.QueryView()).Scan(&byRow, &hasLookups); err != nil {
 		return err
 	}

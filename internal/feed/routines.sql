@@ -58,9 +58,10 @@ DECLARE
   is_source boolean;
 BEGIN
   -- Someone may have copied the trigger to another table, whose values the feed's types would cut short.
-  EXECUTE format('SELECT $1 = source OR source IN (SELECT pg_partition_ancestors($1)) FROM %s() AS source', mqtd_internal.feed_object(target, 'source'))
+  EXECUTE format('SELECT $1 = source OR source IN (SELECT pg_partition_ancestors($1)) OR mqtd_internal.hypertable_of($1) = source FROM %s() AS source',
+    mqtd_internal.feed_object(target, 'source'))
   INTO is_source USING TG_RELID::regclass;
-  IF NOT is_source THEN
+  IF is_source IS NOT TRUE THEN
     RETURN NULL;
   ELSIF TG_ARGV[1] = 'hold' THEN
     EXECUTE format('INSERT INTO mqtd_internal.kept (feed, used, whole) SELECT %s, used::text, whole FROM (%s) AS rows', target, rows) USING NEW;

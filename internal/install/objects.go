@@ -71,7 +71,7 @@ func anchor(id catalog.ID, anchored ...string) string {
 
 // functions creates what runs the plan in the MQT's mode.
 func (o objects) functions() []string {
-	m, plan, settings := o.MQT, o.Plan, o.Settings.For(o.request)
+	m, plan, settings := o.MQT, o.Plan, pinnedFor(o.sources, o.Settings.For(o.request))
 	statements := deferred.Jobs(m, plan, o.sources, settings)
 	if m.HasPlan() {
 		statements = append(statements, deferred.PendingFunction(m, plan, o.sources, settings))
@@ -147,6 +147,9 @@ func (o objects) script() string {
 	var triggers []string
 	for _, source := range o.sources {
 		member := catalog.Member{Number: source.ID.Number, Log: source.Log, Capture: source.Capture, Table: source.Table, Left: source.Capture == catalog.FromWAL}
+		if source.IsHypertable {
+			member.Hypertable = source.Table
+		}
 		triggers = append(triggers, createAll(wantedTriggers(o.MQT, member))...)
 	}
 	var script strings.Builder

@@ -124,6 +124,8 @@ func (p *Planned) SourceObstacle(ctx context.Context, tx pgx.Tx) (reason string,
 	err = tx.QueryRow(ctx, `
 		SELECT coalesce(min(CASE
 		  WHEN NOT pg_has_role(relowner, 'USAGE') THEN format('%s belongs to %s, and only its owner may capture its changes', oid::regclass, relowner::regrole)
+		  WHEN mqtd_internal.is_hypertable(oid) AND NOT pg_has_role(relowner, current_user, 'USAGE')
+		    THEN format('%s is a hypertable, whose new chunks get their triggers as %s, so mqtd must be installed as that role', oid::regclass, relowner::regrole)
 		  WHEN mqtd_internal.is_distributed(oid) THEN format('%s is a Citus table, whose writes go to its shards, where mqtd cannot capture them', oid::regclass)
 		END), '')
 		FROM pg_class

@@ -34,6 +34,10 @@ func wantedTriggers(m *catalog.MQT, member catalog.Member) []staging.Trigger {
 	switch {
 	case member.Left:
 		return nil
+	case member.Hypertable != "":
+		usual := member
+		usual.Hypertable = ""
+		return hypertableTriggers(m, member, wantedTriggers(m, usual))
 	case m.Inline():
 		return append(staging.Triggers(m, member), immediate.Triggers(m, member)...)
 	}
@@ -80,16 +84,15 @@ func findRepairs(ctx context.Context, tx pgx.Tx, m *catalog.MQT, syncsLogs bool)
 		return nil, err
 	}
 	states, err := catalog.GuardStates(ctx, tx, m)
-	bySource := map[int]sourceRepairs{0: {statements: repairs(catalog.Member{Table: m.Stored, Triggers: states}, guard(m))}}
-	for _, member := range members {
-		found := bySource[member.Number]
-		found.statements = append(found.statements, repairs(member, wantedTriggers(m, member))...)
+	all := map[int]sourceRepairs{0: {statements: repairs(catalog.Member{Table: m.Stored, Triggers: states}, guard(m))}}
+	for _, source := range groupBySource(members) {
+		found := sourceRepairs{statements: sourceTriggerRepairs(m, source)}
 		if syncsLogs {
-			found.staleLog = member.Log
+			found.staleLog = source[0].Log
 		}
-		bySource[member.Number] = found
+		all[source[0].Number] = found
 	}
-	return bySource, err
+	return all, err
 }
 
 // CreateTriggers starts the capture of a new MQT's sources.
@@ -111,6 +114,9 @@ func EnsureTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	const moment = 200 * time.Millisecond
 	err := repairTriggers(ctx, db, m, pg.Transaction{LockTimeout: "1ms", Patience: moment}, false)
 	if pg.Code(err) != pgerrcode.LockNotAvailable {
+		return err
+	}
+	if err := watchIdleChunks(ctx, db, m); err != nil {
 		return err
 	}
 	if lacks, err := catalog.LacksTriggers(ctx, db, m.ID); err != nil || !lacks {
@@ -148,14 +154,17 @@ func repairTriggers(ctx context.Context, db *pg.DB, m *catalog.MQT, transaction 
 // A log keeps those that it has, as replacing one would be a gap for its other readers.
 func replaceTriggers(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	members, err := catalog.Members(ctx, tx, m.ID)
-	for i := 0; i < len(members) && err == nil; i++ {
-		wanted := wantedTriggers(m, members[i])
-		if members[i].Log == 0 {
-			for _, trigger := range wanted {
-				delete(members[i].Triggers, trigger.Name)
+	for _, member := range members {
+		if member.Log == 0 {
+			for _, trigger := range wantedTriggers(m, member) {
+				delete(member.Triggers, trigger.Name)
 			}
 		}
-		err = pg.Run(ctx, tx, repairs(members[i], wanted)...)
+	}
+	for _, source := range groupBySource(members) {
+		if err == nil {
+			err = pg.Run(ctx, tx, sourceTriggerRepairs(m, source)...)
+		}
 	}
 	return err
 }

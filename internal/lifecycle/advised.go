@@ -52,6 +52,12 @@ var adviceParts = regexp.MustCompile(`(?s)^CREATE INDEX ON ((?:"[^"]*"|[^ "])+) 
 func followAdvice(ctx context.Context, db *pg.DB, m *catalog.MQT, advice string) error {
 	parts := adviceParts.FindStringSubmatch(advice)
 	source, keys := parts[1], parts[2]
+	var isHypertable bool
+	if err := db.QueryRow(ctx, "SELECT mqtd_internal.is_hypertable($1::pg_catalog.regclass)", source).Scan(&isHypertable); err != nil {
+		return err
+	} else if isHypertable {
+		return fmt.Errorf("%s is a hypertable, which cannot be indexed concurrently; run that yourself, WITH (timescaledb.transaction_per_chunk)", source)
+	}
 	type member struct {
 		Schema, Name          string
 		HoldsRows, IsTheWhole bool

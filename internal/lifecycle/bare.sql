@@ -125,7 +125,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.outruns_triggers(query regclass) RETURN
 LANGUAGE sql STABLE
 RETURN EXISTS (
   SELECT FROM pg_class WHERE oid IN (SELECT mqtd_internal.possible_sources(query))
-    AND (relkind <> 'r' OR EXISTS (SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent))));
+    AND (relkind <> 'r' OR mqtd_internal.is_hypertable(oid) OR EXISTS (SELECT FROM pg_inherits WHERE oid IN (inhrelid, inhparent))));
 
 CREATE OR REPLACE FUNCTION mqtd_internal.create_bare_view(definition mqtd_internal.mqts, name text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -81,7 +81,7 @@ BEGIN
   JOIN pg_proc ON pg_proc.oid = tgfoid AND pronamespace = 'mqtd_internal'::regnamespace
   JOIN (VALUES ('_(replica|replicated_writes)$', 'REPLICA'), ('_(truncate|row|updating|leaving|recompute|refuse_writes)$', 'ALWAYS')) AS _ (job, firing)
     ON tgname ~ job
-  WHERE tgenabled = 'O' AND tgrelid = ANY (ARRAY(
+  WHERE tgenabled = 'O' AND NOT mqtd_internal.is_chunk(tgrelid) AND tgrelid = ANY (ARRAY(
     SELECT member FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE mqt = target
     UNION ALL
     SELECT stored FROM mqtd_internal.mqts WHERE id = target));

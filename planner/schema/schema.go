@@ -64,6 +64,8 @@ const (
 	Scalar FunctionKind = iota
 	SetReturning
 	Aggregate
+	// TimeBucket is TimescaleDB's time_bucket, a Scalar that is known to round a time down.
+	TimeBucket
 )
 
 // Relation is a source, or a plain view to inline.

@@ -277,7 +277,7 @@ func (t *translator) call(node *pg.Node, s *scope) *rel.Expr {
 		return t.aggregate(node, s)
 	}
 	e := t.spell(node, s)
-	e.Set = kind == schema.SetReturning
+	e.Set, e.Bucket = kind == schema.SetReturning, kind == schema.TimeBucket
 	t.guardArguments(call, e.Args)
 	schemaName, name := qualified(call.Funcname)
 	switch {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
@@ -110,6 +111,8 @@ func spell(node *pg.Node, translate func(*pg.Node) *rel.Expr) *rel.Expr {
 			return false // A word among its modifiers, as in geometry(Point), is no column.
 		case *pg.FuncCall:
 			m.Funcformat = pg.CoercionForm_COERCE_EXPLICIT_CALL
+		case *pg.NamedArgExpr:
+			m.Name = sqltext.Ident(m.Name) // The printer never quotes it.
 		case *pg.Node:
 			if isOperand(m) {
 				operands = append(operands, translate(&pg.Node{Node: m.Node}))

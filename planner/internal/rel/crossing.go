@@ -43,6 +43,7 @@ var (
 	intervalLiteral = regexp.MustCompile(`^\(?'[-+: .\w]*'::interval( [a-z ]+)?\)?$`)
 	daysLiteral     = regexp.MustCompile(`^\(?\d{1,5}\)?$`)
 	timeCast        = regexp.MustCompile(`^\?::(date|timestamp( with(out)? time zone)?)$`)
+	bucketOption    = regexp.MustCompile(`^\(?'[^']*'::[a-z ]+\)?$`)
 	// zoneName leaves out offsets, which may be of any size.
 	zoneName = regexp.MustCompile(`^\(?'[A-Za-z_/]+'::text\)?$`)
 	spans    = map[string]string{
@@ -109,6 +110,8 @@ func (c *Crossing) follow(e *Expr) bool {
 		stride, constant := asInterval(e.Args[0])
 		c.Spans = append(c.Spans, stride)
 		return constant && strings.HasPrefix(strings.TrimPrefix(ConstantText(e.Args[2]), "("), "'") && c.follow(e.Args[1])
+	case e.Bucket:
+		return c.followBucket(e)
 	case pattern == "pg_catalog.timezone(?, ?)":
 		// The zone moves it by less than a day, either way.
 		c.Shifts, c.Spans = append(c.Shifts, "- interval '1 day'"), append(c.Spans, "interval '2 days'")
@@ -119,6 +122,17 @@ func (c *Crossing) follow(e *Expr) bool {
 		return constant && c.follow(e.Args[0])
 	}
 	return false
+}
+
+// followBucket takes time_bucket(width, time, …), where a zone, an origin or an offset may follow.
+func (c *Crossing) followBucket(e *Expr) bool {
+	width, constant := asInterval(e.Args[0])
+	c.Spans = append(c.Spans, width)
+	if len(e.Args) > 2 {
+		// Those move a bucket's ends by a change of the clocks, or by the difference between two months.
+		c.Shifts, c.Spans = append(c.Shifts, "- interval '4 days'"), append(c.Spans, "interval '8 days'")
+	}
+	return constant && !slices.ContainsFunc(e.Args[2:], func(option *Expr) bool { return !bucketOption.MatchString(ConstantText(option)) }) && c.follow(e.Args[1])
 }
 
 // IsShiftedTime tells whether an expression is a time as FindCrossing has it.

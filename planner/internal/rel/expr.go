@@ -26,6 +26,8 @@ type Expr struct {
 	Query  Node
 	// Clock is set for now() and its like, and Set for a set-returning function.
 	Clock, Set bool
+	// Bucket is set for a call of TimescaleDB's time_bucket.
+	Bucket bool
 	// Whole is set where no argument may be evaluated apart from the rest, as in CASE.
 	Whole bool
 	// Row is set for ROW(…), which no column can hold.

@@ -1,0 +1,306 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/casefile"
+	"github.com/mqtd/mqtd/internal/pgtemp"
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
+
+// timescale returns an empty database with the extension, on a server of its own. It starts no background
+// worker, as one would keep the database from being copied, so a test runs a policy itself.
+func timescale(t *testing.T) *pgtest.DB {
+	t.Helper()
+	bin := os.Getenv("TIMESCALE_BIN")
+	if bin == "" {
+		t.Skip("this test did not run: set TIMESCALE_BIN to the bin folder of a PostgreSQL that has TimescaleDB")
+	}
+	db := pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{Bin: bin, Settings: map[string]string{
+		"shared_preload_libraries": "timescaledb", "timescaledb.telemetry_level": "off", "timescaledb.max_background_workers": "0",
+		"timescaledb.enable_compression_ratio_warnings": "off",
+	}}))
+	db.AsRole(pgtemp.Superuser).Exec(t, "CREATE EXTENSION timescaledb")
+	return db
+}
+
+const (
+	// datedShop spreads its sales over the days 0 to 29.
+	datedShop   = "CREATE SEQUENCE days;" + shopSales + "; ALTER TABLE sales ADD day int NOT NULL DEFAULT nextval('days') * 7 % 30;"
+	chunkShop   = "SELECT create_hypertable('sales', by_range('day', 10), migrate_data => true);"
+	compressing = "ALTER TABLE sales SET (timescaledb.compress, timescaledb.compress_segmentby = 'store');"
+	compressAll = "SELECT compress_chunk(chunk) FROM show_chunks('sales') AS chunk;"
+	hyperShop   = datedShop + chunkShop + compressing + shopStores
+)
+
+// chunkOf names the chunk of sales that starts on a day.
+func (s *shopDB) chunkOf(t *testing.T, day string) string {
+	t.Helper()
+	return s.Value(t, "SELECT show_chunks('sales', newer_than => "+day+", older_than => "+day+" + 10)")
+}
+
+func TestHypertableCases(t *testing.T) {
+	t.Parallel()
+	empty := timescale(t)
+	cases, err := casefile.ReadAll(filepath.Join(pgtest.Root(t), "testdata", "hypertables"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range cases {
+		for _, mode := range c.Modes {
+			t.Run(c.Name+"/"+string(mode), func(t *testing.T) {
+				t.Parallel()
+				(&caseRun{Case: c, mode: mode, db: empty.Copy(t).Warm(t)}).run(t)
+			})
+		}
+	}
+}
+
+func TestHypertableSource(t *testing.T) {
+	t.Parallel()
+	s := shopWithTables(t, timescale(t), hyperShop, casefile.AllModes...)
+
+	s.branch(t, "direct writes", func(t *testing.T, s *shopDB) {
+		chunk := s.chunkOf(t, "0")
+		s.Exec(t, shopWrites+"INSERT INTO "+chunk+" (day, store, amount) VALUES (1, 1, 8); UPDATE "+chunk+" SET amount = amount + 1")
+		s.check(t)
+		s.Exec(t, "WITH sold AS (INSERT INTO "+chunk+" (day, store, amount) VALUES (1, 1, 8), (2, 1, 9)) UPDATE stores SET region = 'moved' WHERE id = 1")
+		s.check(t)
+		writer := s.Session(t, "BEGIN; INSERT INTO "+chunk+" (day, store, amount) VALUES (1, 9, 4)")
+		if total := writer.Value(t, "SELECT total FROM totals_immediate WHERE store = 9"); total != "4" {
+			t.Fatalf("the writer of a chunk reads a total of %q, want 4", total)
+		}
+	})
+
+	s.branch(t, "new and compressed", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1), (55, 2, 2);"+shopWrites)
+		s.check(t)
+		s.Exec(t, "SELECT reorder_chunk('"+s.chunkOf(t, "0")+"', 'sales_day_idx')")
+		s.check(t)
+		s.Exec(t, compressAll)
+		s.check(t)
+		s.Exec(t, shopWrites+compressAll)
+		s.check(t)
+		s.Exec(t, "BEGIN; INSERT INTO sales (store, amount) VALUES (1, 3); SELECT mqtd.refresh('totals_deferred'); COMMIT")
+		s.check(t)
+	})
+
+	s.branch(t, "the first insert into a compressed chunk", func(t *testing.T, s *shopDB) {
+		s.Exec(t, compressAll)
+		writer := s.Session(t, "BEGIN; INSERT INTO sales (day, store, amount) VALUES (1, 1, 500)")
+		if most := writer.Value(t, "SELECT max(most) FROM regions_immediate"); most != "500" {
+			t.Fatalf("the writer reads a maximum of %q, want 500", most)
+		}
+		writer.Exec(t, "COMMIT")
+		s.check(t)
+	})
+
+	s.branch(t, "a chunk is created while a recompute is being planned", func(t *testing.T, s *shopDB) {
+		s.Exec(t, `
+			CREATE FUNCTION gate() RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN 0; END'`)
+		s.create(t, "gated", "SELECT store, sum(amount) FROM (SELECT * FROM sales OFFSET 0) AS sales GROUP BY store HAVING sum(amount) > gate()", casefile.Deferred)
+		gate, refresher := s.Session(t, "SELECT pg_advisory_lock(1)"), s.Session(t, "SELECT")
+		if !refresher.Send(t, "SELECT mqtd.refresh('gated', 'complete')") {
+			t.Fatal("the refresh did not wait")
+		}
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 100)")
+		gate.Exec(t, "SELECT pg_advisory_unlock(1)")
+		shopFails(t, refresher.Wait(), "40001")
+		s.checkRecovers(t)
+	})
+
+	s.branch(t, "come and gone within a transaction", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (90, 1, 5), (1, 1, 5); SELECT drop_chunks('sales', newer_than => 90)")
+		s.compareFresh(t)
+		s.checkRecovers(t)
+	})
+
+	s.branch(t, "truncated before it has a trigger", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1)")
+		s.Exec(t, "SELECT mqtd.refresh_all()")
+		s.Exec(t, "TRUNCATE "+s.chunkOf(t, "40"))
+		s.expect(t, "SELECT name FROM mqtd.tables WHERE state = 'fresh'", "")
+		s.compareFresh(t)
+		s.checkRecovers(t)
+	})
+
+	s.branch(t, "watched while the newest chunk is being written", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1), (50, 1, 1)")
+		writer := s.Session(t, "BEGIN; LOCK ONLY sales, "+s.chunkOf(t, "50")+" IN ROW EXCLUSIVE MODE")
+		s.Mqtd(t, "refresh", "table", "--all")
+		writer.Exec(t, "COMMIT")
+		s.Exec(t, "SELECT compress_chunk('"+s.chunkOf(t, "40")+"')")
+		s.check(t)
+	})
+
+	for name, c := range map[string]struct{ change, cause string }{
+		"dropped":      {"SELECT drop_chunks('sales', older_than => 10)", "was dropped"},
+		"decompressed": {"SELECT decompress_chunk(chunk) FROM show_chunks('sales') AS chunk", "was decompressed"},
+		"triggers off": {"ALTER TABLE sales DISABLE TRIGGER USER; DELETE FROM sales WHERE store = 1; ALTER TABLE sales ENABLE TRIGGER USER", "capture triggers"},
+	} {
+		s.branch(t, name, func(t *testing.T, s *shopDB) {
+			s.Exec(t, compressAll)
+			s.Exec(t, shopWrites+"SELECT mqtd.refresh_all()")
+			s.Exec(t, shopWrites)
+			s.Exec(t, c.change)
+			s.checkGap(t, c.cause)
+			s.compareFresh(t)
+			s.checkRecovers(t)
+		})
+	}
+
+	s.branch(t, "written after it is detached", func(t *testing.T, s *shopDB) {
+		chunk := s.chunkOf(t, "0")
+		s.Exec(t, "CALL detach_chunk('"+chunk+"'); ALTER TABLE "+chunk+" DROP amount")
+		s.Exec(t, "INSERT INTO "+chunk+" (day, store) VALUES (1, 1)")
+		s.checkGap(t, "was detached")
+		s.compareFresh(t)
+		s.checkRecovers(t)
+		s.expect(t, "SELECT tgname FROM pg_trigger WHERE tgrelid = '"+chunk+"'::regclass", "")
+	})
+
+	s.branch(t, "replica mode", func(t *testing.T, s *shopDB) {
+		const write = "SET session_replication_role = replica; INSERT INTO sales (day, store, amount) VALUES (40, 1, 6), (1, 2, 3)"
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1); SELECT mqtd.refresh_all()")
+		s.AsRole(pgtemp.Superuser).Exec(t, write)
+		s.compareFresh(t)
+		s.repair(t)
+		s.AsRole(pgtemp.Superuser).Exec(t, write)
+		s.check(t)
+	})
+
+	s.branch(t, "a writer that owns nothing creates a chunk", func(t *testing.T, s *shopDB) {
+		s.AsRole(pgtemp.Superuser).Exec(t, "CREATE ROLE clerk LOGIN; GRANT INSERT ON sales TO clerk")
+		s.AsRole("clerk").Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 6)")
+		s.check(t)
+	})
+
+	// Under the older snapshot, TimescaleDB itself shows rows that did not exist then, or none.
+	for name, c := range map[string]struct{ before, after string }{
+		"decompressed": {compressAll, "SELECT decompress_chunk(chunk) FROM show_chunks('sales') AS chunk"},
+		"recompressed": {compressAll + "INSERT INTO sales (store, amount) VALUES (1, 100)", compressAll},
+		"compressed":   {"SELECT", "INSERT INTO sales (day, store, amount) VALUES (40, 1, 100); SELECT compress_chunk(show_chunks('sales', newer_than => 40))"},
+	} {
+		s.branch(t, "a snapshot from before it was "+name, func(t *testing.T, s *shopDB) {
+			s.Mqtd(t, "drop", "table", "regions_immediate")
+			s.Exec(t, c.before)
+			s.Exec(t, "SELECT mqtd.refresh_all(); UPDATE stores SET region = 'moved' WHERE id = 1")
+			reader, refresher := s.Session(t, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT"), s.Session(t, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+			s.Exec(t, c.after)
+			reader.Start(t, "TABLE regions_realtime")
+			shopFails(t, reader.Wait(), "40001")
+			refresher.Start(t, "SELECT mqtd.refresh('regions_deferred')")
+			shopFails(t, refresher.Wait(), "40001")
+		})
+	}
+
+	s.branch(t, "under load", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "ALTER TABLE sales ALTER day SET DEFAULT 30 + nextval('days') / 4")
+		load := shopStartLoad(t, s.DB, shopReadCommitted(3)...)
+		for _, chore := range []string{"SELECT", "SELECT compress_chunk(show_chunks('sales', older_than => 20))", "SELECT drop_chunks('sales', older_than => 10)"} {
+			load.await(t, 10)
+			s.Exec(t, "LOCK sales IN EXCLUSIVE MODE;"+chore)
+			load.await(t, 10)
+			s.Mqtd(t, "refresh", "table", "--all")
+		}
+		// Writers of an immediate table can deadlock, as over any source.
+		load.stop(t, "40P01")
+		s.compareFresh(t)
+		s.checkRecovers(t)
+	})
+
+	s.branch(t, "dumped and restored", func(t *testing.T, s *shopDB) {
+		s.Exec(t, compressAll+shopWrites+"INSERT INTO sales (day, store, amount) VALUES (40, 1, 1)")
+		// It warns of the extension's own catalog.
+		dump, err := s.Server.Command(t.Context(), "pg_dump", s.AsRole(pgtemp.Superuser).URL).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		restored := s.at(pgtest.NewOn(t, s.Server))
+		restored.AsRole(pgtemp.Superuser).Script(t, "CREATE EXTENSION timescaledb; SELECT timescaledb_pre_restore();\n"+string(dump)+"SELECT public.timescaledb_post_restore()")
+		restored.compareFresh(t)
+		restored.checkRecovers(t)
+	})
+
+	s.branch(t, "uninstalled", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "DROP SCHEMA oracle CASCADE")
+		s.Mqtd(t, "uninstall")
+		s.expect(t, "SELECT tgname FROM pg_trigger WHERE tgname ~ '^mqtd'", "")
+		s.Exec(t, shopWrites)
+	})
+}
+
+func TestTableBecomesHypertable(t *testing.T) {
+	t.Parallel()
+	s := shopWithTables(t, timescale(t), datedShop+shopStores, casefile.AllModes...)
+
+	s.branch(t, "with its rows", func(t *testing.T, s *shopDB) {
+		s.Exec(t, shopWrites+chunkShop)
+		s.Exec(t, shopWrites)
+		s.compareFresh(t)
+		s.repair(t)
+		s.Exec(t, compressing+compressAll+shopWrites)
+		s.check(t)
+		s.Exec(t, "SELECT drop_chunks('sales', older_than => 10)")
+		s.compareFresh(t)
+		s.checkRecovers(t)
+	})
+
+	s.branch(t, "empty", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "DELETE FROM sales")
+		s.Exec(t, "SELECT create_hypertable('sales', by_range('day', 10))")
+		s.repair(t)
+		s.Exec(t, compressing+shopWrites)
+		s.check(t)
+	})
+}
+
+func TestHypertableOptions(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, timescale(t), datedShop+chunkShop)
+
+	s.branch(t, "logical capture keeps its triggers", func(t *testing.T, s *shopDB) {
+		shopMentions(t, s.Mqtd(t, shopCreation("totals", shopTotals, casefile.Logical)...), "keeps its triggers", "hypertable")
+		s.judge(t, "totals", shopTotals, casefile.Deferred)
+		s.Exec(t, compressing+shopStores+shopWrites)
+		s.check(t)
+	})
+
+	s.branch(t, "created in SQL", func(t *testing.T, s *shopDB) {
+		s.Mqtd(t, "install")
+		s.createEachFromSQL(t, "totals", shopTotals)
+		s.Exec(t, compressing+shopStores+compressAll)
+		s.Exec(t, "SELECT drop_chunks('sales', older_than => 10)")
+		s.compareFresh(t)
+		s.checkRecovers(t)
+	})
+
+	s.branch(t, "inserts only, and a feed", func(t *testing.T, s *shopDB) {
+		s.Exec(t, shopStores+"CREATE TABLE seen AS "+shopLines)
+		s.Mqtd(t, "create", "table", "totals", "--inserts-only", "--as", shopTotals)
+		s.Mqtd(t, "create", "table", "totals_now", "--inserts-only", "--refresh", "immediate", "--as", shopTotals)
+		s.Mqtd(t, "create", "feed", "lines", "--to", "seen", "--as", shopLines)
+		s.Exec(t, compressing+compressAll+shopWrites+"INSERT INTO sales (day, store, amount) VALUES (40, 1, 1)")
+		s.Exec(t, "INSERT INTO "+s.chunkOf(t, "40")+" (day, store, amount) VALUES (41, 2, 2); SELECT drop_chunks('sales', older_than => 50)")
+		s.Mqtd(t, "refresh", "table", "totals")
+		s.expect(t, "SELECT count(*) FROM seen", "25")
+		for _, table := range []string{"totals", "totals_now"} {
+			s.AssertEqual(t, table, "SELECT store, count(*) AS n, sum(amount) AS total FROM seen GROUP BY store")
+		}
+	})
+
+	s.branch(t, "advised indexes", func(t *testing.T, s *shopDB) {
+		s.Exec(t, shopStores)
+		s.refused(t, []string{"create", "table", "regions", "--create-indexes", "--as", shopRegions}, "works", "CREATE INDEX", "transaction_per_chunk")
+		s.AssertEqual(t, "regions", shopRegions)
+	})
+
+	s.branch(t, "refused", func(t *testing.T, s *shopDB) {
+		s.Exec(t, shopStores)
+		s.refused(t, shopCreation("part", "SELECT count(*) FROM "+s.chunkOf(t, "0"), casefile.Deferred), "a chunk", "hypertable")
+		s.AsRole(pgtemp.Superuser).Exec(t, "CREATE ROLE keeper ROLE app; ALTER TABLE sales OWNER TO keeper")
+		s.refused(t, shopCreation("totals", shopTotals, casefile.Deferred), "hypertable", "keeper")
+	})
+}
