@@ -126,6 +126,10 @@ func readLogs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source) stri
 			  {parameter} := {net};
 			END IF;`, holes))
 	}
+	hasWork := "mqtd_changes > 0"
+	if plan.Clock {
+		hasWork = "true"
+	}
 	budget := planner.DefaultBudget()
 	budget.Deadline = "mqtd_limits.deadline"
 	return sqltext.Fill(`
@@ -147,12 +151,14 @@ func readLogs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source) stri
 			    RAISE SQLSTATE '{declined}';
 			  END IF;
 			  {nets}
-			  mqtd_changeset := {call};
+			  IF {has_work} THEN
+			    mqtd_changeset := {call};
+			  END IF;
 			  mqtd_reached := {reached};
 			END`, sqltext.Holes{
 		"input": planner.Input, "input_type": plan.Program.InputType, "nothing": plan.Program.Input(slices.Repeat([]string{"'{}'"}, len(sources))),
 		"variables": strings.Join(variables, "\n"), "id": m.ID.String(), "declined": declined, "tallies": strings.Join(tallies, "\n"),
 		"changes": strings.Join(changes, " + "), "bytes": strings.Join(bytes, " + "), "most_bytes": quickLogBytes,
-		"nets": strings.Join(nets, "\n"), "call": plan.Call(planner.Input, budget), "reached": staging.Reached,
+		"nets": strings.Join(nets, "\n"), "has_work": hasWork, "call": plan.Call(planner.Input, budget), "reached": staging.Reached,
 	}))})
 }

@@ -87,6 +87,7 @@ func (r released) checkUpgraded(t *testing.T) {
 		SELECT relname FROM pg_class WHERE relnamespace = 'mqtd_internal'::regnamespace AND (relowner <> 'app'::regrole OR relname IN ('history', 'modes'))
 		UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'mqtd_internal'::regnamespace AND (proowner <> 'app'::regrole OR proname = 'inspect')`, "")
 	r.checkNoLeftovers(t)
+	r.expect(t, "SELECT name FROM mqtd_internal.plans JOIN mqtd_internal.mqts ON id = mqt WHERE NOT indexed AND name NOT IN ('unfilled', 'broken')", "")
 	r.compareFresh(t)
 	r.AsRole(pgtemp.Superuser).Exec(t, "SET ROLE pg_monitor; TABLE regions_realtime; TABLE daily")
 	r.expect(t, "SELECT count(*) FROM mqtd.refreshes WHERE name = 'snapshots'", "2")

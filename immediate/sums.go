@@ -172,8 +172,15 @@ func (w writer) addSums(condition, done string) string {
 // updateInPlace adds one sum and runs another statement, or else changes nothing.
 func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 	update := w.plan.Sums.Update(lookup)
-	holes := sqltext.Holes{"store": update.Store, "may_refuse": w.mayRefuse(), "totals": planner.Totals, "done": done, "trial": "", "table": ""}
-	holes["watch_table"] = w.watchTable()
+	store := sqltext.Fill(`
+		{watch_table}
+		{store}
+		  AND NOT {may_refuse}
+		RETURNING * INTO {totals}`, sqltext.Holes{"watch_table": w.watchTable(), "store": update.Store, "may_refuse": w.mayRefuse(), "totals": planner.Totals})
+	holes := sqltext.Holes{"store": store + ";", "done": done, "trial": "", "table": ""}
+	if update.StoreIsTable {
+		holes["store"] = w.pastGuard(store)
+	}
 	if update.Trial != "" {
 		holes["trial"] = w.fill(`
 			DECLARE
@@ -186,20 +193,10 @@ func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 			END;`, sqltext.Holes{"trial": update.Trial})
 	}
 	if update.Table != "" {
-		holes["table"] = w.fill(`
-			DECLARE
-			  -- It adds a mark, and then takes that off.
-			  mqtd_writing text := mqtd_internal.set_note('writing', {id}, '.' || mqtd_internal.note('writing', {id}, mqtd_secret), mqtd_secret);
-			BEGIN
-			  {update};
-			  mqtd_ignored := mqtd_internal.set_note('writing', {id}, substr(mqtd_writing, 2), mqtd_secret);
-			END;`, sqltext.Holes{"update": update.Table})
+		holes["table"] = w.pastGuard(update.Table)
 	}
 	return sqltext.Fill(`
-		{watch_table}
 		{store}
-		  AND NOT {may_refuse}
-		RETURNING * INTO {totals};
 		IF FOUND THEN
 		  {trial}
 		  {table}
@@ -288,4 +285,16 @@ func (w writer) addFunction() string {
 		"lock_group": w.lockGroup(), "in_lock_order": sums.InLockOrder("mqtd_sums"), "in_place": inPlace,
 		"apply": w.apply(sums.Call("coalesce(mqtd_rest, mqtd_sums)", w.Budget())),
 	}))
+}
+
+// pastGuard runs a statement that writes the table.
+func (w writer) pastGuard(statement string) string {
+	return w.fill(`
+		DECLARE
+		  -- It adds a mark, and then takes that off.
+		  mqtd_writing text := mqtd_internal.set_note('writing', {id}, '.' || mqtd_internal.note('writing', {id}, mqtd_secret), mqtd_secret);
+		BEGIN
+		  {statement};
+		  mqtd_ignored := mqtd_internal.set_note('writing', {id}, substr(mqtd_writing, 2), mqtd_secret);
+		END;`, sqltext.Holes{"statement": statement})
 }

@@ -57,6 +57,10 @@ func (a *accumulation) maintain(b *builder) {
 			WHEN {stale} THEN
 			  ARRAY[ROW(0, NULL, false, {new_values})::{type}]`, holes))
 	}
+	if s.inResult != nil {
+		verdicts = append(verdicts, sqltext.Fill(`
+			WHEN record_image_eq(ROW({old_values}), ROW({new_values})) THEN NULL`, holes))
+	}
 	holes["verdicts"], holes["new"] = lines(verdicts), parens(merged)
 	holes["old"] = s.probe(qualify("mqtd_change", s.keys))
 	linear := !slices.ContainsFunc(a.accumulators, func(each accumulator) bool { return !each.linear })
@@ -86,7 +90,7 @@ func (a *accumulation) maintain(b *builder) {
 
 	how := "each change is added to its group's stored totals"
 	if len(doubts) > 0 {
-		b.recomputeStale(group, s)
+		b.recomputeMarked(group, "Pick the groups that the totals cannot settle")
 		if len(a.rereads) > 0 {
 			how += "; a group's rows are read again when " + strings.Join(slices.Compact(a.rereads), " or ")
 			b.needIndex(group.Input, group.Keys)
@@ -99,11 +103,4 @@ func (*accumulation) sumsUp() bool { return true }
 
 func (a *accumulation) compute(p *rel.Printer, input rel.Select) rel.Select {
 	return p.Keyed(a.totals, input)
-}
-
-func (b *builder) recomputeStale(group *rel.Group, s *store) {
-	stale := b.declare(s.name+"_stale", s.changes.Type, s.changes.fields...)
-	b.pick(stale, s.changes, s.changes.guard(), "Pick the groups that the totals cannot settle", "mqtd_weight = 0")
-	b.pick(s.changes, s.changes, stale.guard(), "Keep the others", "mqtd_weight <> 0")
-	b.recomputeKeysOf(group, stale)
 }

@@ -94,7 +94,7 @@ func (a *accumulation) spread(x *rel.Column, n *rel.Expr, function string) *rel.
 		scale := rel.Format("coalesce(scale(?), 0)", value)
 		value = rel.Format("round(sqrt(round(?, ? + 30)), ?)", value, scale, scale)
 	}
-	return rel.Format("CASE WHEN ? = 'NaN' THEN 'NaN' WHEN ? = 0 THEN NULL WHEN ? = 0 THEN 0 ELSE ? END", excess, degrees, excess, value)
+	return rel.Format("CASE WHEN ? = 0 THEN NULL WHEN ? = 'NaN' THEN 'NaN' WHEN ? = 0 THEN 0 ELSE ? END", degrees, excess, excess, value)
 }
 
 func degreesOfFreedom(n *rel.Expr, function string) *rel.Expr {

@@ -77,6 +77,9 @@ func (a *accumulation) addBranch(hint string, value *rel.Expr, build func(input 
 func (a *accumulation) once(argument *rel.Column) *rel.Column {
 	if a.distinct[argument] == nil {
 		a.distinct[argument] = a.addBranch("distinct_"+argument.Name, rel.Ref(argument), func(input rel.Node) rel.Node {
+			if a.canRecount(input, argument) {
+				return recounted(a.valuesOf(input, argument), a.keys, argument)
+			}
 			return a.chooseForGroup(rel.NewGroup(input, rel.Merge(a.keys, []*rel.Column{argument}), nil))
 		})
 	}

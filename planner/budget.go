@@ -109,6 +109,9 @@ var arrayMention = regexp.MustCompile(`'[^']*'|"[^"]*"|\b(unnest|cardinality)\((
 func (p Program) admit(s Step) string {
 	// Bytes allows for a step that names each array this often.
 	const copies = 2
+	if strings.Count(s.SQL, "unnest(mqtd_")+strings.Count(s.SQL, "cardinality(mqtd_") <= copies {
+		return "" // Searching is slow.
+	}
 	mentions, most := map[string]int{}, 0
 	for _, match := range arrayMention.FindAllStringSubmatch(s.SQL, -1) {
 		mentions[match[2]]++

@@ -34,6 +34,9 @@ type builder struct {
 	stores    map[rel.Node]*store
 	stored    []rel.Node
 	operators map[rel.Node]operator
+	// top is the node whose topColumns are the query's, if the query computes none of them above it.
+	top        rel.Node
+	topColumns []*rel.Column
 	// reread holds the alias views that some step reads.
 	reread map[string]bool
 	// sourceLookups are what Advice is made from.
@@ -96,7 +99,9 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 	passed := b.keepLive(query)
 	b.words.learn(query.Root) // Choosing adds columns, and takes others out.
 	b.findStreamable(query.Root)
+	b.findTop(query)
 	b.deltaOfOutput(query)
+	b.listStores()
 	b.defineForgetting(passed)
 	if err := b.checkWidths(); err != nil {
 		return nil, err

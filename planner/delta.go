@@ -44,6 +44,8 @@ func (b *builder) delta(n rel.Node) *delta {
 	default:
 		if keepsRows(n) {
 			d = b.storeDelta(n)
+		} else if group, ok := n.(*rel.Group); ok {
+			d = b.recountedDelta(group)
 		} else if test, join := clockTest(n); test != nil {
 			d = b.clockTestDelta(test, join)
 		} else {

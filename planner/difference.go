@@ -60,10 +60,10 @@ func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
 	return s.paired(p, rows, hashOf(s.keys, rel.NamesOf(s.keys)))
 }
 
-// paired gives each row the weight 1 or -1, and pairs those that make an UPDATE.
+// paired cuts each row's weight down to its sign, and pairs the rows that make an UPDATE.
 // The hash is much the quicker to sort by, and the keys then only tell its collisions apart.
 func (s *store) paired(p *rel.Printer, rows rel.Select, hash []string) rel.Select {
-	const sign = "CASE WHEN mqtd_weight > 0 THEN 1 ELSE -1 END"
+	const sign = "CASE WHEN mqtd_weight > 0 THEN 1 WHEN mqtd_weight < 0 THEN -1 ELSE 0 END"
 	rows = weighted(p, rows, sign, s.columns)
 	if s.updatable == "" {
 		rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid}, rel.Item{Name: pairedColumn.Name, SQL: "false"})

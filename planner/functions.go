@@ -41,7 +41,7 @@ func (p Program) bookkeeping() string {
 // run collects a step's rows within what is left of the budget.
 func (p Program) run(s Step) string {
 	if !s.Tentative {
-		return p.assignment(s, remainingBudget)
+		return p.assignment(s)
 	}
 	return sqltext.Fill(`
 		IF NOT {streaming} THEN
@@ -51,19 +51,30 @@ func (p Program) run(s Step) string {
 		    {streaming} := true;
 		    PERFORM mqtd_internal.plan_afresh();
 		  END;
-		END IF;`, sqltext.Holes{"streaming": streaming, "code": OverBudget, "assignment": p.assignment(s, tentativeBudget)})
+		END IF;`, sqltext.Holes{"streaming": streaming, "code": OverBudget, "assignment": p.assignment(s)})
 }
 
-func (p Program) assignment(s Step, budget Budget) string {
+// collected is an expression for the array of a step's rows.
+func (p Program) collected(s Step) string {
+	budget := remainingBudget
 	if s.Selects {
 		budget = Budget{}
+	} else if s.Tentative {
+		budget = tentativeBudget
 	}
-	rows := budget.collect(s.SQL, s.About, p.Outran)
+	return budget.collect(s.SQL, s.About, p.Outran)
+}
+
+func (p Program) assignment(s Step) string {
+	rows := s.call
+	if rows == "" {
+		rows = p.collected(s)
+	}
 	if s.Appends {
 		rows = s.Into + " || " + rows
 	}
 	holes := sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "before": "", "grown": "", "lap": lap(s.About, "cardinality("+s.Into+")")}
-	if first := slices.IndexFunc(p.Steps, func(other Step) bool { return other.Into == s.Into }); p.Steps[first].About != s.About || s.Appends {
+	if s.Appends || s.Replaces {
 		holes["before"], holes["grown"] = "mqtd_bytes_before := coalesce(pg_column_size("+s.Into+"), 0);", " + mqtd_bytes_before"
 	}
 	return sqltext.Fill(`
@@ -110,6 +121,7 @@ func (b *builder) defineFunctions() {
 		"changeset": plan.Changeset,
 		"fields":    lines(rel.Each(written, func(v Variable) string { return changesetField(v) + " " + v.Type + "[]," })),
 	}))
+	b.defineLongSteps()
 	b.addCode(b.changesFunction(plan.Changes, *program))
 
 	program.Writes = rel.Each(stores, (*store).writeStep)
@@ -137,7 +149,7 @@ func (b *builder) defineFunctions() {
 func changesetField(v Variable) string { return strings.TrimPrefix(v.Name, "mqtd_") + "_changes" }
 
 func (b *builder) writtenStores() []*store {
-	return append(rel.Each(b.stored, func(n rel.Node) *store { return b.stores[n] }), b.plan.Output.store)
+	return append(b.ownTables(), b.plan.Output.store)
 }
 
 // changesFunction creates a function that runs a program's steps.

@@ -101,6 +101,28 @@ func TestInsertsOnlyStoresKeepTheirShape(t *testing.T) {
 	}
 }
 
+func TestTableThatShowsItsStateHasNoStore(t *testing.T) {
+	tx := openTables(t)
+	for query, stores := range map[string]int{
+		"SELECT count(*), store FROM sales GROUP BY store":                                                        0,
+		"SELECT store, array_agg(id ORDER BY id) FROM sales GROUP BY store":                                       0,
+		"SELECT id, at, rank() OVER w, row_number() OVER w, count(*) OVER w FROM sales WINDOW w AS (ORDER BY at)": 0,
+		"SELECT DISTINCT ON (visitor) * FROM visits ORDER BY visitor, seconds":                                    0,
+		"SELECT id, (SELECT count(*) FROM sales WHERE store < s.id) FROM stores AS s":                             0,
+		// Each of these hides something, or shows only some rows.
+		"SELECT store, sum(amount) FROM sales GROUP BY store":                               1,
+		"SELECT store, count(*) + 1 FROM sales GROUP BY store":                              1,
+		"SELECT store, count(*) FROM sales GROUP BY store HAVING count(*) > 1":              1,
+		"SELECT DISTINCT ON (visitor) visitor, store FROM visits ORDER BY visitor, seconds": 1,
+	} {
+		if plan, err := build(t, tx, query, false); err != nil {
+			t.Fatal(err)
+		} else if len(plan.Stores) != stores {
+			t.Errorf("%s has %d stores, not %d", query, len(plan.Stores), stores)
+		}
+	}
+}
+
 func build(t *testing.T, tx pgx.Tx, query string, insertsOnly bool) (*planner.Plan, error) {
 	t.Helper()
 	if err := pg.Run(t.Context(), tx, "SET search_path = public", "DROP VIEW IF EXISTS query", "CREATE VIEW query AS "+query, "SET search_path = pg_catalog"); err != nil {

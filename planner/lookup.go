@@ -31,7 +31,7 @@ func (b *builder) lookUp(apply *rel.Apply) {
 
 	concerned := b.concerned(apply, changed, reaches)
 	stored := s.rows()
-	stored.Where = []string{"ctid = ANY (" + concerned.Name + ")"}
+	stored.Where = []string{s.tid + " = ANY (" + concerned.Name + ")"}
 	again := stored
 	if nth != nil {
 		again.Where = append(slices.Clone(stored.Where), "coalesce("+nth.Name+", 1) = 1")
@@ -66,8 +66,8 @@ func (b *builder) concerned(apply *rel.Apply, changed *variable, reaches []reach
 		} else {
 			b.describe(what, Whole, "no condition ties a change to particular rows, so it is evaluated for all")
 		}
-		b.indexColumns(s.table, rel.Equated(apply.Input, r.conditions))
-		rows := b.printer.Join(rel.Semi, rel.FromItem(s.rows().From, "ctid"), b.read(r.delta), b.printer.Exprs(r.conditions))
+		b.indexColumns(s.onDisk(), s.spelledOnDisk(rel.Equated(apply.Input, r.conditions)...))
+		rows := b.printer.Join(rel.Semi, rel.FromItem(s.rows().From, s.tid), b.read(r.delta), b.printer.Exprs(r.conditions))
 		b.step(Step{
 			About: "Find the stored subquery results that changes of " + b.words.sources(r.node) + " may concern", When: r.delta.guard().String(),
 			Into: tids.Name, Appends: true, Whole: len(r.conditions) == 0, SQL: rows.String(),

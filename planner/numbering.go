@@ -23,7 +23,7 @@ func (n numbering) maintain(b *builder) {
 	changed := b.held(n.Input)
 	s := b.newStore(n.Window, "numbers", n.Columns(), likelyKey(n.Input))
 	s.updatable = ""
-	b.indexColumns(s.table, []*rel.Column{number})
+	b.indexColumns(s.onDisk(), s.spelledOnDisk(number))
 	b.describe("row_number() over "+b.words.sources(n.Input), InOrder, "rows keep their numbers, except the last ones, which fill any gaps")
 
 	counts := named{"mqtd_counts", p.Nest(sqltext.Fill(`

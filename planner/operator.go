@@ -24,7 +24,9 @@ func keepsRows(n rel.Node) bool {
 	switch n := n.(type) {
 	case *rel.Apply:
 		return !rel.Constant(n.Body)
-	case *rel.Group, *rel.Window, *rel.Top, *rel.Percentile:
+	case *rel.Group:
+		return !n.IsRecounted
+	case *rel.Window, *rel.Top, *rel.Percentile:
 		return true
 	}
 	return false

@@ -96,6 +96,10 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	if d == nil {
 		return
 	}
+	if from := b.stores[b.top]; from != nil && from.inResult != nil {
+		b.passOn(from)
+		return
+	}
 	if from, between := b.mirrored(query); from != nil {
 		b.mirror(query, from, between)
 		return

@@ -62,32 +62,35 @@ func (s *store) replaceOrOverwrite(p *rel.Printer, fresh rel.Select, prefix stri
 		kept = "NOT MATERIALIZED" // An operator's fresh rows are held already, for those above it.
 	}
 	inIndexOrder := ""
-	if hash := hashOf(s.keys, rel.NamesOf(s.keys)); len(hash) > 0 {
+	if hash := hashOf(s.keys, rel.NamesOf(s.keys)); len(hash) > 0 && !s.followsSources {
 		inIndexOrder = "ORDER BY " + sqltext.List(hash)
 	}
 	compared := s.replace(p, p.Where(s.rows(), "NOT "+overwrites), where("NOT "+overwrites), prefix)
 	return Statement{
 		Counts: sqltext.Fill(`
 			(SELECT count(*) FROM updated) AS updated,
-			(SELECT count(*) FROM deleted) + (SELECT count(*) FROM cleared) AS deleted,
-			(SELECT count(*) FROM inserted) + (SELECT count(*) FROM refilled) AS inserted`, nil),
+			(SELECT count(*) FROM deleted) + (TABLE cleared_count) AS deleted,
+			CASE WHEN (TABLE overwrites) THEN (TABLE fresh_count) ELSE (SELECT count(*) FROM inserted) END AS inserted`, nil),
 		With: sqltext.Fill(`
-			{prefix}fresh AS {kept} {fresh}, {prefix}overwrites AS MATERIALIZED (
+			{prefix}fresh AS {kept} {fresh}, {prefix}fresh_count (mqtd_count) AS MATERIALIZED (
+			  SELECT count(*) FROM {prefix}fresh
+			), {prefix}overwrites AS MATERIALIZED (
 			  SELECT CASE WHEN {unwatched} AND mqtd_count >= {least} THEN greatest({indexes}, 1) * (
 			    SELECT count(*)
 			    FROM (SELECT * FROM {prefix}fresh WHERE random() * mqtd_count < {sampled} LIMIT 2 * {sampled}) AS mqtd_sample
 			    WHERE EXISTS {identical}
 			  ) < {needless} * {sampled} ELSE false END
-			  FROM (SELECT count(*) FROM {prefix}fresh) AS mqtd_fresh (mqtd_count)
+			  FROM {prefix}fresh_count
 			), {compared}, {prefix}cleared AS (
 			  DELETE FROM {table} WHERE {overwrites}
 			  RETURNING 1
+			), {prefix}cleared_count AS MATERIALIZED (
+			  SELECT count(*) FROM {prefix}cleared
 			), {prefix}refilled AS (
 			  {insert}
 			  FROM {prefix}fresh
-			  WHERE {overwrites} AND (SELECT count(*) FROM {prefix}cleared) >= 0
+			  WHERE {overwrites} AND (TABLE {prefix}cleared_count) >= 0
 			  {in_index_order}
-			  RETURNING 1
 			)`, sqltext.Holes{
 			"prefix": prefix, "kept": kept, "fresh": parens(fresh), "unwatched": s.unwatched, "indexes": s.indexes, "identical": parens(identical),
 			"least": minOverwritten, "sampled": sampledRows, "needless": maxNeedlessEntries,

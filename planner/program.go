@@ -61,6 +61,8 @@ type Step struct {
 	// Into is the variable that takes its rows, after those it already holds if Appends is set.
 	Into    string `json:"into,omitempty"`
 	Appends bool   `json:"appends,omitempty"`
+	// Replaces is set when an earlier step may have given that variable rows.
+	Replaces bool `json:"replaces,omitempty"`
 	// Selects is set when its rows are some of another variable's, and so need not be counted as they come.
 	Selects bool `json:"selects,omitempty"`
 	// Lengths, if set, is the array that SQL expects in the variable mqtd_lengths.
@@ -69,6 +71,9 @@ type Step struct {
 	Whole bool `json:"whole,omitempty"`
 	// Tentative is set when it is given up past a small budget, and a later step streams its rows instead.
 	Tentative bool `json:"tentative,omitempty"`
+
+	// call, if set, gives the array of its rows through a function.
+	call string
 }
 
 // variable is a Variable, with the names under which steps read the fields of its rows.
@@ -178,6 +183,7 @@ func (b *builder) extend(v *variable, when, about string, rows rel.Select) *Step
 
 func (b *builder) step(step Step) *Step {
 	steps := &b.plan.Program.Steps
+	step.Replaces = slices.ContainsFunc(*steps, func(earlier Step) bool { return earlier.Into == step.Into })
 	*steps = append(*steps, step)
 	return &(*steps)[len(*steps)-1]
 }

@@ -11,10 +11,15 @@ import (
 
 // defineRebuild writes the statements that fill the stores and the output under one snapshot.
 func (b *builder) defineRebuild(query *parse.Query) {
-	if n := b.firstStored(query.Root); n != nil {
+	for _, n := range b.lowestStored(query.Root) {
 		s, p := b.stores[n], &rel.Printer{Read: b.readSource}
-		s.computed = b.defineRows(s.name+"_rows", s.table, b.storeRows(p, n).Only(rel.NamesOf(s.columns)...).String())
+		rows := b.storeRows(p, n).Only(rel.NamesOf(s.columns)...)
+		if s.inResult != nil {
+			rows = selecting(p, rows, nil, append([]rel.Item{item(Tid, "NULL::tid")}, rel.Pass(rows.Names()...)...)...)
+		}
+		s.computed = b.defineRows(s.name+"_rows", s.table, rows.String())
 	}
+	b.plan.Output.store.followsSources = len(b.stored) == 0
 	b.plan.Load = b.afresh(query, nil, func(_ *rel.Printer, s *store, fresh rel.Select, prefix string) Statement {
 		return s.fill(fresh, prefix)
 	})
@@ -28,17 +33,25 @@ func (b *builder) defineRebuild(query *parse.Query) {
 	}
 }
 
-// firstStored finds the operator, if there is one, that reads only sources and has no join above it.
-// Nothing there depends on the server's guess of how many rows it has.
-func (b *builder) firstStored(root rel.Node) rel.Node {
-	for n := root; len(b.stored) > 0 && len(rel.Operands(n)) == 1; n = *rel.Operands(n)[0] {
-		if _, joins := n.(*rel.Apply); joins {
-			break
-		} else if n == b.stored[0] && len(n.Columns()) > 0 {
-			return n
+// lowestStored finds the operators that read only sources and have no join above them.
+// Nothing there depends on the server's guess of how many rows they have.
+func (b *builder) lowestStored(n rel.Node) (found []rel.Node) {
+	switch n.(type) {
+	case *rel.Apply, *rel.Join:
+		return nil
+	}
+	hasStore := func(other rel.Node) bool { return other != n && b.stores[other] != nil }
+	if b.stores[n] != nil && !contains(n, hasStore) && len(n.Columns()) > 0 {
+		return []rel.Node{n}
+	}
+	for _, operand := range rel.Operands(n) {
+		for _, lowest := range b.lowestStored(*operand) {
+			if !slices.Contains(found, lowest) {
+				found = append(found, lowest)
+			}
 		}
 	}
-	return nil
+	return found
 }
 
 // defineRows puts a query into a function, and returns the call. A statement that writes never gets
@@ -115,6 +128,10 @@ func (b *builder) afresh(query *parse.Query, only []string, write func(p *rel.Pr
 		if s.computed == "" || only != nil {
 			rows = p.Where(b.storeRows(p, n), only...)
 		}
+		if s.inResult != nil {
+			queries = append(queries, prefix+"rows AS NOT MATERIALIZED "+parens(rows))
+			continue
+		}
 		queries = append(queries, prefix+"rows AS MATERIALIZED "+parens(rows), write(p, s, computed(s), prefix).With)
 	}
 	output := b.plan.Output.store
@@ -125,6 +142,9 @@ func (b *builder) afresh(query *parse.Query, only []string, write func(p *rel.Pr
 
 // storeRows computes all that an operator stores.
 func (b *builder) storeRows(p *rel.Printer, n rel.Node) rel.Select {
+	if first, ok := b.operator(n).(*firstRows); ok && first.hasCutoffs() {
+		return first.compute(p, first.upToCutoffs(p))
+	}
 	apply, ok := n.(*rel.Apply)
 	if !ok {
 		return b.operator(n).compute(p, p.Select(*rel.Operands(n)[0]))

@@ -66,6 +66,15 @@ func keyNames(keys []*rel.Column) []string {
 	return names
 }
 
+// recomputeMarked replaces a store's changes of weight 0 by those that recomputing their keys gives.
+func (b *builder) recomputeMarked(n rel.Node, about string) {
+	s := b.stores[n]
+	marked := b.declare(s.name+"_marked", s.changes.Type, s.changes.fields...)
+	b.pick(marked, s.changes, s.changes.guard(), about, "mqtd_weight = 0")
+	b.pick(s.changes, s.changes, marked.guard(), "Keep the others", "mqtd_weight <> 0")
+	b.recomputeKeysOf(n, marked)
+}
+
 // recomputeKeysOf adds to a store's changes those for the keys that a variable's rows have.
 func (b *builder) recomputeKeysOf(n rel.Node, touched *variable) {
 	s, when := b.stores[n], touched.guard().String()

@@ -11,8 +11,32 @@ import (
 // running is a call that depends on all earlier rows, but only through one value.
 type running struct {
 	rel.WindowCall
-	// carry is the stored column that holds that value, as it stands after a row and its peers.
+	// carry is the column that holds that value, as it stands after a row and its peers. It is stored, unless countsRows.
 	carry *rel.Column
+}
+
+// countsRows tells whether the carry is the number of rows so far, which follows from the call's own results.
+func (r running) countsRows() bool { return r.Function == "rank" || r.Function == "row_number" }
+
+// withCounts adds the carries that count rows to seeds, each of which is the last row of its position.
+func (w *sliding) withCounts(p *rel.Printer, s *store, seeds rel.Select) rel.Select {
+	own, counts := []rel.Item{item("mqtd_at", w.position.value())}, []rel.Item(nil)
+	for _, call := range w.running {
+		if !call.countsRows() {
+			continue
+		}
+		place, seedPlace := call.Column.Name, "mqtd_seed_"+call.Column.Name
+		peers := rel.Select{Items: []rel.Item{item("mqtd_count", "max("+place+")")}, From: s.rows().From}
+		peers.Where = append(w.ofKey(), w.position.value()+" = mqtd_at")
+		if call.Function == "rank" {
+			peers.Items[0].SQL, peers.Where = seedPlace+" - 1 + count(*)", append(peers.Where, place+" = "+seedPlace)
+		}
+		own, counts = append(own, item(seedPlace, place)), append(counts, item(call.carry.Name, parens(peers)))
+	}
+	if counts == nil {
+		return seeds
+	}
+	return p.Extend(p.Extend(seeds, own...), counts...)
 }
 
 // operand is what a row gives to an aggregate: NULL if it gives nothing, and 1 if it is counted.

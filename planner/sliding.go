@@ -56,7 +56,9 @@ func (w *sliding) maintain(b *builder) {
 	changed := b.held(w.Input)
 	s := b.newTable(w.Window, "sorted_rows", w.Columns(), w.Keys)
 	s.updatable = ""
-	b.indexInOrder(s.table, w.Keys, "("+w.position.value()+")")
+	onDisk := w.position
+	onDisk.Column = s.spelledOnDisk(onDisk.Column)[0]
+	b.indexInOrder(s.onDisk(), s.spelledOnDisk(w.Keys...), "("+onDisk.value()+")")
 	b.describe("window functions"+b.words.columns(" by ", w.Keys)+" in order of "+b.words.column(w.position.Column, false)+" over "+b.words.sources(w.Input), InOrder,
 		"the rows around a change are recomputed, as far as their results may differ")
 
@@ -164,7 +166,7 @@ func (w *sliding) resume(p *rel.Printer, s *store, spans named, rows rel.Select)
 	}
 	rows = p.Open(p.UnionAll([]rel.Select{
 		selecting(p, rows, kept, plain...),
-		selecting(p, p.Lateral(rel.Inner, spans.read(p), p.Nest(seed.String()).From), kept, seeded...),
+		selecting(p, w.withCounts(p, s, p.Lateral(rel.Inner, spans.read(p), p.Nest(seed.String()).From, seed.Names()...)), kept, seeded...),
 	}))
 	rows.Tail = rel.OrderBy(slices.Concat(rel.Ascending([]*rel.Column{spanColumn}), sequence), ties)
 	results := rel.Each(w.running, func(call running) rel.Item {

@@ -11,9 +11,9 @@ import (
 type store struct {
 	// table is qualified; name is for comments and aliases.
 	table, name string
-	// tid is how the table, or the view that stands for it, spells ctid.
 	// title names it for people.
-	title   string
+	title string
+	// tid is how the table, or the view that stands for it, spells ctid.
 	tid     string
 	columns []*rel.Column
 	// domains holds, by position, the functions that give a value its column's domain.
@@ -37,26 +37,47 @@ type store struct {
 	shown string
 	// onePerKey is set when no two rows have the same keys, and all are shown.
 	onePerKey bool
+	// followsSources is set when no operator reorders its rows, so that they tend to come in the order of their keys.
+	followsSources bool
+	// rowsPerKey and keyCount are for Store.
+	rowsPerKey int
+	keyCount   float64
+	// inResult is set if it has no table of its own.
+	inResult *inResult
 }
 
 var changeColumns = []*rel.Column{weightColumn, tidColumn, pairedColumn}
 
-// newStore gives an operator its table, with an index for its keys.
-func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column) *store {
-	s := b.newTable(n, hint, columns, keys)
-	b.indexHash(s.table, keys, rel.NamesOf(keys))
+// newStore gives an operator its table, with an index for its keys. Constants are the columns that have one value in all its rows.
+func (b *builder) newStore(n rel.Node, hint string, columns, keys []*rel.Column, constants ...rel.Item) *store {
+	s := b.newTable(n, hint, columns, keys, constants...)
+	b.indexHash(s.onDisk(), keys, rel.NamesOf(s.spelledOnDisk(keys...)))
 	return s
 }
 
-func (b *builder) newTable(n rel.Node, hint string, columns, keys []*rel.Column) *store {
+func (b *builder) newTable(n rel.Node, hint string, columns, keys []*rel.Column, constants ...rel.Item) *store {
 	s := &store{tid: "ctid", columns: columns, keys: keys, updatable: always, changes: b.declareRows(hint, changeColumns, columns)}
 	s.name = strings.TrimPrefix(s.changes.Name, "mqtd_")
 	s.title = "the " + strings.ReplaceAll(hint, "_", " ") + b.words.columns(" by ", keys)
 	s.table = b.object(s.name + "_state")
 	s.unwatched, s.indexes = always, countIndexes(s.table)
 	b.stores[n], b.stored = s, append(b.stored, n)
-	b.plan.Stores = append(b.plan.Stores, Store{Table: s.table, Columns: rel.Each(columns, func(c *rel.Column) rel.Column { return *c })})
+	b.keepInResult(n, s, constants)
 	return s
+}
+
+// listStores sets Plan.Stores.
+func (b *builder) listStores() {
+	for _, s := range b.ownTables() {
+		columns := rel.Each(s.columns, func(c *rel.Column) rel.Column { return *c })
+		b.plan.Stores = append(b.plan.Stores, Store{Table: s.table, Columns: columns, RowsPerKey: s.rowsPerKey, Keys: s.keyCount})
+	}
+}
+
+// ownTables returns the stores that have a hidden table.
+func (b *builder) ownTables() []*store {
+	own, _ := rel.Split(rel.Each(b.stored, func(n rel.Node) *store { return b.stores[n] }), func(s *store) bool { return s.inResult == nil })
+	return own
 }
 
 // storeDelta applies the rule of an operator that keeps rows.
@@ -99,15 +120,14 @@ func (s *store) ofKeys(p *rel.Printer, keys rel.Select, more ...string) rel.Sele
 	return p.Lateral(rel.Inner, p.Open(keys).Only(more...), s.probe(keyNames(s.keys))+" AS "+p.Alias(), s.rows().Names()...)
 }
 
-// markers selects, for some keys, changes of weight 0 that have nothing else.
-func (s *store) markers(p *rel.Printer, keys rel.Select) rel.Select {
-	keys = selecting(p, keys, nil, item(Weight, "0"), item(Tid, "NULL::tid"), item(pairedColumn.Name, "false"))
-	for _, column := range s.columns {
-		if keys.Items = append(keys.Items, item(column.Name, "")); !slices.Contains(s.keys, column) {
-			keys.Items[len(keys.Items)-1].SQL = column.Type.Cast("NULL")
+// keysAlone are the values of a change of weight 0, which only marks a key.
+func (s *store) keysAlone() []string {
+	return rel.Each(s.columns, func(column *rel.Column) string {
+		if slices.Contains(s.keys, column) {
+			return column.Name
 		}
-	}
-	return keys
+		return "NULL"
+	})
 }
 
 // holding is the condition that a stored row is identical, in some columns, to the row of another alias.

@@ -71,6 +71,8 @@ const (
 type SumUpdate struct {
 	// Store lacks only its RETURNING clause, which fills Totals. It finds no row if the sum needs Sums.Changes.
 	Store string
+	// StoreIsTable is set if that statement writes the table itself, and so is the only one.
+	StoreIsTable bool
 	// Table carries Totals over to the table. It is empty if that shows nothing but keys.
 	Table string
 	// Trial, if set, is a SELECT that raises any error which the query's own expressions would raise in Table.
@@ -219,7 +221,7 @@ func (r keyedRow) where(lookup Lookup) string {
 func (s summing) storedRow(alias string) keyedRow {
 	keys := s.stored.keys
 	own, wanted := qualify(alias, keys), qualify(Sum, keys)
-	return keyedRow{s.stored.table + " AS " + alias, alias + ".ctid", hashOf(keys, own), hashOf(keys, wanted), s.sameKeys(own, Sum)}
+	return keyedRow{s.stored.table + " AS " + alias, alias + "." + s.stored.tid, hashOf(keys, own), hashOf(keys, wanted), s.sameKeys(own, Sum)}
 }
 
 // sameKeys is the condition that some values are the keys of a row. Comparing rows suits every type, but takes far longer to start.
@@ -268,7 +270,10 @@ func (s summing) update(lookup Lookup) SumUpdate {
 		"table": stored.from, "assignments": sqltext.List(assignments), "row": stored.where(lookup),
 		"settled": newTotal.ReplaceAllStringFunc(strings.Join(conditions, "\nAND "), func(total string) string { return merged[total] }),
 	})}
-	update.Table, update.Trial = s.updateTable(lookup)
+	update.StoreIsTable = s.stored.inResult != nil
+	if !update.StoreIsTable {
+		update.Table, update.Trial = s.updateTable(lookup)
+	}
 	return update
 }
 

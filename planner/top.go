@@ -69,76 +69,103 @@ func (f *firstRows) maintain(b *builder) {
 		b.words.columns(", for each ", f.Keys), InOrder, how)
 
 	// Statistics may change the choice, and a store that has spares must not be taken for one that has none.
-	hint := "first_rows"
+	hint, constants := "first_rows", []rel.Item(nil)
 	if f.isSingle() {
-		hint = "first_row"
+		hint, constants = "first_row", f.constants()
 	}
-	s := b.newStore(f.Top, hint, f.columns(), f.Keys)
-	planned := &b.plan.Stores[len(b.plan.Stores)-1]
-	planned.RowsPerKey, planned.Keys = f.capacity(), rel.CountValues(f.Input, f.Keys)
+	s := b.newStore(f.Top, hint, f.columns(), f.Keys, constants...)
+	s.rowsPerKey, s.keyCount = f.capacity(), rel.CountValues(f.Input, f.Keys)
 	s.shown, s.onePerKey = f.hidden.Name+" < 1", f.isSingle()
 	if !s.onePerKey {
 		s.updatable = ""
 	}
-	about := "Merge the changes into " + s.title
-	b.consume(f.Input, s.changes, about, true, func(rows rel.Select) string { return pack(b.printer, f.merge(b, rows, about), s.changes.Type) })
-
-	short := b.declare(s.name+"_short", s.changes.Type, s.changes.fields...)
-	b.pick(short, s.changes, s.changes.guard(), "Pick the keys that have too few rows left", "mqtd_weight = 0")
-	same := short.as("mqtd_short").Only()
-	same.Where = sameKey(f.Keys, qualify("mqtd_short", f.Keys), qualify("mqtd_change", f.Keys))
-	b.pick(s.changes, s.changes, short.guard(), "Keep the changes of the others", "NOT EXISTS "+parens(same))
-	b.recomputeKeysOf(f.Top, short)
+	p, within := b.printer, b.declareRows(s.name+"_within", []*rel.Column{weightColumn}, f.Carried(), []*rel.Column{f.more})
+	b.consume(f.Input, within, "Find the changes that reach "+s.title, true, func(rows rel.Select) string {
+		return pack(p, f.within(p, s, rows).Only(within.fields...), within.Type)
+	})
+	about := "Merge those into " + s.title
+	b.assign(s.changes, within.guard().String(), about, f.merge(b, within, about))
+	b.recomputeMarked(f.Top, "Pick the keys that have too few rows left")
 }
 
-// merge selects the store's changes for a delta, and a row of weight 0 for each key that is short of rows.
-func (f *firstRows) merge(b *builder, delta rel.Select, step string) rel.Select {
+// touchedKeys selects each key of some rows once, under its keyNames.
+func (f *firstRows) touchedKeys(p *rel.Printer, rows rel.Select) rel.Select {
+	return grouped(p, rows, f.Keys, asWanted(f.Keys)...).Only(keyNames(f.Keys)...)
+}
+
+// merge selects the store's changes, but only rows of weight 0 for a key that is short of rows. Identical rows are placed
+// together, and are written anew if their number, their place or what shows of them has changed.
+func (f *firstRows) merge(b *builder, within *variable, step string) rel.Select {
 	p, s, carried, more := b.printer, b.stores[f.Top], f.Carried(), f.more.Name
-	keysOf := func(rows named) rel.Select {
-		return grouped(p, rows.read(p), f.Keys, asWanted(f.Keys)...).Only(keyNames(f.Keys)...)
+	change := func(weight, tid string, values []string) string {
+		return row(append([]string{weight, tid, "false"}, values...)) + "::" + s.changes.Type
 	}
-	all := named{"mqtd_changes", net(p, delta, carried)}
-	changes := named{"mqtd_within", f.within(p, s, all.read(p), keysOf(all))}
-	stored := named{"mqtd_kept", b.metered(s.ofKeys(p, keysOf(changes)), step)}
+	place := "NULL::bigint"
+	if f.Place != nil {
+		place = f.Place.Name
+	}
+	stored := b.metered(s.ofKeys(p, f.touchedKeys(p, b.read(within))), step)
+	both := p.UnionAll([]rel.Select{
+		selecting(p, stored, carried, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, ""), item(f.hidden.Name, ""),
+			item("mqtd_place", place), item("mqtd_going", change("-1", Tid, rel.NamesOf(s.columns)))),
+		selecting(p, b.read(within), carried, item(Weight, ""), item(more, ""), item(f.hidden.Name, "NULL"), item("mqtd_place", "NULL"), item("mqtd_going", "NULL")),
+	})
+	copies, isStored := "greatest(sum(mqtd_weight), 0)::integer", " FILTER (WHERE "+f.hidden.Name+" >= 0)"
+	if f.isSingle() {
+		copies = "(sum(mqtd_weight) > 0)::integer"
+	}
+	rows := byImage(p, both, carried, "", item("mqtd_copies", copies), item("mqtd_had_more", "bool_or("+more+")"),
+		item("mqtd_going", "array_agg(mqtd_going)"+isStored), item("mqtd_had_copies", "sum(mqtd_weight)"+isStored),
+		item("mqtd_had_shown", "count(*) FILTER (WHERE "+f.hidden.Name+" = 0)"), item("mqtd_had_place", "min(mqtd_place)"))
 
-	rows := byImage(p, p.UnionAll([]rel.Select{
-		selecting(p, stored.read(p), carried, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, "")),
-		selecting(p, changes.read(p), carried, item(Weight, ""), item(more, "mqtd_more")),
-	}), carried, "sum(mqtd_weight) > 0", item("mqtd_copies", "sum(mqtd_weight)::integer"), item("mqtd_more", "bool_or("+more+")"))
-	placed := named{"mqtd_placed", f.place(p, rows, "mqtd_more OR ")}
+	rows = f.place(p, rows, "mqtd_had_more")
+	isShort := "mqtd_had_more AND coalesce(mqtd_reach, 0) < " + strconv.Itoa(f.offset+f.limit)
+	differences := []string{isShort, "mqtd_before >= " + strconv.Itoa(f.capacity()), "mqtd_copies IS DISTINCT FROM mqtd_had_copies",
+		"mqtd_shown <> mqtd_had_shown", more + " <> mqtd_had_more"}
+	if f.Place != nil {
+		differences = append(differences, "mqtd_had_place <> mqtd_before + 1")
+	}
+	rows = p.Where(rows, "("+strings.Join(differences, "\n  OR ")+")")
 
-	short := selecting(p, p.UnionAll([]rel.Select{
-		selecting(p, p.Where(stored.read(p), more), f.Keys, item("mqtd_enough", "false")),
-		selecting(p, p.Where(placed.read(p), "mqtd_through >= "+strconv.Itoa(f.offset+f.limit)), f.Keys, item("mqtd_enough", "true")),
-	}), f.Keys)
-	short.Tail = rel.GroupBy(rel.NamesOf(f.Keys)) + "\nHAVING NOT bool_or(mqtd_enough)"
-	return with(p, p.UnionAll([]rel.Select{s.difference(p, stored.read(p), f.keep(p, placed.read(p))), s.markers(p, short)}), all, changes, stored, placed)
+	coming := p.Open(f.keep(p, rel.Select{Items: rel.Pass(rows.Names()...)}))
+	coming.Items = []rel.Item{item("mqtd_coming", change("1", "NULL", rel.NamesOf(s.columns)))}
+	rows.Items = []rel.Item{item("mqtd_change", sqltext.Fill(`
+		unnest(CASE
+		  WHEN {is_short} THEN ARRAY[{marker}]
+		  ELSE mqtd_going || ARRAY{coming}
+		END)`, sqltext.Holes{"is_short": isShort, "marker": change("0", "NULL", s.keysAlone()), "coming": parens(coming)}))}
+	changes := selecting(p, rows, nil, rel.Each(s.changes.fields, func(field string) rel.Item { return item(field, "(mqtd_change)."+field) })...)
+	if s.onePerKey {
+		return s.paired(p, changes, hashOf(s.keys, rel.NamesOf(s.keys)))
+	}
+	return changes
 }
 
-// within keeps the changes that sort no later than their key's last stored row, or whose key has no more
-// than those. It adds mqtd_more, which tells the two apart.
-func (f *firstRows) within(p *rel.Printer, s *store, changes, keys rel.Select) rel.Select {
+// within nets a delta, and keeps the changes that sort no later than their key's last stored row, or whose key has no
+// more than those. The column more tells the two apart.
+func (f *firstRows) within(p *rel.Printer, s *store, delta rel.Select) rel.Select {
 	carried := f.Carried()
+	changes := named{"mqtd_changes", net(p, delta, carried)}
 	last := s.rows()
 	last.Where = append(sameKey(f.Keys, qualify("mqtd_stored", f.Keys), keyNames(f.Keys)), f.more.Name)
 	last.Tail = strings.TrimSpace(f.Backwards() + "\nLIMIT 1")
 	rows := p.UnionAll([]rel.Select{
-		changes.Only(withWeight(carried)...),
-		weighted(p, p.Lateral(rel.Inner, p.Open(keys), p.Nest(last.String()).From), "0", carried),
+		changes.read(p).Only(withWeight(carried)...),
+		weighted(p, p.Lateral(rel.Inner, p.Open(f.touchedKeys(p, changes.read(p))), p.Nest(last.String()).From), "0", carried),
 	})
 	order := f.Backwards()
 	if len(f.Keys)+len(f.Order) == 0 {
 		order = "" // Any rows will do, so none is passed over.
 	}
 	const isLast = "bool_or(mqtd_weight = 0) OVER "
-	rows = p.Extend(rows, item("mqtd_more", isLast+rel.PartitionBy(f.Keys)), item("mqtd_within", isLast+rel.PartitionBy(f.Keys, order)))
-	return p.Where(rows, "mqtd_weight <> 0", "(mqtd_within OR NOT mqtd_more)")
+	rows = p.Extend(rows, item(f.more.Name, isLast+rel.PartitionBy(f.Keys)), item("mqtd_within", isLast+rel.PartitionBy(f.Keys, order)))
+	return with(p, p.Where(rows, "mqtd_weight <> 0", "(mqtd_within OR NOT "+f.more.Name+")"), changes)
 }
 
 func (f *firstRows) compute(p *rel.Printer, input rel.Select) rel.Select {
 	switch {
 	case f.isSingle():
-		return f.keep(p, f.place(p, input, ""))
+		return p.Extend(p.Keyed(f.first(1), input), f.constants()...).Only(rel.NamesOf(f.columns())...)
 	case f.Ranking == rel.RowNumber && len(f.Keys) > 0:
 		// Ranking by every column keeps all copies of the last row.
 		input = p.Extend(input, item("mqtd_place", "rank() OVER "+rel.PartitionBy(f.Keys, f.OrderBy())))
@@ -146,7 +173,7 @@ func (f *firstRows) compute(p *rel.Printer, input rel.Select) rel.Select {
 	default:
 		input = p.Keyed(f.first(f.capacity()), input)
 	}
-	return f.keep(p, f.place(p, byImage(p, input, f.Carried(), "count(*) > 0", item("mqtd_copies", "count(*)::integer")), ""))
+	return f.keep(p, f.place(p, byImage(p, input, f.Carried(), "count(*) > 0", item("mqtd_copies", "count(*)::integer")), "false"))
 }
 
 // first keeps so many places, and only the columns of the input.
@@ -154,43 +181,51 @@ func (f *firstRows) first(limit int) *rel.Top {
 	return rel.With(&rel.Top{Keys: f.Keys, Order: f.Order, Ranking: f.Ranking, Limit: rel.Literal(limit)}, f.Carried())
 }
 
-// place gives distinct rows, which have their count in mqtd_copies, the places that are taken before
-// them and through them. Unless is a condition and an OR, under which there is more in any case.
-func (f *firstRows) place(p *rel.Printer, rows rel.Select, unless string) rel.Select {
-	if f.isSingle() {
-		return p.Extend(p.Keyed(f.first(1), rows), item("mqtd_copies", "1"), item("mqtd_before", "0::bigint"), item("mqtd_through", "1"), item(f.more.Name, "true"))
+// constants are what a single row has in the store's other columns.
+func (f *firstRows) constants() []rel.Item {
+	items := []rel.Item{item(f.hidden.Name, "0"), item(f.more.Name, "true")}
+	if f.Place != nil {
+		items = append(items, item(f.Place.Name, "1::bigint"))
 	}
+	return items
+}
+
+// place gives distinct rows, which have their count in mqtd_copies, the places that are taken before them and by their
+// whole key, and how many of them show. There is more after a key's rows if they fill the store, or else if a condition holds.
+func (f *firstRows) place(p *rel.Printer, rows rel.Select, hadMore string) rel.Select {
 	sum := func(frame string) string {
 		return "sum(mqtd_copies) OVER " + rel.PartitionBy(f.Keys, f.OrderBy(), frame)
 	}
 	through, taken := sum("ROWS UNBOUNDED PRECEDING"), "mqtd_copies"
+	holes := sqltext.Holes{"offset": strconv.Itoa(f.offset), "end": strconv.Itoa(f.offset + f.limit)}
+	shown := `CASE WHEN mqtd_before < {end} THEN mqtd_copies ELSE 0 END`
 	switch f.Ranking {
 	case rel.Rank:
 		through, taken = sum(""), sum("RANGE CURRENT ROW")
 	case rel.DenseRank:
-		through, taken = "dense_rank() OVER "+rel.PartitionBy(f.Keys, f.OrderBy()), "1"
+		// Rows that have no copy left take no place.
+		rows = p.Extend(rows, item(goneColumn.Name, "mqtd_copies = 0"))
+		through, taken = "dense_rank() OVER "+rel.PartitionBy(rel.Merge(f.Keys, []*rel.Column{goneColumn}), f.OrderBy()), "1"
 	case rel.RowNumber:
+		shown = `greatest(least(mqtd_through, {end}) - greatest(mqtd_before, {offset}), 0)`
 	}
-	return selecting(p, rows, f.Carried(), item("mqtd_copies", ""),
-		item("mqtd_before", through+" - "+taken), item("mqtd_through", through),
-		item(f.more.Name, unless+"sum(mqtd_copies) OVER "+rel.PartitionBy(f.Keys)+" >= "+strconv.Itoa(f.capacity())))
+	rows = p.Extend(rows, item("mqtd_before", through+" - "+taken), item("mqtd_through", through))
+	rows = p.Extend(rows, item("mqtd_reach", "max(mqtd_through) FILTER (WHERE mqtd_copies > 0) OVER "+rel.PartitionBy(f.Keys)))
+	return p.Extend(rows, item("mqtd_shown", sqltext.Fill(shown, holes)), item(f.more.Name, hadMore+" OR mqtd_reach >= "+strconv.Itoa(f.capacity())))
 }
+
+var goneColumn = &rel.Column{Name: "mqtd_is_gone", Type: boolean}
 
 // keep turns placed rows into the store's: one for each copy that shows, and one for all other copies.
 func (f *firstRows) keep(p *rel.Printer, placed rel.Select) rel.Select {
-	holes := sqltext.Holes{"offset": strconv.Itoa(f.offset), "end": strconv.Itoa(f.offset + f.limit)}
-	shown, place := `CASE WHEN mqtd_before < {end} THEN mqtd_copies ELSE 0 END`, "mqtd_before + 1"
-	if f.Ranking == rel.RowNumber {
-		shown, place = `greatest(least(mqtd_through, {end}) - greatest(mqtd_before, {offset}), 0)`, "mqtd_before + mqtd_copy"
-	}
-	rows := p.Extend(p.Where(placed, "mqtd_before < "+strconv.Itoa(f.capacity())), item("mqtd_shown", sqltext.Fill(shown, holes)))
-	copies := "generate_series((mqtd_copies = mqtd_shown)::integer, mqtd_shown)"
-	if f.isSingle() {
-		copies = "1"
-	}
-	rows = p.Extend(rows, item("mqtd_copy", copies))
+	rows := p.Where(placed, "mqtd_before < "+strconv.Itoa(f.capacity()))
+	rows = p.Extend(rows, item("mqtd_copy", "generate_series((mqtd_copies = mqtd_shown)::integer, mqtd_shown)"))
 	computed := []rel.Item{item(f.hidden.Name, "CASE WHEN mqtd_copy = 0 THEN (mqtd_copies - mqtd_shown)::integer ELSE 0 END"), item(f.more.Name, "")}
 	if f.Place != nil {
+		place := "mqtd_before + 1"
+		if f.Ranking == rel.RowNumber {
+			place = "mqtd_before + mqtd_copy"
+		}
 		computed = slices.Insert(computed, 0, item(f.Place.Name, "CASE WHEN mqtd_copy > 0 THEN "+place+" END"))
 	}
 	return selecting(p, rows, f.Carried(), computed...).Only(rel.NamesOf(f.columns())...)

@@ -102,10 +102,13 @@ func (w *sliding) takesRunning(c chooser, call rel.WindowCall) bool {
 	if carry.Frame = rel.DefaultFrame; !seesPeers(call) {
 		carry.Order, carry.Arrival = call.Sequence(), nil
 	}
+	// The row that it goes on from must be among those that are known not to change.
+	w.back.rows = max(w.back.rows, 1)
 	switch ranking, ranks := call.Ranking(); {
 	case ranking == rel.DenseRank:
 	case ranks:
-		carry.Function, carry.Expr = "count", rel.Verbatim("count(*)")
+		w.Calls, w.running = append(w.Calls, call), append(w.running, running{call, c.names.Column(call.Column.Name+"_so_far", bigint)})
+		return true
 	default:
 		before, known := rel.Count(call.Frame.End.Offset)
 		lagsByOne := call.Frame.Unit == rel.Rows && call.Frame.End.Side == rel.Preceding && known && before == 1
@@ -121,8 +124,7 @@ func (w *sliding) takesRunning(c chooser, call rel.WindowCall) bool {
 		carry.Column = c.names.Column(call.Column.Name+"_so_far", call.Column.Type)
 		w.Calls, w.running = append(w.Calls, carry), append(w.running, running{carry, carry.Column})
 	}
-	// The row that it goes on from must be among those that are known not to change.
-	w.running, w.back.rows = append(w.running, running{call, carry.Column}), max(w.back.rows, 1)
+	w.running = append(w.running, running{call, carry.Column})
 	return true
 }
 

@@ -12,12 +12,12 @@ import (
 )
 
 // Each plan that a connection holds slows down its DDL, so a check has few, and a connection of its own.
-const plansPerCheck = 5
+const plansPerCheck = 10
 
 // TestRandomPlans is TestRandomQueries for the planner alone. That makes it the quicker of the two, and lets
 // it move the clock at will and draw tiny budgets, under which joins stream and merges give way to rebuilds.
 //
-//	go test ./e2e/random -run TestRandomPlans -rapid.checks 20000 -timeout 0
+//	go test ./e2e/random -run TestRandomPlans -rapid.checks 10000 -timeout 0
 func TestRandomPlans(t *testing.T) {
 	shortByDefault(t)
 	db := plannertest.NewDB(t)

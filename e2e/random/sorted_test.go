@@ -170,6 +170,11 @@ func (s *sorter) smallQuery(func(string) int) string {
 		func() string { return "SELECT a, " + several(s.summary) + " FROM " + s.from() + " GROUP BY a" },
 		func() string { return "SELECT " + several(s.summary) + " FROM " + s.from() },
 		func() string {
+			key := s.pick("c", "b > 2", "true")
+			return "SELECT " + key + " AS k, count(DISTINCT a)" + s.pick("", " FILTER (WHERE b <> 2)") + " AS n, " + s.pick("count(*)", s.summary()) +
+				" AS r FROM t1" + s.pick("", " WHERE b > 1") + " GROUP BY 1"
+		},
+		func() string {
 			return "SELECT z.d, " + several(s.aggregate) + " FROM t1 " + s.pick("JOIN", "LEFT JOIN", "RIGHT JOIN") +
 				" (SELECT a AS k, b AS d FROM t2) AS z ON " + s.pick("a = k", "a = k AND d > 1 OR a = k AND d < 1") + " GROUP BY " + s.pick("z.d", "z.d, a", "ROLLUP (z.d)")
 		},

@@ -120,7 +120,8 @@ func upgradeMQT(ctx context.Context, db *pg.DB, m *catalog.MQT, patience time.Du
 		return err
 	case renewed.Lags && m.Filled && !m.InsertsOnly && (m.Inline() || m.Realtime):
 		_, err = RefreshTogether(ctx, db, []deferred.Job{{MQT: m, Method: deferred.Auto}})
-	case !renewed.Lags:
+	default:
+		// Its next refresh may come from SQL, which builds no index.
 		err = install.Index(ctx, db, m)
 	}
 	return err

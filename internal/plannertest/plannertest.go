@@ -192,7 +192,7 @@ func (table *Table) MergeClock(t T) {
 func (table *Table) Rebuild(t T) (deleted int) {
 	t.Helper()
 	table.script = append(table.script, "-- rebuild "+table.Name)
-	table.must(t, table.tx.QueryRow(t.Context(), onTestClock(finished(table.plan.Rebuild)), pgx.QueryExecModeSimpleProtocol).Scan(nil, &deleted, nil))
+	table.must(t, table.tx.QueryRow(t.Context(), onTestClock(finished(table.plan.Rebuild))).Scan(nil, &deleted, nil))
 	table.run(t, table.copySources()...)
 	return deleted
 }
@@ -200,7 +200,7 @@ func (table *Table) Rebuild(t T) (deleted int) {
 // Number runs a query that gives one number.
 func (s *Session) Number(t T, query string) (number int) {
 	t.Helper()
-	s.must(t, s.tx.QueryRow(t.Context(), onTestClock(query), pgx.QueryExecModeSimpleProtocol).Scan(&number))
+	s.must(t, s.tx.QueryRow(t.Context(), onTestClock(query)).Scan(&number))
 	return number
 }
 
@@ -215,7 +215,7 @@ func (table *Table) AssertRight(t T) {
 		  UNION ALL
 		  SELECT 'missing ' || _::text FROM (TABLE fresh EXCEPT ALL TABLE held) AS _
 		  LIMIT 20
-		) AS faults (fault)`, table.Name, onTestClock(table.query)), pgx.QueryExecModeSimpleProtocol).Scan(&wrong))
+		) AS faults (fault)`, table.Name, onTestClock(table.query))).Scan(&wrong))
 	if wrong != nil {
 		table.must(t, fmt.Errorf("%s: %s", table.Name, *wrong))
 	}

@@ -65,21 +65,24 @@ func indent(sql, margin string) string {
 		return sql
 	}
 	var shifted strings.Builder
+	shifted.Grow(len(sql) + strings.Count(sql, "\n")*len(margin))
 	var closing byte // what ends the quote or the comment that is open
+	written := 0
 	for i := range len(sql) {
-		c := sql[i]
-		shifted.WriteByte(c)
-		switch {
+		switch c := sql[i]; {
 		case c == '\n' && (closing == 0 || closing == c):
+			shifted.WriteString(sql[written : i+1])
 			shifted.WriteString(margin)
-			closing = 0
+			written, closing = i+1, 0
 		case c == closing:
 			closing = 0
-		case closing == 0 && (c == '\'' || c == '"'):
+		case closing != 0:
+		case c == '\'' || c == '"':
 			closing = c
-		case closing == 0 && strings.HasPrefix(sql[i:], "--"):
+		case c == '-' && strings.HasPrefix(sql[i:], "--"):
 			closing = '\n'
 		}
 	}
+	shifted.WriteString(sql[written:])
 	return shifted.String()
 }

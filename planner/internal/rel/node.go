@@ -111,6 +111,8 @@ type Group struct {
 	Input      Node
 	Keys       []*Column
 	Aggregates []Aggregate
+	// IsRecounted is set on one that has no aggregates and keeps no rows, as its input is read for each changed key.
+	IsRecounted bool
 }
 
 // Aggregate is a call of an aggregate function.

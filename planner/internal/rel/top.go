@@ -92,6 +92,7 @@ func (p *Printer) top(t *Top, rows Select) Select {
 		}
 		rows = p.Extend(rows, Item{place, string(t.Ranking) + "() OVER " + PartitionBy(t.Keys, t.OrderBy())})
 		rows = p.Where(rows, place+" <= "+p.Expr(t.Limit))
+		rows.sealed = t.Place == nil
 	}
 	return rows
 }
