@@ -62,7 +62,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.log_row(type regtype, columns text[], a
 LANGUAGE sql STABLE
 RETURN format('ROW(%s)::%s', array_to_string(ARRAY(SELECT coalesce(alias || '.' || name, 'NULL') FROM unnest(columns) AS name), ', '), type);
 
--- The same, but NULL if a value is large.
+-- The same, but NULL if a value is large. A numeric with a precision never is.
 CREATE OR REPLACE FUNCTION mqtd_internal.small_row(type regtype, columns text[], alias text) RETURNS text
 LANGUAGE sql STABLE
 RETURN (
@@ -70,8 +70,11 @@ RETURN (
     'CASE WHEN pg_catalog.int4le(GREATEST(' || string_agg('pg_catalog.pg_column_size(' || alias || '.' || columns[place] || '), ', '' ORDER BY place)
       || '0), 2000) THEN ' || mqtd_internal.log_row(type, columns, alias) || ' END',
     mqtd_internal.log_row(type, columns, alias))
-  FROM (SELECT attlen, row_number() OVER (ORDER BY attnum) FROM pg_attribute WHERE attrelid = type::text::regclass AND NOT attisdropped) AS _ (length, place)
-  WHERE length < 0);
+  FROM (
+    SELECT attlen < 0 AND NOT (atttypid = 'numeric'::regtype AND atttypmod >= 0), row_number() OVER (ORDER BY attnum)
+    FROM pg_attribute WHERE attrelid = type::text::regclass AND NOT attisdropped
+  ) AS _ (may_be_large, place)
+  WHERE may_be_large);
 
 -- A query for a log's rows, each with a bound on its bytes. A compressed value may grow 255-fold on its way into an array.
 CREATE OR REPLACE FUNCTION mqtd_internal.sized_rows(type regtype, columns text[], rows text) RETURNS text
@@ -125,7 +128,7 @@ END $$;
 --
 -- Its first part takes the commonest statements, of up to 500 rows with no large value, with plans that are cached. A statement
 -- trigger has no fixed search_path, as that would be a third of its cost, so that part qualifies every name and operator.
--- It logs with one statement, and needs a second only to tell why that logged nothing.
+-- It logs with one statement if the first row has changed. Each call in that statement adds a hundredth to its cost, so it has few.
 -- Its second part takes all others, and any statement after a rename.
 CREATE OR REPLACE FUNCTION mqtd_internal.log_function_body(log mqtd_internal.logs, job text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $routine$
@@ -135,6 +138,7 @@ DECLARE
   columns text[];
   old_items text;
   new_items text;
+  is_whole text;
   holes jsonb;
 BEGIN
   EXECUTE format('SELECT mqtd_internal.log_columns(NULL::%s, $1)', type) INTO columns USING readers;
@@ -148,11 +152,27 @@ BEGIN
     WHEN 'row' THEN format($$CASE TG_OP WHEN 'DELETE' THEN '{}' ELSE ARRAY[%s] END$$, mqtd_internal.small_row(type, columns, 'NEW'))
     ELSE format('ARRAY(SELECT %s FROM mqtd_new AS r LIMIT 501)', mqtd_internal.small_row(type, columns, 'r'))
   END;
+  -- As many rows go as come in an update.
+  is_whole := format('pg_catalog.int4le(pg_catalog.cardinality(%s), 500)', CASE job WHEN 'delete' THEN 'old_items' ELSE 'new_items' END);
+  IF mqtd_internal.small_row(type, columns, 'r') <> mqtd_internal.log_row(type, columns, 'r') THEN
+    is_whole := is_whole || ' AND pg_catalog.int4eq(pg_catalog.num_nulls(VARIADIC pg_catalog.array_cat(old_items, new_items)), 0)';
+  END IF;
   holes := jsonb_build_object(
     'type', type, 'log', mqtd_internal.log_object(log.id, 'log'), 'readers', quote_literal(readers), 'columns', quote_literal(columns),
     'old_items', old_items, 'new_items', new_items,
-    'is_whole', 'mqtd_internal.is_whole(pg_catalog.cardinality(old_items), pg_catalog.cardinality(new_items), '
-      || 'pg_catalog.num_nulls(VARIADIC old_items), pg_catalog.num_nulls(VARIADIC new_items))',
+    'is_whole', is_whole,
+    'changes', CASE job
+      WHEN 'insert' THEN 'pg_catalog.cardinality(new_items)'
+      WHEN 'delete' THEN 'pg_catalog.cardinality(old_items)'
+      WHEN 'update' THEN 'pg_catalog.int4mul(pg_catalog.cardinality(new_items), 2)'
+      ELSE 'pg_catalog.int4pl(pg_catalog.cardinality(old_items), pg_catalog.cardinality(new_items))'
+    END,
+    'first_has_changed', CASE job
+      WHEN 'insert' THEN 'new_items[1] IS DISTINCT FROM NULL'
+      WHEN 'delete' THEN 'old_items[1] IS DISTINCT FROM NULL'
+      WHEN 'update' THEN 'pg_catalog.record_image_ne(old_items[1], new_items[1])'
+      ELSE 'pg_catalog.record_image_ne(old_items[1], new_items[1]) IS NOT FALSE'
+    END,
     'old', CASE job WHEN 'row' THEN $$CASE WHEN TG_OP <> 'INSERT' THEN '(SELECT ($1).*)' END$$ WHEN 'insert' THEN 'NULL' ELSE $$'mqtd_old'$$ END,
     'new', CASE job WHEN 'row' THEN $$CASE WHEN TG_OP <> 'DELETE' THEN '(SELECT ($2).*)' END$$ WHEN 'delete' THEN 'NULL' ELSE $$'mqtd_new'$$ END,
     'fired_on', CASE log.capture WHEN 'rows' THEN 'mqtd_internal.is_member(TG_RELID, ' ELSE 'pg_catalog.oideq(TG_RELID, ' END,
@@ -163,26 +183,31 @@ BEGIN
 BEGIN
   IF {not_truncate}{fired_on}mqtd_internal.log_source(NULL::{type}, {readers}, {columns}){trigger}) THEN
     INSERT INTO {log} (changes, went, came, member)
-    SELECT pg_catalog.int4pl(pg_catalog.cardinality(old_items), pg_catalog.cardinality(new_items)), old_items, new_items, TG_RELID
+    SELECT {changes}, old_items, new_items, TG_RELID
     FROM (
       SELECT {old_items},
              {new_items}
       OFFSET 0
     ) AS items (old_items, new_items)
     WHERE {is_whole}
-      AND NOT pg_catalog.record_image_eq(ROW(old_items), ROW(new_items));
+      AND {first_has_changed};
     IF FOUND THEN
-      RETURN NULL;
+      RETURN NEW;
     END IF;
-    PERFORM FROM (
+    DECLARE
+      old_items {type}[];
+      new_items {type}[];
+    BEGIN
       SELECT {old_items},
              {new_items}
-      OFFSET 0
-    ) AS items (old_items, new_items)
-    WHERE {is_whole};
-    IF FOUND THEN
-      RETURN NULL;
-    END IF;
+      INTO old_items, new_items;
+      IF pg_catalog.record_image_eq(ROW(old_items), ROW(new_items)) AND {is_whole} THEN
+        RETURN NEW;
+      ELSIF {is_whole} THEN
+        INSERT INTO {log} (changes, went, came, member) VALUES ({changes}, old_items, new_items, TG_RELID);
+        RETURN NEW;
+      END IF;
+    END;
   END IF;
   DECLARE
     callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
@@ -225,11 +250,6 @@ BEGIN
 END
 $$, holes);
 END $routine$;
-
--- Tells from their lengths and their NULLs whether two arrays hold all of a statement's rows.
-CREATE OR REPLACE FUNCTION mqtd_internal.is_whole(went integer, came integer, missing_went integer, missing_came integer) RETURNS boolean
-LANGUAGE sql IMMUTABLE
-RETURN went <= 500 AND came <= 500 AND missing_went + missing_came = 0;
 
 -- Puts values into the {holes} of a template. What is put in is never searched for holes.
 CREATE OR REPLACE FUNCTION mqtd_internal.fill(template text, holes jsonb) RETURNS text
