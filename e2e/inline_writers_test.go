@@ -175,16 +175,19 @@ func TestInlineSums(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), "CREATE TABLE readings (id int, sensor text, value numeric, at timestamptz); INSERT INTO readings VALUES (0, 'a', 1, '2020-01-01 23:30Z')")
 	s.createEach(t, "means", "SELECT sensor, avg(value), 100 / sum(value) AS share FROM readings GROUP BY sensor", shopInlineModes...)
+	s.createEach(t, "kept", "SELECT sensor, count(value) AS n, sum(12 / (id - 9)) AS parts FROM readings WHERE id <> 2 GROUP BY sensor", shopInlineModes...)
 	s.create(t, "days", "SELECT at::date AS day, count(*) FROM readings GROUP BY 1 HAVING count(*) > 1", casefile.Immediate)
 	writer := s.Session(t, "SET TimeZone = 'Pacific/Kiritimati'")
 	for _, write := range []string{
 		"INSERT INTO readings VALUES (1, 'a', 'NaN', '2020-01-01 12:00Z')", "UPDATE readings SET value = 2.50 WHERE id = 1", "UPDATE readings SET value = 2.5 WHERE id = 1",
 		"UPDATE readings SET sensor = NULL WHERE id = 1", "INSERT INTO readings VALUES (2, NULL, NULL, NULL)", "DELETE FROM readings WHERE id < 2",
-		"INSERT INTO readings VALUES (3, 'b', 1, NULL)",
+		"INSERT INTO readings VALUES (3, 'b', 1, NULL)", "UPDATE readings SET id = 6, sensor = 'b' WHERE id = 2", "UPDATE readings SET id = 7, value = 4 WHERE id = 6",
+		"UPDATE readings SET id = 2 WHERE id = 7", "UPDATE readings SET value = CASE id WHEN 3 THEN value ELSE 0 END",
 	} {
 		writer.Exec(t, write)
 		s.compareFresh(t)
 	}
 	shopFails(t, s.Try("UPDATE readings SET value = 0 WHERE id = 3"), pgerrcode.DivisionByZero, "means_immediate")
+	shopFails(t, s.Try("UPDATE readings SET id = 9 WHERE id = 3"), pgerrcode.DivisionByZero, "kept_immediate")
 	s.check(t)
 }
