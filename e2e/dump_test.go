@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
@@ -82,15 +84,44 @@ func TestDumpWithoutHiddenSchema(t *testing.T) {
 		tests.Exec(t, "INSERT INTO sales (store) VALUES (1); CREATE TABLE stores (id int PRIMARY KEY, region area); SELECT mqtd.refresh_all()")
 		tests.expect(t, "SELECT (TABLE upper), (SELECT count(*) FROM keyed_realtime), count(*) FROM pg_trigger WHERE tgname ~ '^mqtd_l'", "0|0|0")
 	})
+}
 
-	s.branch(t, "history refuses", func(t *testing.T, s *shopDB) {
-		s.Mqtd(t, "create", "table", "ever", "--inserts-only", "--as", "SELECT count(*) FROM sales")
-		err := pgtest.New(t).Try(s.smallDump(t))
-		if err == nil {
-			t.Fatal("it was loaded")
-		}
-		shopMentions(t, err.Error(), "ever is inserts-only")
-	})
+func TestDumpWithFeedsAndInsertsOnlyTables(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), `
+		CREATE TABLE hits (page int, ms int);
+		CREATE TABLE visits (day int) PARTITION BY LIST (day); CREATE TABLE rest PARTITION OF visits DEFAULT; CREATE TABLE days (day int)`)
+	s.Mqtd(t, "create", "inlet", "raw", "--columns", "line text")
+	s.Mqtd(t, "create", "feed", "parse", "--as", "SELECT 1 AS page, line::int AS ms FROM raw", "--to", "hits", "--on-error", "keep")
+	s.Mqtd(t, "create", "feed", "copy", "--as", "TABLE visits", "--to", "days")
+	s.Mqtd(t, "create", "table", "lines", "--as", "SELECT count(*) FROM raw")
+	s.Mqtd(t, "create", "table", "latest", "--as", "SELECT max(day) FROM visits", "--inserts-only", "--refresh", "immediate")
+	for _, mode := range casefile.AllModes {
+		s.Mqtd(t, append(shopCreation("ever_"+string(mode), "SELECT page, sum(ms) FROM hits GROUP BY page", mode), "--inserts-only")...)
+	}
+	// No mqtd process sees these renames. The columns swap their names.
+	s.Exec(t, `INSERT INTO raw VALUES ('1000'); ALTER TABLE hits RENAME TO loads; ALTER TABLE ever_deferred RENAME sum TO total; ALTER VIEW ever_realtime RENAME TO live;
+		ALTER TABLE loads RENAME page TO x; ALTER TABLE loads RENAME ms TO page; ALTER TABLE loads RENAME x TO ms`)
+
+	const sums = "SELECT (SELECT sum FROM ever_immediate), (SELECT sum FROM ever_commit), (SELECT sum FROM live)"
+	use := func(tests *shopDB, current, refreshed string) {
+		t.Helper()
+		tests.Exec(t, "INSERT INTO raw VALUES ('20'), ('3'), ('x'); DELETE FROM loads; INSERT INTO rest VALUES (7); UPDATE visits SET day = 9; DELETE FROM visits")
+		tests.expect(t, sums, current)
+		tests.Exec(t, "SELECT mqtd.refresh_all()")
+		tests.expect(t, "SELECT total, (TABLE lines), (TABLE latest), (SELECT sum(day) FROM days), (SELECT count(*) FROM mqtd.kept_rows) FROM ever_deferred", refreshed)
+	}
+	tests := s.load(t, s.smallDump(t, "--no-privileges", "--no-owner"))
+	use(tests, "23|23|23", "23|3|7|7|1")
+	again := s.load(t, tests.smallDump(t))
+	use(again, "23|23|23", "23|3|7|7|1")
+	again.Mqtd(t, "install")
+	use(again, "46|46|46", "46|6|7|14|2")
+	again.checkNoLeftovers(t)
+	again.Mqtd(t, "uninstall", "--force")
+
+	withData := backupTool(t, s.Server, nil, "pg_dump", "--inserts", "--exclude-schema", "mqtd_internal", s.URL)
+	shopFails(t, pgtest.New(t).Try(restrictKey.ReplaceAllString(string(withData), "")), pgerrcode.FeatureNotSupported, "is inserts-only")
 }
 
 func TestDumpIgnoresTheOrderOfCreation(t *testing.T) {
@@ -126,13 +157,24 @@ func TestDumpIgnoresTheOrderOfCreation(t *testing.T) {
 
 func TestDumpIsShort(t *testing.T) {
 	t.Parallel()
-	for _, mode := range casefile.AllModes {
-		s := shopOpen(t, pgtest.New(t), shopSchema)
-		s.Mqtd(t, "install")
-		before := s.smallDump(t)
-		s.Mqtd(t, append([]string{"create", "table", "totals", "--as", shopTotals}, mode.Flags()...)...)
-		if added := strings.Count(s.smallDump(t), "\n") - strings.Count(before, "\n"); added > 150 {
-			t.Errorf("a %s table adds %d lines", mode, added)
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.Mqtd(t, "install")
+	empty := s.smallDump(t)
+	migrated := shopOpen(t, pgtest.New(t), shopSchema)
+	migrated.Exec(t, migrated.Mqtd(t, "install", "--sql"))
+	if migrated.smallDump(t) != empty {
+		t.Error("the dump tells in which way mqtd was installed")
+	}
+	added := func(query string, mode casefile.Mode) int {
+		s.Mqtd(t, shopCreation("result", query, mode)...)
+		defer s.Mqtd(t, "drop", "table", "result")
+		return strings.Count(s.smallDump(t), "\n") - strings.Count(empty, "\n")
+	}
+	// A source has six triggers, and one more for an inline table. The second table's query is a line longer.
+	for mode, perSource := range map[casefile.Mode]int{casefile.Deferred: 46, casefile.Realtime: 46, casefile.Immediate: 53, casefile.Commit: 53} {
+		one, two := added("SELECT store, count(*) FROM sales GROUP BY 1", mode), added("SELECT store, count(*) FROM sales JOIN stores ON id = store GROUP BY 1", mode)
+		if one > 150 || two > one+perSource+1 {
+			t.Errorf("a %s table adds %d lines over one source, and %d over two", mode, one, two)
 		}
 	}
 }

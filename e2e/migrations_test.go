@@ -1,9 +1,12 @@
 package e2e
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtest"
@@ -119,4 +122,40 @@ func TestColumnsChangeUnderWholeRows(t *testing.T) {
 		s.Exec(t, "DELETE FROM mqtd_internal.runs;"+shopWrites)
 		s.check(t)
 	}
+}
+
+func TestDependencyErrorsNameTheTable(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	names := func(s *shopDB, name string) {
+		t.Helper()
+		for _, change := range []string{"ALTER TABLE sales ALTER amount TYPE bigint", "ALTER TABLE sales DROP amount", "DROP TABLE sales"} {
+			var refusal *pgconn.PgError
+			if err := s.Try(change); !errors.As(err, &refusal) || !strings.Contains(refusal.Detail, name) {
+				t.Fatalf("%s: got %+v, want %s in the detail", change, refusal, name)
+			}
+		}
+	}
+	s.Mqtd(t, "install")
+	s.Exec(t, sqlCreation("from_sql", shopTotals, casefile.Immediate))
+	names(s, "_from_sql")
+	s.Exec(t, `ALTER TABLE from_sql RENAME TO "Sums (all)"`)
+	s.Mqtd(t, "install")
+	names(s, "_Sums _all_")
+	restored := s.load(t, restrictKey.ReplaceAllString(string(backupTool(t, s.Server, nil, "pg_dump", s.URL)), ""))
+	names(restored, "_Sums _all_")
+	s.Exec(t, `SELECT mqtd.drop_table('"Sums (all)"')`)
+
+	// The server names the dependant that it stores first, and a vacuum leaves holes for later ones.
+	for _, mode := range casefile.AllModes {
+		s.AsRole("postgres").Exec(t, "VACUUM pg_depend")
+		s.Mqtd(t, shopCreation("totals", shopTotals, mode)...)
+		names(s, "_totals")
+		s.Mqtd(t, "drop", "table", "totals")
+	}
+	s.Mqtd(t, shopCreation("totals", shopTotals, casefile.Deferred)...)
+	copied := s.Value(t, "SELECT oid::regclass FROM pg_class WHERE relname ~ '^query_.*_totals$'")
+	s.Exec(t, "CREATE OR REPLACE VIEW "+copied+" AS "+s.Value(t, "SELECT pg_get_viewdef('"+copied+"')")+"UPDATE mqtd_internal.states SET needs_replan = 'a test says so'")
+	s.Mqtd(t, "refresh", "table", "totals")
+	names(s, "_totals")
 }

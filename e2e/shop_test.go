@@ -174,8 +174,8 @@ func (s *shopDB) checkNoLeftovers(t *testing.T) {
 		  SELECT relname FROM pg_class UNION ALL SELECT proname FROM pg_proc
 		  UNION ALL SELECT typname FROM pg_type UNION ALL SELECT tgname FROM pg_trigger
 		) AS objects (name)
-		WHERE substring(name FROM '^(?:mqtd_m|mqtd_|m|definition_|query_)(\d+)(?:_|$)')::int NOT IN (SELECT id FROM mqtd.tables UNION ALL SELECT id FROM mqtd.feeds)
-		  AND name ~ '^(mqtd_m|mqtd_|m|definition_|query_)\d+(_|$)'
+		WHERE substring(name FROM '^(?:mqtd_m|mqtd_|m|f|definition_|query_)(\d+)(?:_|$)')::int NOT IN (SELECT id FROM mqtd.tables UNION ALL SELECT id FROM mqtd.feeds)
+		  AND name ~ '^(mqtd_m|mqtd_|m|f|definition_|query_)\d+(_|$)'
 		UNION ALL
 		SELECT name FROM mqtd.tables WHERE state = 'creating'`, "")
 }

@@ -119,7 +119,7 @@ func (s *survey) walk(tree *nodetree.Node, cause string) {
 				s.functions = append(s.functions, planner.Function{Schema: "pg_catalog", Name: "now", Volatility: "s", Cause: cause})
 			}
 		}
-		if n.Is("CONST") && n.Bytes() != nil && objectName.MatchString(s.TypeName(n)) {
+		if n.Is("CONST") && n.Bytes() != nil && objectName.MatchString(s.TypeName(n)) && !s.isInTie(n) {
 			s.convert(conversion{n.Type(), fromText}, nil, false)
 		}
 		s.convertIn(n)

@@ -203,3 +203,9 @@ func Unpublish(ctx context.Context, tx pgx.Tx, id ID) error {
 	_, err := tx.Exec(ctx, "UPDATE mqtd_internal.mqts SET published = false, name = name || ' (old)' WHERE id = $1", int(id))
 	return err
 }
+
+// PutCopyFirst sees to it that an error which an MQT's new code causes on a source's column has the MQT's name.
+func PutCopyFirst(ctx context.Context, tx pgx.Tx, id ID) error {
+	_, err := tx.Exec(ctx, "SELECT mqtd_internal.put_copy_first($1)", int(id))
+	return err
+}

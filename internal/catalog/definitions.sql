@@ -1,17 +1,14 @@
--- An MQT's definition as schema. The view mqtd.definition_12 repeats its row of mqts, and mqtd.query_12 its query view,
+-- An MQT's definition as schema. The view mqtd.definition_12 repeats its row of mqts, and query_copies.sql its query,
 -- so a dump of the schema alone has them, even one that leaves out mqtd_internal.
--- The first depends on the MQT's relation, both query views on it, and all else that names a source on the hidden one.
+-- That view depends on the MQT's relation, both query views on it, and all else that names a source on the hidden one.
 -- So DROP … CASCADE of the relation takes away whatever could block a change to a source.
 
 CREATE OR REPLACE FUNCTION mqtd_internal.definition_view(id integer) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN 'mqtd.definition_' || id::text;
 
-CREATE OR REPLACE FUNCTION mqtd_internal.query_copy(id integer) RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN 'mqtd.query_' || id::text;
-
--- For a feed, relation and stored are its source and its target. An inlet has neither, so that it can be dropped as before.
+-- For a feed, relation and stored are its source and its target, and its fields are left out, as they hold OIDs.
+-- An inlet has neither relation, so that it can be dropped as before.
 CREATE OR REPLACE FUNCTION mqtd_internal.record_definition(target integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
 #variable_conflict use_variable
@@ -24,21 +21,23 @@ BEGIN
   INTO statement
   FROM (
     SELECT relation, stored, to_jsonb(mqts) - '{relation, stored, paused, created_at}'::text[] || jsonb_build_object(
-      'kind', 'mqts',
+      'kind', 'mqts', 'saved_plan', mqtd_internal.plan_to_save(mqts),
       'plan', (
         SELECT jsonb_build_object('generator', CASE generator WHEN 'none' THEN 'none' ELSE 'restored' END, 'state_hash', state_hash,
-                                  'full_refresh_reason', full_refresh_reason, 'whole_rows', whole_rows, 'reads_clock', reads_clock)
+                                  'full_refresh_reason', full_refresh_reason, 'whole_rows', whole_rows, 'reads_clock', reads_clock,
+                                  'description', jsonb_build_object('stores', coalesce(nullif(description -> 'stores', 'null'), '[]')))
         FROM mqtd_internal.plans WHERE mqt = id),
       'sources', ARRAY(SELECT to_jsonb(sources) - '{relation, cuts, layout, positions}'::text[] FROM mqtd_internal.sources WHERE mqt = id ORDER BY number))
     FROM mqtd_internal.mqts WHERE id = target
     UNION ALL
-    SELECT source, feeds.target, to_jsonb(feeds) - '{source, target}'::text[] || '{"kind": "feeds"}' FROM mqtd_internal.feeds WHERE id = target
+    SELECT source, feeds.target, to_jsonb(feeds) - '{source, target}'::text[] || '{"kind": "feeds", "fields": ""}' FROM mqtd_internal.feeds WHERE id = target
     UNION ALL
     SELECT NULL, NULL, to_jsonb(inlets) || '{"kind": "inlets"}' FROM mqtd_internal.inlets WHERE id = target
   ) AS defined (relation, stored, fields)
   WHERE relation IS NULL OR EXISTS (SELECT FROM pg_class WHERE oid = relation) AND EXISTS (SELECT FROM pg_class WHERE oid = stored);
   IF FOUND THEN
     EXECUTE statement;
+    PERFORM mqtd_internal.name_query_copy(target);
   END IF;
 END $$;
 
@@ -69,49 +68,6 @@ CREATE OR REPLACE TRIGGER follow_definition AFTER INSERT OR UPDATE OR DELETE ON 
 FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_definition();
 CREATE OR REPLACE TRIGGER follow_definition AFTER INSERT OR UPDATE OR DELETE ON mqtd_internal.inlets
 FOR EACH ROW EXECUTE FUNCTION mqtd_internal.follow_definition();
-
--- The text of a query view, without what tie_query has added.
-CREATE OR REPLACE FUNCTION mqtd_internal.query_text(view regclass) RETURNS text
-LANGUAGE sql STABLE SET quote_all_identifiers = off
-RETURN ltrim(regexp_replace(regexp_replace(pg_get_viewdef(view),
-  '^( WITH (?:RECURSIVE )?)mqtd_definition AS \([^)]*\), ', '\1'),
-  '^ WITH mqtd_definition AS \([^)]*\)', ''), E' \n');
-
--- Has an MQT's query view depend on its definition, through a WITH query that nothing reads. That names a
--- row type, as a relation would count as a source. A query that does not read back the same is left as it is.
-CREATE OR REPLACE FUNCTION mqtd_internal.tie_query(target integer) RETURNS void
-LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1
-SET standard_conforming_strings = on SET array_nulls = on SET transform_null_equals = off SET client_min_messages = warning AS $$
-DECLARE
-  view regclass := mqtd_internal.hidden_name(target, 'query');
-  query text;
-  tied text;
-  operators oid[];
-  tie text := format('mqtd_definition AS (SELECT NULL::%s AS tie)', mqtd_internal.definition_view(target));
-BEGIN
-  PERFORM mqtd_internal.record_definition(target);
-  IF EXISTS (SELECT FROM pg_depend JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND oid = objid
-             WHERE ev_class = view AND refclassid = 'pg_type'::regclass AND refobjid = to_regtype(mqtd_internal.definition_view(target)))
-  THEN
-    RETURN;
-  END IF;
-  query := mqtd_internal.query_text(view);
-  operators := ARRAY(SELECT mqtd_internal.mentioned(view, 'opno') ORDER BY 1);
-  tied := CASE WHEN starts_with(query, 'WITH ') THEN regexp_replace(query, '^WITH (RECURSIVE )?', '\&' || tie || ', ') ELSE 'WITH ' || tie || ' ' || query END;
-  BEGIN
-    -- The server prints no schema for the equality behind USING, NULLIF and IS DISTINCT FROM.
-    PERFORM set_config('search_path', settings ->> 'search_path', true) FROM mqtd_internal.mqts WHERE id = target;
-    EXECUTE format('CREATE OR REPLACE VIEW %s WITH (security_invoker = true) AS %s', mqtd_internal.hidden_name(target, 'query'), tied);
-    EXECUTE format('DROP VIEW IF EXISTS %1$s; CREATE VIEW %1$s WITH (security_invoker = true) AS %2$s', mqtd_internal.query_copy(target), tied);
-    SET LOCAL search_path = pg_catalog, pg_temp;
-    IF mqtd_internal.query_text(view) <> query OR ARRAY(SELECT mqtd_internal.mentioned(view, 'opno') ORDER BY 1) <> operators THEN
-      RAISE invalid_object_definition;
-    END IF;
-  EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR feature_not_supported THEN
-    NULL;
-  END;
-END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.default_comment() RETURNS text
 LANGUAGE sql IMMUTABLE

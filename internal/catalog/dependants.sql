@@ -38,5 +38,6 @@ LEFT JOIN LATERAL (
 ) AS _ (stranger) ON true
 WHERE mqts.id IS NOT NULL
    OR coalesce(view.relnamespace::regnamespace::text, (pg_identify_object(classid, objid, 0)).schema) IS DISTINCT FROM 'mqtd_internal'
-      AND (view.relnamespace = 'mqtd'::regnamespace AND view.relname ~ '^(definition|query)_\d+$') IS NOT TRUE
+      AND (coalesce(view.relnamespace, pronamespace) = 'mqtd'::regnamespace AND coalesce(view.relname, proname) ~ '^(definition_|query_|f)\d+(_|$)') IS NOT TRUE
+      AND (pg_identify_object(classid, objid, 0)).identity !~ '^mqtd\.f\d+_row\.'
 ORDER BY objid

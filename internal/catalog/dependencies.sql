@@ -1,6 +1,7 @@
 -- What a query depends on besides its sources' rows.
 
 -- A view and all that it reads. It does not look into an MQT that is a view, which counts as a table.
+-- A query view names its copy, and does not read it.
 CREATE OR REPLACE FUNCTION mqtd_internal.relations_of(query regclass) RETURNS TABLE (relation oid, inlined boolean)
 LANGUAGE sql STABLE AS $$
   WITH RECURSIVE used (relation, inlined) AS (
@@ -11,6 +12,7 @@ LANGUAGE sql STABLE AS $$
     JOIN pg_catalog.pg_rewrite ON ev_class = used.relation AND inlined
     JOIN pg_catalog.pg_depend ON classid = 'pg_catalog.pg_rewrite'::regclass AND objid = pg_rewrite.oid
     JOIN pg_catalog.pg_class ON refclassid = 'pg_catalog.pg_class'::regclass AND pg_class.oid = refobjid
+    WHERE NOT (starts_with(relname, 'query_') AND relnamespace = pg_catalog.to_regnamespace('mqtd'))
   )
   TABLE used
 $$;

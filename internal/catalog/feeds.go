@@ -22,6 +22,8 @@ type Feed struct {
 	Applied, Published bool
 	// HasOldCode is set until it has been upgraded to the generator that is installed.
 	HasOldCode bool
+	// InHiddenSchema is set while its objects are where an older mqtd put them.
+	InHiddenSchema bool
 }
 
 // Definition is the feed as a config entry.
@@ -35,7 +37,8 @@ func Feeds(ctx context.Context, q pg.Querier) ([]Feed, error) {
 		SELECT id, name, query,
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, source, 0)).identity, ''),
 		       coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, target, 0)).identity, ''),
-		       on_error, settings, applied, published, generator <> (TABLE mqtd_internal.generator)
+		       on_error, settings, applied, published, generator <> (TABLE mqtd_internal.generator),
+		       starts_with(mqtd_internal.feed_object(id, 'run'), 'mqtd_internal.')
 		FROM mqtd_internal.feeds ORDER BY id`)
 }
 

@@ -157,7 +157,12 @@ func (id LogID) Trigger(job string) string { return "mqtd_" + id.Prefix() + "_" 
 // Prefix starts the unqualified names of a feed's hidden objects, before an underscore.
 func (f *Feed) Prefix() string { return "f" + f.ID.String() }
 
-func (f *Feed) object(name string) string { return planner.Schema + "." + f.Prefix() + "_" + name }
+func (f *Feed) object(name string) string {
+	if f.InHiddenSchema {
+		return planner.Schema + "." + f.Prefix() + "_" + name
+	}
+	return "mqtd." + f.Prefix() + "_" + name
+}
 
 // QueryView is the feed's query as a view.
 func (f *Feed) QueryView() string { return f.object("query") }

@@ -8,9 +8,10 @@ CREATE OR REPLACE FUNCTION mqtd_internal.source_object(mqt integer, source integ
 LANGUAGE sql IMMUTABLE
 RETURN mqtd_internal.hidden_name(mqt, 's' || source::text || '_' || object);
 
+-- A feed has no state, and no form without its code. So its objects are in the schema mqtd, which every dump has, once it has been upgraded.
 CREATE OR REPLACE FUNCTION mqtd_internal.feed_object(feed integer, object text) RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN 'mqtd_internal.f' || feed::text || '_' || object;
+LANGUAGE sql STABLE
+RETURN CASE WHEN to_regclass('mqtd_internal.f' || feed::text || '_row') IS NULL THEN 'mqtd.f' ELSE 'mqtd_internal.f' END || feed::text || '_' || object;
 
 -- Triggers fire in the order of their names, so the id of an MQT or a feed is padded.
 CREATE OR REPLACE FUNCTION mqtd_internal.trigger_name(id integer, job text) RETURNS text

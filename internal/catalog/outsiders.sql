@@ -25,7 +25,7 @@ WITH schemas AS (
     AND NOT EXISTS (SELECT FROM pg_trigger WHERE (tableoid, oid) = (d.classid, d.objid) AND tgname ~ '^~?mqtd_')
     AND NOT EXISTS (SELECT FROM pg_class WHERE (tableoid, oid) = (d.classid, d.objid) AND relname ~ '^mqtd_m\d+_index_')
   UNION
-  -- All that mqtd puts in the schema mqtd is a view or a function over mqtd_internal, or serves to load a dump.
+  -- All that mqtd puts in the schema mqtd is a view or a function over mqtd_internal, belongs to a feed, or serves to load a dump.
   SELECT classid, objid
   FROM pg_depend
   WHERE refclassid = 'pg_namespace'::regclass AND refobjid = to_regnamespace('mqtd') AND deptype = 'n'
@@ -33,7 +33,7 @@ WITH schemas AS (
       WHEN 'pg_class'::regclass THEN pg_get_viewdef(objid)
       WHEN 'pg_proc'::regclass THEN (SELECT concat(prosrc, pg_get_function_sqlbody(oid)) FROM pg_proc WHERE oid = objid)
     END, '') NOT LIKE '%mqtd\_internal.%'
-    AND (pg_identify_object(classid, objid, 0)).identity !~ '^mqtd\.(on_load|load_start|load_end|(definition|query|log)_\d+)$'
+    AND (pg_identify_object(classid, objid, 0)).identity !~ '^mqtd\.(on_load|load_start|load_end|(definition|log)_\d+|"?query_\d+(_.*)?|f\d+_.*)$'
 )
 SELECT DISTINCT 'the ' || CASE WHEN ev_class IS NULL THEN pg_describe_object(classid, objid, 0) ELSE pg_describe_object('pg_class'::regclass, ev_class, 0) END
 FROM outsiders

@@ -105,6 +105,12 @@ func (t *Trees) BuiltIn(n *nodetree.Node) string {
 // TypeName returns the name of an expression's type, if that comes with the server.
 func (t *Trees) TypeName(n *nodetree.Node) string { return t.types[n.Type()].Base }
 
+// isInTie tells whether a node is in the WITH query through which a query view depends on its copy. Nothing reads that.
+func (t *Trees) isInTie(n *nodetree.Node) bool {
+	first := nodetree.At(t.Root.List("cteList"), 1)
+	return first.Word("ctename") == "mqtd_definition" && n.Query(0) == first.Child("ctequery")
+}
+
 func calledBy(n *nodetree.Node) uint32 { return n.OID("funcid", "opfuncid", "aggfnoid", "winfnoid") }
 
 // typesIn returns the types of an expression, or of the columns of an item of FROM.

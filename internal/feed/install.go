@@ -42,6 +42,7 @@ func installFrom(ctx context.Context, tx pgx.Tx, f *catalog.Feed, text string) e
 	if err := install.DropHidden(ctx, tx, f.Prefix()); err != nil {
 		return err
 	}
+	f.InHiddenSchema = false
 	query, source, err := resolve(ctx, tx, f, text)
 	if err != nil {
 		return err

@@ -224,6 +224,9 @@ func (o objects) createCode(ctx context.Context, tx pgx.Tx, duty catalog.Duty, n
 	if err := pg.Run(ctx, tx, o.code...); err != nil {
 		return err
 	}
+	if err := catalog.PutCopyFirst(ctx, tx, o.ID); err != nil {
+		return err
+	}
 	if err := catalog.SavePlan(ctx, tx, o.MQT, o.record()); err != nil {
 		return err
 	}

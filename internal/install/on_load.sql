@@ -5,13 +5,19 @@
 --
 --   1. The default of the domain load_start installs mqtd_internal.
 --   2. Each definition, each MQT that is a view, and the first trigger of each log create empty stand-ins for the generated objects.
---   3. The policy on load_end drops the stand-ins with their triggers, and makes each MQT a bare one.
+--   3. The policy on load_end drops the stand-ins with their triggers, and makes each MQT a bare one, unless it is inserts-only.
+--
+-- The table load_end has a row, so that a load can tell whether its dump had data.
 
--- The script that installs this generator. It is one line, so that it does not bury the rest of a dump.
+-- The script that installs this generator. It is one line, so that it does not bury the rest of a dump. It lacks the comments
+-- between statements, and its quotes are not doubled. The tag is spelled in parts, as the script has this function too.
 CREATE OR REPLACE FUNCTION mqtd_internal.keep_installer(script text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+  tag CONSTANT text := '$' || 'mqtd_json' || '$';
 BEGIN
-  EXECUTE format('CREATE OR REPLACE FUNCTION mqtd.installer() RETURNS text LANGUAGE sql AS %L', format($sql$SELECT %L::json #>> '{}'$sql$, to_json(script)));
+  EXECUTE format('CREATE OR REPLACE FUNCTION mqtd.installer() RETURNS text LANGUAGE sql AS %L',
+    format($sql$SELECT %1$s%2$s%1$s::json #>> '{}'$sql$, tag, to_json(regexp_replace(script, '^(--.*)?\n', '', 'gn'))));
 END $$;
 
 SELECT mqtd_internal.keep_installer('') WHERE to_regproc('mqtd.installer') IS NULL;
@@ -58,6 +64,8 @@ BEGIN
   END IF;
 END $$;
 
+INSERT INTO mqtd.load_end SELECT WHERE NOT EXISTS (TABLE mqtd.load_end);
+
 -- The statement that creates a stand-in for a hidden function. One that outlives the load belongs to a broken MQT.
 CREATE OR REPLACE FUNCTION mqtd_internal.function_stand_in(function oid) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off
@@ -71,14 +79,14 @@ BEGIN
   END'$sql$;
 END $$;
 
--- What an MQT's own triggers need. An inserts-only MQT and a feed work only with generated code.
+-- What an MQT's own triggers need. A saved plan replaces its anchor in place. A feed needs nothing, as its objects are in the schema mqtd.
 CREATE OR REPLACE FUNCTION mqtd_internal.trigger_stand_ins(target integer) RETURNS text[]
 LANGUAGE sql STABLE
 RETURN ARRAY(
-  SELECT format('SELECT mqtd_internal.refuse_load(%L)', name || ' is a feed') FROM mqtd_internal.feeds WHERE id = target
+  SELECT format('SELECT mqtd_internal.refuse_load(%L)', 'the feed ' || name || ' has not been upgraded yet') FROM mqtd_internal.feeds
+  WHERE id = target AND starts_with(mqtd_internal.feed_object(id, 'run'), 'mqtd_internal.')
   UNION ALL
-  SELECT CASE WHEN inserts_only THEN format('SELECT mqtd_internal.refuse_load(%L)', name || ' is inserts-only')
-              ELSE 'CREATE TABLE ' || mqtd_internal.hidden_name(id, 'anchor') || ' ()' END
+  SELECT format(CASE WHEN inserts_only THEN 'CREATE VIEW %s AS SELECT' ELSE 'CREATE TABLE %s ()' END, mqtd_internal.hidden_name(id, 'anchor'))
   FROM mqtd_internal.mqts WHERE id = target
 ) || ARRAY(
   SELECT mqtd_internal.function_stand_in(oid) FROM pg_proc

@@ -25,7 +25,8 @@ import (
 // routineFiles are applied in this order, since a view or a SQL function needs what it calls to exist.
 var routineFiles = []string{
 	"internal/catalog/names.sql", "internal/catalog/dependencies.sql", "internal/catalog/notes.sql", "internal/catalog/errors.sql",
-	"internal/catalog/ids.sql", "internal/install/on_load.sql", "internal/catalog/definitions.sql", "internal/catalog/horizons.sql", "planner/routines.sql",
+	"internal/catalog/ids.sql", "internal/install/on_load.sql", "internal/catalog/definitions.sql", "internal/catalog/query_copies.sql",
+	"internal/install/saved_plans.sql", "internal/catalog/horizons.sql", "planner/routines.sql",
 	"staging/shapes.sql", "staging/sources.sql", "staging/extensions.sql", "staging/hypertables.sql",
 	"staging/moves.sql", "staging/facts.sql", "staging/definitions.sql", "staging/gaps.sql",
 	"staging/logs.sql", "staging/logging.sql", "staging/wal/routines.sql",

@@ -4,6 +4,11 @@ CREATE OR REPLACE FUNCTION mqtd_internal.grantee_name(grantee oid) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END;
 
+-- Tells whether an object is one of those that users do not name: all in mqtd_internal, and those of feeds.
+CREATE OR REPLACE FUNCTION mqtd_internal.is_hidden(schema oid, name name) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN schema = 'mqtd_internal'::regnamespace OR name ~ '^f[0-9]+_(query|row|run|columns|source)$' AND schema = to_regnamespace('mqtd');
+
 -- Takes every grant, default privileges' too, off the objects whose names match a pattern. The role
 -- pg_read_all_data needs no grant, so views check the privileges and policies of whoever reads them.
 -- Tables get a replica identity, or a publication FOR ALL TABLES would stop their deletes.
@@ -16,10 +21,10 @@ BEGIN
     SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', object, mqtd_internal.grantee_name(grantee))
     FROM (
       SELECT 'TABLE ' || oid::regclass, relowner, relacl FROM pg_class
-      WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ pattern
+      WHERE mqtd_internal.is_hidden(relnamespace, relname) AND relname ~ pattern
       UNION ALL
       SELECT 'ROUTINE ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner)) FROM pg_proc
-      WHERE pronamespace = 'mqtd_internal'::regnamespace AND proname ~ pattern
+      WHERE mqtd_internal.is_hidden(pronamespace, proname) AND proname ~ pattern
     ) AS objects (object, owner, grants)
     CROSS JOIN aclexplode(grants)
     WHERE grantee <> owner
@@ -29,7 +34,7 @@ BEGIN
       AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)
     UNION ALL
     SELECT format('ALTER VIEW %s SET (security_invoker = true)', oid::regclass) FROM pg_class
-    WHERE relnamespace = 'mqtd_internal'::regnamespace AND relname ~ pattern AND relname ~ '^[mf]\d+_' AND relkind = 'v' AND reloptions IS NULL
+    WHERE mqtd_internal.is_hidden(relnamespace, relname) AND relname ~ pattern AND relname ~ '^[mf]\d+_' AND relkind = 'v' AND reloptions IS NULL
   LOOP
     EXECUTE statement;
   END LOOP;
@@ -91,10 +96,10 @@ DECLARE
 BEGIN
   FOREACH statement IN ARRAY ARRAY(
     SELECT format('DROP ROUTINE IF EXISTS %s CASCADE', oid::regprocedure) FROM pg_proc
-    WHERE pronamespace = 'mqtd_internal'::regnamespace AND starts_with(proname, prefix) AND NOT 'mqtd_internal.' || proname LIKE ANY (kept)
+    WHERE mqtd_internal.is_hidden(pronamespace, proname) AND starts_with(proname, prefix) AND NOT 'mqtd_internal.' || proname LIKE ANY (kept)
   ) || ARRAY(
     SELECT format('DROP %s IF EXISTS %s CASCADE', CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'r' THEN 'TABLE' ELSE 'TYPE' END, oid::regclass) FROM pg_class
-    WHERE relnamespace = 'mqtd_internal'::regnamespace AND starts_with(relname, prefix) AND relkind IN ('v', 'r', 'c')
+    WHERE mqtd_internal.is_hidden(relnamespace, relname) AND starts_with(relname, prefix) AND relkind IN ('v', 'r', 'c')
       AND NOT 'mqtd_internal.' || relname LIKE ANY (kept)
     ORDER BY relkind DESC
   ) LOOP

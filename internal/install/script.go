@@ -14,13 +14,15 @@ import (
 
 // Script does what Shared does, for a migration to run. It is a single statement, since some tools take no more.
 // It leaves alone a database that has had this generator or a newer mqtd, so an old migration can be replayed.
+// The installer is not indented, or a dump would tell in which way mqtd was installed.
 func Script() string {
 	return sqltext.Fill(`
 		-- Installs or upgrades mqtd. This is the output of mqtd install --sql.
 		DO $mqtd$
 		DECLARE
-		  installer pg_catalog.text := $mqtd_installer${installer}$mqtd_installer$;
 		  callers_role pg_catalog.jsonb;
+		  installer pg_catalog.text :=
+		$mqtd_installer${installer}$mqtd_installer$;
 		BEGIN
 		EXECUTE installer;
 		IF (TABLE mqtd_internal.generator) = {generator} THEN
@@ -53,7 +55,9 @@ func installer() string {
 		DECLARE
 		  callers_path text := pg_catalog.current_setting('search_path');
 		  callers_role text := pg_catalog.current_setting('role');
+		  callers_messages text := pg_catalog.current_setting('client_min_messages');
 		BEGIN
+		SET LOCAL client_min_messages = warning;
 		SET LOCAL search_path = pg_catalog, pg_temp;
 		PERFORM set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'mqtd_internal';
 		PERFORM pg_advisory_xact_lock({lock});
@@ -75,7 +79,7 @@ func installer() string {
 		{cleanups}
 		END IF;
 		END IF;
-		PERFORM set_config('role', callers_role, true), set_config('search_path', callers_path, true);
+		PERFORM set_config('role', callers_role, true), set_config('search_path', callers_path, true), set_config('client_min_messages', callers_messages, true);
 		END
 		$mqtd_install$;`, sqltext.Holes{
 		"lock": strconv.Itoa(catalog.ClaimLock), "start": execute(migrations.StartSQL), "latest": strconv.FormatInt(all[len(all)-1].Version, 10),

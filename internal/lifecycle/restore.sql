@@ -26,21 +26,12 @@ BEGIN
     AND EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = 'mqtd_internal.awaits_restore'::regproc);
 END $$;
 
--- Its generated code works as it is. The generator is marked, so that the next command makes the rest of the plan's record.
-CREATE OR REPLACE FUNCTION mqtd_internal.restore_mqt(definition mqtd_internal.mqts, plan jsonb, sources jsonb) RETURNS void
+-- Puts the sources of an MQT that has its generated code back on record.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_sources(definition mqtd_internal.mqts, sources jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   source mqtd_internal.sources;
-  is_bare boolean := plan ->> 'generator' = 'none';
 BEGIN
-  INSERT INTO mqtd_internal.mqts OVERRIDING SYSTEM VALUE SELECT (definition).*;
-  INSERT INTO mqtd_internal.states (mqt, needs_recompute) VALUES (definition.id, CASE WHEN NOT is_bare THEN 'it was restored without its rows' END);
-  INSERT INTO mqtd_internal.plans (mqt, generator, code, state_hash, full_refresh_reason, whole_rows, reads_clock, description, indexed)
-  SELECT definition.id, generator, '', state_hash, full_refresh_reason, whole_rows, reads_clock, '{}', true
-  FROM jsonb_populate_record(NULL::mqtd_internal.plans, plan);
-  IF is_bare OR mqtd_internal.is_broken(definition.id) THEN
-    RETURN;
-  END IF;
   FOR source IN SELECT * FROM jsonb_populate_recordset(NULL::mqtd_internal.sources, sources) LOOP
     EXECUTE 'SELECT ' || mqtd_internal.source_object(source.mqt, source.number, 'table') || '()' INTO source.relation;
     source.cuts := 0;
@@ -51,6 +42,22 @@ BEGIN
   WHERE mqt = definition.id;
   IF definition.refresh <> 'deferred' THEN
     PERFORM mqtd_internal.set_duty(definition.id, 'recompute');
+  END IF;
+END $$;
+
+-- Its generated code works as it is. The generator is marked, so that the next command makes the rest of the plan's record.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_mqt(definition mqtd_internal.mqts, plan jsonb, sources jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  is_bare boolean := plan ->> 'generator' = 'none';
+BEGIN
+  INSERT INTO mqtd_internal.mqts OVERRIDING SYSTEM VALUE SELECT (definition).*;
+  INSERT INTO mqtd_internal.states (mqt, needs_recompute) VALUES (definition.id, CASE WHEN NOT is_bare THEN 'it was restored without its rows' END);
+  INSERT INTO mqtd_internal.plans (mqt, generator, code, state_hash, full_refresh_reason, whole_rows, reads_clock, description, indexed)
+  SELECT definition.id, generator, '', state_hash, full_refresh_reason, whole_rows, reads_clock, coalesce(description, '{}'), true
+  FROM jsonb_populate_record(NULL::mqtd_internal.plans, plan);
+  IF NOT is_bare AND NOT mqtd_internal.is_broken(definition.id) THEN
+    PERFORM mqtd_internal.restore_sources(definition, sources);
   END IF;
 END $$;
 
@@ -73,6 +80,7 @@ DECLARE
   view regclass;
   saved record;
 BEGIN
+  INSERT INTO mqtd.load_end SELECT WHERE NOT EXISTS (TABLE mqtd.load_end);
   INSERT INTO mqtd_internal.used_ids
   SELECT substring(typname FROM '\d+')::integer FROM pg_type WHERE typnamespace = 'mqtd'::regnamespace AND typname ~ '^definition_\d+$'
   UNION
@@ -124,37 +132,61 @@ BEGIN
   RETURN true;
 END $$;
 
--- Makes a bare MQT of a definition and its stand-ins. One that was dumped without its query stays broken.
-CREATE OR REPLACE FUNCTION mqtd_internal.replace_stand_ins(definition mqtd_internal.mqts) RETURNS void
+-- Makes an MQT's query view from the copy, with the names that its table has for the columns.
+CREATE OR REPLACE FUNCTION mqtd_internal.restore_query_view(definition mqtd_internal.mqts) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1 AS $$
 DECLARE
-  query text := mqtd_internal.query_text(to_regclass(mqtd_internal.query_copy(definition.id)));
-  query_view text := mqtd_internal.hidden_name(definition.id, 'query');
-  view text := nullif(definition.relation::text, definition.stored::text);
-  loaders_settings jsonb;
+  copy regclass := mqtd_internal.query_copy(definition.id);
+  statement text := format('CREATE VIEW %s (%s) AS %s', mqtd_internal.hidden_name(definition.id, 'query'),
+    (SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM mqtd_internal.first_columns(definition.stored, (SELECT relnatts FROM pg_class WHERE oid = copy))),
+    mqtd_internal.query_text(copy));
+  loaders_settings jsonb := mqtd_internal.exchange_settings(jsonb_build_object('search_path', definition.settings ->> 'search_path'));
 BEGIN
-  IF definition.freeze_when <> '' AND pg_relation_size(definition.stored) > 0 THEN
-    PERFORM mqtd_internal.refuse_load(definition.name || ' has rows, and only that schema tells which are frozen');
-  ELSIF query IS NULL THEN
-    EXECUTE format('DROP TABLE %s CASCADE', mqtd_internal.hidden_name(definition.id, 'anchor'));
+  EXECUTE statement;
+  PERFORM mqtd_internal.exchange_settings(loaders_settings);
+END $$;
+
+-- Makes a working MQT of a definition and its stand-ins. One that was dumped without its query, or without the plan that it needs, stays broken.
+CREATE OR REPLACE FUNCTION mqtd_internal.replace_stand_ins(definition mqtd_internal.mqts) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  view text := nullif(definition.relation::text, definition.stored::text);
+BEGIN
+  IF to_regclass(mqtd_internal.query_copy(definition.id)) IS NULL OR definition.inserts_only AND NOT definition.published THEN
+    EXECUTE format('DROP %s %s CASCADE', CASE WHEN definition.inserts_only THEN 'VIEW' ELSE 'TABLE' END, mqtd_internal.hidden_name(definition.id, 'anchor'));
     RETURN;
   ELSIF view IS NOT NULL THEN
     PERFORM mqtd_internal.replace_view(view, definition.stored, 'TABLE ' || definition.stored);
   END IF;
+  IF definition.inserts_only THEN
+    PERFORM mqtd_internal.load_saved_plan(definition);
+    RETURN;
+  END IF;
   PERFORM mqtd_internal.drop_plan(definition.id, ARRAY[mqtd_internal.hidden_name(definition.id, 'stored')]);
-  loaders_settings := mqtd_internal.exchange_settings(jsonb_build_object('search_path', definition.settings ->> 'search_path'));
-  EXECUTE 'CREATE VIEW ' || query_view || ' AS ' || query;
-  PERFORM mqtd_internal.exchange_settings(loaders_settings);
-  IF definition.refresh <> 'deferred' AND view IS NULL AND mqtd_internal.outruns_triggers(query_view::regclass) THEN
+  PERFORM mqtd_internal.restore_query_view(definition);
+  IF definition.refresh <> 'deferred' AND view IS NULL AND mqtd_internal.outruns_triggers(mqtd_internal.hidden_name(definition.id, 'query')::regclass) THEN
     PERFORM mqtd_internal.refuse_load(definition.name || ' needs its plan to follow a partition or an inheritance tree');
   END IF;
   PERFORM mqtd_internal.install_bare(definition.id, view);
 END $$;
 
+-- Says what history a dump without mqtd_internal would lose, if any. One of the schema alone has none.
+CREATE OR REPLACE FUNCTION mqtd_internal.history_left_out(has_data boolean) RETURNS text
+LANGUAGE sql STABLE AS $$
+  SELECT name || CASE WHEN inserts_only THEN ' is inserts-only, and that schema has its history' ELSE ' may have frozen rows, and only that schema tells which' END
+  FROM mqtd_internal.mqts
+  WHERE (inserts_only OR freeze_when <> '') AND (pg_catalog.pg_relation_size(stored) > 0 OR has_data AND (inserts_only OR relation <> stored))
+  UNION ALL
+  SELECT 'that schema has the rows that the feed ' || name || ' has kept' FROM mqtd_internal.feeds WHERE has_data AND on_error = 'keep'
+  LIMIT 1
+$$;
+
 -- Ends the load of a dump that left out mqtd_internal; see on_load.sql. A deferred MQT waits for its refresh, as a materialized view does.
+-- An inserts-only one cannot, as its first load would forget the rows that came and went before it.
 CREATE OR REPLACE FUNCTION mqtd_internal.finish_load() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+  has_data boolean := EXISTS (TABLE mqtd.load_end);
   log text;
   definition mqtd_internal.mqts;
 BEGIN
@@ -166,15 +198,16 @@ BEGIN
   PERFORM mqtd_internal.set_note('restoring', 0, 'yes');
   PERFORM mqtd_internal.restore_rows(false);
   PERFORM mqtd_internal.set_note('restoring', 0, '');
+  PERFORM mqtd_internal.refuse_load(reason) FROM mqtd_internal.history_left_out(has_data) AS reason WHERE reason IS NOT NULL;
   FOR definition IN SELECT * FROM mqtd_internal.mqts LOOP
     PERFORM mqtd_internal.replace_stand_ins(definition);
   END LOOP;
   FOR definition IN
-    SELECT * FROM mqtd_internal.mqts WHERE (refresh <> 'deferred' OR realtime) AND NOT mqtd_internal.is_broken(id)
+    SELECT * FROM mqtd_internal.mqts WHERE (refresh <> 'deferred' OR realtime OR inserts_only) AND NOT mqtd_internal.is_broken(id)
     ORDER BY (SELECT max(depth) FROM mqtd_internal.beneath(id)), id
   LOOP
     BEGIN
-      PERFORM mqtd_internal.refresh_bare(definition.id, 'auto');
+      PERFORM mqtd_internal.refresh_table(definition.id, 'complete');
     EXCEPTION WHEN OTHERS THEN
       RAISE WARNING 'could not fill %: %', definition.name, SQLERRM;
     END;
