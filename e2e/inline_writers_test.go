@@ -191,3 +191,17 @@ func TestInlineSums(t *testing.T) {
 	shopFails(t, s.Try("UPDATE readings SET id = 9 WHERE id = 3"), pgerrcode.DivisionByZero, "kept_immediate")
 	s.check(t)
 }
+
+// With no statistics to go by, a lookup must still start from the newest of a row's versions.
+func TestImmediateLongTransactionOnAnEmptyTable(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE TABLE hits (page int, bytes int)")
+	s.create(t, "pages", "SELECT page, count(*), sum(bytes) FROM hits GROUP BY page", casefile.Immediate)
+	writer := s.Session(t, "BEGIN; DO $$BEGIN FOR i IN 1..1500 LOOP INSERT INTO hits VALUES (1, i); END LOOP; END$$")
+	const read = `SELECT max(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index WHERE indexrelid::regclass::text ~ 'mqtd_m\d+_index'`
+	if entries, err := strconv.Atoi(writer.Value(t, read)); err != nil || entries < 1500 || entries > 4*1500 {
+		t.Errorf("1500 statements read %d entries of one index: %v", entries, err)
+	}
+	writer.Exec(t, "COMMIT")
+	s.check(t)
+}

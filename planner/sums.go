@@ -192,11 +192,12 @@ type keyedRow struct {
 	from, tid string
 	// indexed are the terms of its index, and wanted their values. Together with exact, they find it.
 	indexed, wanted []string
-	exact           string
+	// Both exact and quick compare the keys. Quick starts sooner, but the server expects it to leave one row, which it would rather sort than read backwards for.
+	exact, quick string
 }
 
-func (r keyedRow) conditions() []string {
-	conditions := []string{r.exact}
+func (r keyedRow) conditions(exact string) []string {
+	conditions := []string{exact}
 	for i, term := range r.indexed {
 		conditions = slices.Insert(conditions, i, term+" = "+r.wanted[i])
 	}
@@ -206,7 +207,7 @@ func (r keyedRow) conditions() []string {
 // newestFirst continues a SELECT. An index holds equal entries in the order of their rows' places, and a new version goes
 // towards the end. The server would drop an ORDER BY on a term that is tested for equality, so that test is two.
 func (r keyedRow) newestFirst(selected string) string {
-	conditions, last := r.conditions(), len(r.indexed)-1
+	conditions, last := r.conditions(r.exact), len(r.indexed)-1
 	conditions[last] = r.indexed[last] + " BETWEEN " + r.wanted[last] + " AND " + r.wanted[last]
 	return selected + "FROM " + r.from + "\nWHERE " + strings.Join(conditions, "\n  AND ") + "\nORDER BY " + r.indexed[last] + " DESC\nLIMIT 1"
 }
@@ -215,20 +216,22 @@ func (r keyedRow) where(lookup Lookup) string {
 	if lookup == NewestFirst {
 		return r.tid + " = " + sqltext.Parens(r.newestFirst("SELECT "+r.tid+" "))
 	}
-	return strings.Join(r.conditions(), "\n  AND ")
+	return strings.Join(r.conditions(r.quick), "\n  AND ")
 }
 
 func (s summing) storedRow(alias string) keyedRow {
 	keys := s.stored.keys
 	own, wanted := qualify(alias, keys), qualify(Sum, keys)
-	return keyedRow{s.stored.table + " AS " + alias, alias + "." + s.stored.tid, hashOf(keys, own), hashOf(keys, wanted), s.sameKeys(own, Sum)}
+	return keyedRow{s.stored.table + " AS " + alias, alias + "." + s.stored.tid, hashOf(keys, own), hashOf(keys, wanted), sameRow(own, wanted), s.sameKeys(own, Sum)}
 }
+
+func sameRow(left, right []string) string { return "record_eq(" + row(left) + ", " + row(right) + ")" }
 
 // sameKeys is the condition that some values are the keys of a row. Comparing rows suits every type, but takes far longer to start.
 func (s summing) sameKeys(values []string, alias string) string {
 	wanted := qualify(alias, s.stored.keys)
 	if slices.ContainsFunc(s.stored.keys, func(key *rel.Column) bool { return !plainType.MatchString(key.Type.Base) }) {
-		return "record_eq(" + row(values) + ", " + row(wanted) + ")"
+		return sameRow(values, wanted)
 	}
 	for i, value := range values {
 		wanted[i] = value + " IS NOT DISTINCT FROM " + wanted[i]
@@ -244,7 +247,7 @@ func (s summing) shownRow() keyedRow {
 	})
 	return keyedRow{
 		output.table + " AS mqtd_stored", "mqtd_stored." + Tid, hashOf(output.keys, qualify("mqtd_stored", output.keys)), hashOf(output.keys, wanted),
-		s.sameKeys(shown, Sum),
+		sameRow(shown, qualify(Sum, s.stored.keys)), s.sameKeys(shown, Sum),
 	}
 }
 
