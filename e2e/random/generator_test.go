@@ -3,6 +3,7 @@ package random
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -154,8 +155,15 @@ func (g *generator) window() string {
 	}
 	ends := []string{"UNBOUNDED PRECEDING", "2 PRECEDING", "1 PRECEDING", "CURRENT ROW", "1 FOLLOWING", "2 FOLLOWING", "UNBOUNDED FOLLOWING"}
 	first := g.upTo(len(ends) - 2)
-	return fmt.Sprintf("%s OVER (%sORDER BY %s %s BETWEEN %s AND %s%s)", g.pick(calls...), g.pick("", "PARTITION BY x.c ", "PARTITION BY x.a % 2 "),
-		order, unit, ends[first], g.pick(ends[max(first, 1):]...), g.pick("", "", "", " EXCLUDE CURRENT ROW", " EXCLUDE GROUP", " EXCLUDE TIES"))
+	last := max(first, 1) + g.upTo(len(ends)-1-max(first, 1))
+	excludes := []string{"", "", "", " EXCLUDE CURRENT ROW", " EXCLUDE GROUP"}
+	// PostgreSQL's first_value and its kin can fail under EXCLUDE TIES, or pick the current row, where the frame does not hold that row.
+	call, current := g.pick(calls...), slices.Index(ends, "CURRENT ROW")
+	if !strings.Contains(call, "_value(") || first <= current && current <= last {
+		excludes = append(excludes, " EXCLUDE TIES")
+	}
+	return fmt.Sprintf("%s OVER (%sORDER BY %s %s BETWEEN %s AND %s%s)", call, g.pick("", "PARTITION BY x.c ", "PARTITION BY x.a % 2 "),
+		order, unit, ends[first], ends[last], g.pick(excludes...))
 }
 
 // times lie around the ends of months and a change to summer time.
