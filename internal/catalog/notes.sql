@@ -9,19 +9,37 @@ CREATE OR REPLACE FUNCTION mqtd_internal.note_secret() RETURNS text
 LANGUAGE sql
 RETURN coalesce(to_hex(pg_sequence_last_value('mqtd_internal.secret')), '');
 
-CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer, secret text) RETURNS text
 LANGUAGE sql
 RETURN 'mqtd.' || topic || '_' || id::text || secret;
 
 -- The same for an id that is text already, such as the argument of a trigger.
-CREATE OR REPLACE FUNCTION mqtd_internal.note_name_from(topic text, id text, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name_from(topic text, id text, secret text) RETURNS text
 LANGUAGE sql
 RETURN 'mqtd.' || topic || '_' || id || secret;
 
-CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer, secret text) RETURNS text
 LANGUAGE sql
 RETURN coalesce(current_setting(mqtd_internal.note_name(topic, id, secret), true), '');
 
-CREATE OR REPLACE FUNCTION mqtd_internal.set_note(topic text, id integer, value text, secret text DEFAULT mqtd_internal.note_secret()) RETURNS text
+CREATE OR REPLACE FUNCTION mqtd_internal.set_note(topic text, id integer, value text, secret text) RETURNS text
 LANGUAGE sql
 RETURN set_config(mqtd_internal.note_name(topic, id, secret), value, true);
+
+-- The same four, for whoever uses just one note.
+
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name(topic text, id integer) RETURNS text
+LANGUAGE sql
+RETURN mqtd_internal.note_name(topic, id, mqtd_internal.note_secret());
+
+CREATE OR REPLACE FUNCTION mqtd_internal.note_name_from(topic text, id text) RETURNS text
+LANGUAGE sql
+RETURN mqtd_internal.note_name_from(topic, id, mqtd_internal.note_secret());
+
+CREATE OR REPLACE FUNCTION mqtd_internal.note(topic text, id integer) RETURNS text
+LANGUAGE sql
+RETURN mqtd_internal.note(topic, id, mqtd_internal.note_secret());
+
+CREATE OR REPLACE FUNCTION mqtd_internal.set_note(topic text, id integer, value text) RETURNS text
+LANGUAGE sql
+RETURN mqtd_internal.set_note(topic, id, value, mqtd_internal.note_secret());
