@@ -26,7 +26,7 @@ linters:
         - (github.com/jackc/pgx/v5.Tx).Rollback
 
     # A package imports only those on rows below its own. From the top: cmd/mqtd, daemon, apply and console, lifecycle and report,
-    # feed and subscriber, install, immediate, deferred, staging, catalog, planner, parse, rel, and then the leaves.
+    # feed and subscriber, install, citus and immediate, deferred, staging, catalog, planner, parse, rel, and then the leaves.
     # Each rule names the next row up; the compiler refuses the others as cycles. Tests may reach upwards.
     depguard:
       rules:
@@ -69,6 +69,12 @@ linters:
           files: ["${config-path}/internal/install/**", "!$test"]
           deny:
             - {pkg: github.com/mqtd/mqtd/internal/feed, desc: it is on a higher row}
+        citus:
+          list-mode: lax
+          files: ["${config-path}/citus/**", "!$test"]
+          deny:
+            - {pkg: github.com/mqtd/mqtd/internal/install, desc: it is on a higher row}
+            - {pkg: github.com/mqtd/mqtd/immediate, desc: it is on the same row}
         immediate:
           list-mode: lax
           files: ["${config-path}/immediate/**", "!$test"]

@@ -12,7 +12,7 @@ import (
 
 // Sources are the shared routines, and the Go that generates the code of each MQT and feed.
 //
-//go:embed deferred/*.go deferred/*.sql immediate/*.go immediate/*.sql staging/*.go staging/*.sql staging/wal/*.sql
+//go:embed citus/*.go citus/*.sql deferred/*.go deferred/*.sql immediate/*.go immediate/*.sql staging/*.go staging/*.sql staging/wal/*.sql
 //go:embed planner/*.go planner/*.sql planner/internal/*/*.go planner/schema/*.go internal/sqltext/*.go
 //go:embed internal/catalog/*.go internal/catalog/*.sql internal/install/*.go internal/install/*.sql
 //go:embed internal/feed/*.go internal/feed/*.sql internal/lifecycle/*.sql internal/report/*.sql internal/subscriber/*.sql

@@ -54,7 +54,7 @@ func main() {
 }
 
 func (b *bench) run(ctx context.Context, names []string) error {
-	parts := []part{{"retail", b.retail}, {"tpch", b.tpch}, {"forum", b.forum}, {"advise", b.advise}, {"hard", b.hardCases}, {"writes", b.writes}, {"growth", b.growth}, {"steady", b.steadyWrites}, {"stream", b.stream}}
+	parts := []part{{"retail", b.retail}, {"tpch", b.tpch}, {"forum", b.forum}, {"advise", b.advise}, {"hard", b.hardCases}, {"writes", b.writes}, {"growth", b.growth}, {"steady", b.steadyWrites}, {"stream", b.stream}, {"citus", b.citus}}
 	if b.scale <= 0 || b.rounds < 1 || b.steady < 20*time.Second {
 		return errors.New("-scale must be above 0, -rounds at least 1, and -steady at least 20s")
 	}
@@ -63,7 +63,7 @@ func (b *bench) run(ctx context.Context, names []string) error {
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(parts, func(p part) bool { return p.name == name }) {
-			return fmt.Errorf("there is no part %q; there are retail, tpch, forum, advise, hard, writes, growth, steady and stream, and flags come before them", name)
+			return fmt.Errorf("there is no part %q; there are retail, tpch, forum, advise, hard, writes, growth, steady, stream and citus, and flags come before them", name)
 		}
 	}
 	if err := onServer(ctx, nil, func(server *pgtemp.Server) error {

@@ -45,11 +45,7 @@ func refreshFunction(name string, m *catalog.MQT, sources []staging.Source, rout
 // catalogs and reads the sources in a single statement, and so under one snapshot.
 func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) []string {
 	settings = settings.With("work_mem", catalog.WorkMemory)
-	fromQuery := plan.Output.Replace()
-	if m.Method == config.MethodAppend {
-		fromQuery = plan.Output.Append()
-	}
-	replace := job(m.ID.ReplaceFunction(), settings, "", recompute(m, sources, fromQuery))
+	replace := ReplaceJob(m, plan, sources, settings)
 	if !m.HasPlan() {
 		return []string{replace}
 	}
@@ -81,6 +77,20 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 			INTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;`, sqltext.Holes{"writes": restore.With, "counts": restore.Counts})))
 	}
 	return jobs
+}
+
+// ReplaceJob creates the function that recomputes through the plain query.
+func ReplaceJob(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
+	fromQuery := plan.Output.Replace()
+	if m.Method == config.MethodAppend {
+		fromQuery = plan.Output.Append()
+	}
+	return job(m.ID.ReplaceFunction(), settings, "", recompute(m, sources, fromQuery))
+}
+
+// JobFunction creates a job whose body sets mqtd_result.
+func JobFunction(name string, settings catalog.Settings, declarations, body string) string {
+	return job(name, settings, declarations, body)
 }
 
 func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {

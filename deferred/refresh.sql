@@ -35,9 +35,16 @@ DECLARE
   result mqtd_internal.job_result;
   was_writing text := mqtd_internal.note('writing', target);
   planned_for mqtd_internal.fact[] := CASE WHEN job <> 'merge' THEN mqtd_internal.present_members(target) END;
+  workers_settings jsonb;
 BEGIN
+  IF job = 'replace' THEN
+    workers_settings := mqtd_internal.send_settings(mqtd_internal.settings_for_workers(target));
+  END IF;
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
   EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, job) || '($1)' INTO result USING limits;
+  IF job = 'replace' THEN
+    PERFORM mqtd_internal.send_settings(workers_settings);
+  END IF;
   IF planned_for <> '{}' AND (result.observed).facts IS NOT NULL THEN
     PERFORM mqtd_internal.too_old(target) WHERE planned_for <> ARRAY(SELECT fact FROM unnest((result.observed).facts) AS fact WHERE kind = 'member' ORDER BY 1);
   END IF;

@@ -75,6 +75,10 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 		return nil, err
 	}
 	blankOlderGroups(query, request.AddedBy)
+	return buildTranslated(ctx, catalog, request, query)
+}
+
+func buildTranslated(ctx context.Context, catalog schema.Catalog, request Request, query *parse.Query) (*Plan, error) {
 	b := newBuilder(request, query.Names)
 	plan := b.plan
 	plan.Clock, plan.WholeRows = rel.ReadsClock(query.Root), query.WholeRows

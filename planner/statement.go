@@ -25,3 +25,6 @@ func Mentions(query string) ([]Table, error) { return parse.Mentions(query) }
 
 // InsertedColumns lists the columns that the first INSERT in a statement names.
 func InsertedColumns(statement string) ([]string, error) { return parse.InsertedColumns(statement) }
+
+// Statements takes a script apart. One that it cannot read stays whole.
+func Statements(script string) []string { return parse.Statements(script) }

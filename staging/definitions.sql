@@ -38,6 +38,8 @@ BEGIN
     UNION ALL
     SELECT concat(aggtransfn, aggcombinefn, aggfinalfn, agginitval) FROM pg_aggregate WHERE aggfnoid = ANY (state.functions)
     UNION ALL
+    SELECT mqtd_internal.distribution_of(query)
+    UNION ALL
     SELECT shape FROM mqtd_internal.source_shapes(state.mqt)
     UNION ALL
     SELECT pg_get_expr(adbin, adrelid)

@@ -171,7 +171,7 @@ DECLARE
   source mqtd_internal.sources;
   observed mqtd_internal.observation;
 BEGIN
-  observed.facts := ARRAY[mqtd_internal.guard_fact(state.mqt)];
+  observed.facts := mqtd_internal.guard_fact(state.mqt) || mqtd_internal.shard_facts(state.mqt);
   FOR source IN SELECT * FROM mqtd_internal.sources WHERE mqt = state.mqt ORDER BY number LOOP
     IF source.capture = 'wal' THEN
       observed.facts := observed.facts || mqtd_internal.wal_fact(source);

@@ -7,6 +7,11 @@ CREATE OR REPLACE FUNCTION mqtd_internal.definition_view(id integer) RETURNS tex
 LANGUAGE sql IMMUTABLE
 RETURN 'mqtd.definition_' || id::text;
 
+-- Citus copies a view to its workers unless it depends on a table that only the coordinator has.
+CREATE OR REPLACE FUNCTION mqtd_internal.stays_local() RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN to_regclass('pg_catalog.pg_dist_shard') IS NULL THEN '' ELSE $$ WHERE 'mqtd.load_end'::regclass IS NOT NULL$$ END;
+
 -- For a feed, relation and stored are its source and its target, and its fields are left out, as they hold OIDs.
 -- An inlet has neither relation, so that it can be dropped as before.
 CREATE OR REPLACE FUNCTION mqtd_internal.record_definition(target integer) RETURNS void
@@ -16,7 +21,7 @@ DECLARE
   view text := mqtd_internal.definition_view(target);
   statement text;
 BEGIN
-  SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %L::regclass AS relation, %L::regclass AS stored, %L::jsonb AS fields, %L::mqtd.on_load[] AS on_load',
+  SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %L::regclass AS relation, %L::regclass AS stored, %L::jsonb AS fields, %L::mqtd.on_load[] AS on_load' || mqtd_internal.stays_local(),
                 view, relation, stored, fields, mqtd_internal.trigger_stand_ins(target))
   INTO statement
   FROM (
@@ -47,7 +52,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
   IF to_regclass(mqtd_internal.definition_view(target)) IS NOT NULL THEN
     EXECUTE 'CREATE OR REPLACE VIEW ' || mqtd_internal.definition_view(target)
-      || ' AS SELECT NULL::regclass AS relation, NULL::regclass AS stored, NULL::jsonb AS fields, NULL::mqtd.on_load[] AS on_load';
+      || ' AS SELECT NULL::regclass AS relation, NULL::regclass AS stored, NULL::jsonb AS fields, NULL::mqtd.on_load[] AS on_load' || mqtd_internal.stays_local();
   END IF;
 END $$;
 

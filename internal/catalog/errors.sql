@@ -1,10 +1,10 @@
 -- What becomes of errors. The server's messages quote values, which not every caller may see.
 
--- Tells whether recomputing may succeed where merging raised an error: not after a conflict or an
+-- Tells whether recomputing may succeed where merging raised an error: not after a conflict, a lost connection or an
 -- operator's intervention. It may after a merge has run out of memory or temporary space.
 CREATE OR REPLACE FUNCTION mqtd_internal.recoverable(code text) RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN left(code, 2) NOT IN ('25', '40', '55', '57', '58');
+RETURN left(code, 2) NOT IN ('08', '25', '40', '55', '57', '58');
 
 -- Tells whether a merge failed for its size alone: it outran its budget, the server's memory or its temporary space.
 CREATE OR REPLACE FUNCTION mqtd_internal.is_too_large(code text) RETURNS boolean

@@ -38,6 +38,8 @@ type MQT struct {
 	Filled bool
 	// OverInlet is set when it reads an inlet, and so is InsertsOnly whether that was asked for or not.
 	OverInlet bool
+	// IsDistributed is set when Citus keeps its rows in shards.
+	IsDistributed bool
 	// Horizons are what Freeze and Expire come to, and what earlier conditions have frozen.
 	Horizons []planner.Horizon
 	// PresentFreeze and PresentExpire are those conditions with the names that its columns have now.
@@ -75,6 +77,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		       settings, depends_on, reads, coalesce(full_refresh_reason, ''), coalesce(needs_replan, ''), mqtd_internal.is_broken(id),
 		       generator <> (TABLE mqtd_internal.generator), published, plans.indexed, paused, applied, reads_clock, last_success IS NOT NULL,
 		       id IN (SELECT mqt FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation)), generator = 'none',
+		       mqtd_internal.is_distributed(stored),
 		       freeze_when, expire_when, to_jsonb(horizons), added_by,
 		       CASE WHEN horizons <> '{}' THEN mqtd_internal.column_names(pg_catalog.to_regclass(mqtd_internal.hidden_name(id, 'query'))) END,
 		       CASE WHEN horizons <> '{}' THEN mqtd_internal.column_names(relation) END
@@ -92,7 +95,7 @@ func Load(ctx context.Context, q pg.Querier) (MQTs, error) {
 		var names columnNames
 		err := row.Scan(&m.ID, &m.Name, &m.Relation, &m.Stored, &m.Query, &m.Refresh, &m.Method, &m.Realtime, &m.Capture,
 			&m.Schedule, &timeout, &m.InsertsOnly, &m.Settings, &m.WaitsFor, &m.Reads, &m.FullRefreshReason, &m.NeedsReplan, &m.Broken,
-			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet, &m.IsBare,
+			&m.HasOldCode, &m.Published, &m.Indexed, &m.Paused, &m.Applied, &m.ReadsClock, &m.Filled, &m.OverInlet, &m.IsBare, &m.IsDistributed,
 			&m.Freeze, &m.Expire, &m.Horizons, &m.AddedBy, &names.written, &names.present)
 		m.PresentFreeze, m.PresentExpire = names.follow(m.Freeze, m.Horizons, false), names.follow(m.Expire, m.Horizons, true)
 		m.Timeout, m.Timezone = time.Duration(timeout), m.Settings["TimeZone"]

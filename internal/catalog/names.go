@@ -86,6 +86,9 @@ func (id ID) SettleFunction() string { return id.object("settle") }
 // OwnSource is a LIKE pattern for the objects through which its subscribers read its log.
 func (id ID) OwnSource() string { return id.object(`s0\_%`) }
 
+// ShardSchema holds all that the workers of a Citus cluster have for the MQT. citus/routines.sql has the same name.
+func (id ID) ShardSchema() string { return "mqtd_" + id.Prefix() + "_shards" }
+
 // Scratch names an object that is created and rolled back.
 func (id ID) Scratch() string { return id.object("scratch") }
 

@@ -28,6 +28,8 @@ type Description struct {
 	Ties      bool           `json:"ties"`
 	Unordered bool           `json:"unordered"`
 	Arbitrary bool           `json:"arbitrary"`
+	// OnShards is set when the shards of a Citus cluster take the changes. Program is then the coordinator's part.
+	OnShards bool `json:"on_shards,omitempty"`
 }
 
 // Plan is the record of what is installed for an MQT.

@@ -88,7 +88,8 @@ func (m Member) IsChunk() bool { return m.Hypertable != "" && m.Hypertable != m.
 // Members returns those of an MQT's sources, in order and each source's own table first.
 func Members(ctx context.Context, tx pgx.Tx, id ID) ([]Member, error) {
 	return pg.Rows[Member](ctx, tx, `
-		SELECT number, coalesce(log, 0), capture, c.oid::regclass::text, relispartition AND c.oid <> relation, member IS NULL OR capture = 'wal',
+		SELECT number, coalesce(log, 0), capture, c.oid::regclass::text, relispartition AND c.oid <> relation,
+		       member IS NULL OR capture = 'wal' OR mqtd_internal.is_distributed(c.oid),
 		       (SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}')
 		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(ltrim(tgname, '~'), prefix)),
 		       CASE WHEN mqtd_internal.is_hypertable(relation) THEN relation::text ELSE '' END

@@ -123,6 +123,7 @@ func findSource(ctx context.Context, tx pgx.Tx, f *catalog.Feed, query string) (
 			  WHEN relkind NOT IN ('r', 'p') THEN 'not a table that rows are inserted into; name one with --from'
 			  WHEN relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid) AND NOT mqtd_internal.is_hypertable(oid)
 			    THEN 'an inheritance parent, whose triggers do not see the inserts into its children; feed from each of those'
+			  WHEN mqtd_internal.is_distributed(oid) THEN 'a Citus table, whose inserts go to its shards'
 			  WHEN NOT pg_has_role(relowner, 'USAGE') THEN 'another role''s, and only its owner may put a trigger on it'
 			  ELSE '' END
 			FROM pg_class WHERE oid = $1::regclass`, sqltext.Ident(table.Schema, table.Name), f.Source).Scan(&name, &wanted, &problem); err != nil {

@@ -43,7 +43,9 @@ func Retire(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	}
 	kept := []string{m.ID.OwnSource()}
 	statements := createAll(deferred.Guard(m, deferred.GuardFunction))
-	if m.IsView() {
+	if m.IsDistributed {
+		statements = nil
+	} else if m.IsView() {
 		kept = append(kept, m.ID.StoredTable(), m.ID.TableView(), m.ID.PendingFunction(), m.ID.ChangeType(), m.ID.DomainCasts())
 		statements = append(statements, deferred.BrokenPendingFunction(m.ID))
 	}

@@ -42,7 +42,7 @@ func BuildIndexes(ctx context.Context, tx pgx.Tx, m *catalog.MQT) error {
 	if err != nil {
 		return err
 	}
-	if err := pg.Run(ctx, tx, append(createIndexes(plans[0], m), analyses...)...); err != nil {
+	if err := pg.Propagate(ctx, tx, append(createIndexes(plans[0], m), analyses...)...); err != nil {
 		return err
 	}
 	// The first load had no stored rows to compare with and no indexes to keep up, as later ones will.
@@ -57,7 +57,7 @@ func dropIndexes(ctx context.Context, tx pgx.Tx, id catalog.ID, kept []planner.I
 		if slices.ContainsFunc(kept, func(index planner.Index) bool { return index.Name == name }) {
 			left++
 		} else if err == nil {
-			err = pg.Run(ctx, tx, "DROP INDEX "+built[name])
+			err = pg.Propagate(ctx, tx, "DROP INDEX "+built[name])
 		}
 	}
 	return left, err

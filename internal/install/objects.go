@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mqtd/mqtd"
+	"github.com/mqtd/mqtd/citus"
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/immediate"
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -47,6 +48,9 @@ func (p *Planned) generate(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (o 
 	}
 	anchored := []string{m.ID.QueryView(), plan.Output.View}
 	o.code = slices.Clone(plan.Code)
+	if p.shards != nil {
+		o.code = append(p.shards.Objects(m.Settings.For(p.request)), o.code...)
+	}
 	for _, source := range o.sources {
 		o.tables = append(o.tables, stateTable{source.ID.StagingTable(), source.StagedColumns()})
 		o.state = slices.Concat(o.state, []string{source.CreateChangeType()}, source.CreateStagingTable())
@@ -72,6 +76,11 @@ func anchor(id catalog.ID, anchored ...string) string {
 // functions creates what runs the plan in the MQT's mode.
 func (o objects) functions() []string {
 	m, plan, settings := o.MQT, o.Plan, pinnedFor(o.sources, o.Settings.For(o.request))
+	if o.shards != nil {
+		return append(o.shards.Jobs(settings), deferred.RefreshFunctions(m, nil, deferred.Routine)...)
+	} else if m.IsDistributed {
+		return append(citus.Unplanned(m, settings), deferred.RefreshFunctions(m, nil, deferred.Routine)...)
+	}
 	statements := deferred.Jobs(m, plan, o.sources, settings)
 	if m.HasPlan() {
 		statements = append(statements, deferred.PendingFunction(m, plan, o.sources, settings))
@@ -132,6 +141,7 @@ func (o objects) describe() catalog.Description {
 		Parts: plan.Parts, Advice: plan.Advice, Indexes: plan.Indexes, Program: plan.Program,
 		Drain: batch.With, Arguments: batch.Arguments, Values: plan.Output.Values, Key: plan.OutputKey,
 		Reload: plan.Reload, Canonical: plan.Canonical, Ties: plan.Ties, Unordered: plan.Unordered, Arbitrary: plan.Arbitrary,
+		OnShards: o.shards != nil,
 	}
 	for _, store := range plan.Stores {
 		description.Stores = append(description.Stores, store.Table)

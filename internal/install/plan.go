@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/mqtd/mqtd/citus"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/pg"
@@ -22,6 +23,8 @@ type Planned struct {
 	*catalog.MQT
 	Plan    *planner.Plan
 	request planner.Request
+	// shards is set if the workers of a Citus cluster maintain it. Plan is then what is left for the coordinator.
+	shards *citus.Plan
 	// versions are those of the definitions that it was planned from.
 	versions string
 }
@@ -68,7 +71,9 @@ func Plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted ...pg.Name) (p
 	if m.Method == config.MethodComplete || m.Method == config.MethodAppend {
 		return p, p.FallBack("its method is " + string(m.Method))
 	}
-	p.Plan, err = planner.Build(ctx, relations{reader, tx, m, adopted}, p.request)
+	if p.Plan, err = planner.Build(ctx, relations{reader, tx, m, adopted}, p.request); err == nil {
+		err = p.split(ctx, tx, relations{reader, tx, m, adopted})
+	}
 	if unsupported := (*planner.Unsupported)(nil); errors.As(err, &unsupported) {
 		return p, p.FallBack(unsupported.Reason)
 	} else if err != nil {
@@ -79,6 +84,18 @@ func Plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted ...pg.Name) (p
 		return nil, errors.New("an inlet keeps no rows, so only a query's first source can be one; feed them into one table or inlet first")
 	}
 	return p, p.checkInline()
+}
+
+// split has the shards maintain a query over Citus tables.
+func (p *Planned) split(ctx context.Context, tx pgx.Tx, reader schema.Catalog) error {
+	concerns, err := citus.Concerns(ctx, tx, p.MQT, p.Plan)
+	if err != nil || !concerns {
+		return err
+	}
+	if p.shards, err = citus.Build(ctx, tx, reader, p.MQT, p.request, p.Plan); err == nil {
+		p.Plan, p.IsDistributed = p.shards.Whole, p.shards.DistributesResult()
+	}
+	return err
 }
 
 // Formulas tells how the query of an MQT that freezes rows works out each of its columns.
@@ -126,7 +143,6 @@ func (p *Planned) SourceObstacle(ctx context.Context, tx pgx.Tx) (reason string,
 		  WHEN NOT pg_has_role(relowner, 'USAGE') THEN format('%s belongs to %s, and only its owner may capture its changes', oid::regclass, relowner::regrole)
 		  WHEN mqtd_internal.is_hypertable(oid) AND NOT pg_has_role(relowner, current_user, 'USAGE')
 		    THEN format('%s is a hypertable, whose new chunks get their triggers as %s, so mqtd must be installed as that role', oid::regclass, relowner::regrole)
-		  WHEN mqtd_internal.is_distributed(oid) THEN format('%s is a Citus table, whose writes go to its shards, where mqtd cannot capture them', oid::regclass)
 		END), '')
 		FROM pg_class
 		WHERE oid IN (SELECT unnest(ARRAY[source] || ARRAY(SELECT relid::oid FROM pg_partition_tree(source))) FROM unnest($1::oid[]) AS source)`, oids).Scan(&reason)

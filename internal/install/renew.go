@@ -168,7 +168,7 @@ func (o objects) lag(standing catalog.Standing, renewal Renewal, keepsState bool
 		return "", ""
 	case o.InsertsOnly && keepsState:
 		return needsRecompute, ""
-	case !keepsState && len(o.sources) == 0:
+	case !keepsState && len(o.sources) == 0 || o.shards != nil:
 		return cmp.Or(needsRecompute, newState), ""
 	case !keepsState:
 		marker = newState

@@ -29,7 +29,7 @@ var routineFiles = []string{
 	"internal/install/saved_plans.sql", "internal/catalog/horizons.sql", "planner/routines.sql",
 	"staging/shapes.sql", "staging/sources.sql", "staging/extensions.sql", "staging/hypertables.sql",
 	"staging/moves.sql", "staging/facts.sql", "staging/definitions.sql", "staging/gaps.sql",
-	"staging/logs.sql", "staging/logging.sql", "staging/wal/routines.sql",
+	"staging/logs.sql", "staging/logging.sql", "staging/wal/routines.sql", "citus/routines.sql",
 	"deferred/method.sql", "deferred/refresh.sql", "deferred/slices.sql", "deferred/from_sql.sql", "deferred/guard.sql", "deferred/faulty.sql", "deferred/idle.sql",
 	"deferred/horizons.sql", "deferred/partitions.sql",
 	"immediate/writers.sql", "immediate/refresh.sql", "immediate/commit.sql", "immediate/chunks.sql",

@@ -94,6 +94,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages =
 DECLARE
   statement text;
 BEGIN
+  IF to_regnamespace('mqtd_' || prefix || 'shards') IS NOT NULL THEN
+    CALL mqtd_internal.propagate('DROP SCHEMA mqtd_' || prefix || 'shards CASCADE');
+  END IF;
   FOREACH statement IN ARRAY ARRAY(
     SELECT format('DROP ROUTINE IF EXISTS %s CASCADE', oid::regprocedure) FROM pg_proc
     WHERE mqtd_internal.is_hidden(pronamespace, proname) AND starts_with(proname, prefix) AND NOT 'mqtd_internal.' || proname LIKE ANY (kept)

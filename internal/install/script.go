@@ -56,9 +56,11 @@ func installer() string {
 		  callers_path text := pg_catalog.current_setting('search_path');
 		  callers_role text := pg_catalog.current_setting('role');
 		  callers_messages text := pg_catalog.current_setting('client_min_messages');
+		  callers_propagation text := pg_catalog.current_setting('citus.enable_ddl_propagation', true);
 		BEGIN
 		SET LOCAL client_min_messages = warning;
 		SET LOCAL search_path = pg_catalog, pg_temp;
+		SET LOCAL citus.enable_ddl_propagation = off;
 		PERFORM set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'mqtd_internal';
 		PERFORM pg_advisory_xact_lock({lock});
 		IF to_regclass('mqtd_internal.migrations') IS NULL THEN
@@ -79,7 +81,8 @@ func installer() string {
 		{cleanups}
 		END IF;
 		END IF;
-		PERFORM set_config('role', callers_role, true), set_config('search_path', callers_path, true), set_config('client_min_messages', callers_messages, true);
+		PERFORM set_config('role', callers_role, true), set_config('search_path', callers_path, true), set_config('client_min_messages', callers_messages, true),
+		        set_config('citus.enable_ddl_propagation', callers_propagation, true);
 		END
 		$mqtd_install$;`, sqltext.Holes{
 		"lock": strconv.Itoa(catalog.ClaimLock), "start": execute(migrations.StartSQL), "latest": strconv.FormatInt(all[len(all)-1].Version, 10),

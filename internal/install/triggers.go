@@ -19,7 +19,9 @@ import (
 )
 
 func guard(m *catalog.MQT) []staging.Trigger {
-	if m.Refresh == config.RefreshImmediate {
+	if m.IsDistributed {
+		return nil // Its code has one that the workers can run.
+	} else if m.Refresh == config.RefreshImmediate {
 		return append(deferred.Guard(m, immediate.GuardFunction), staging.Trigger{
 			Name: catalog.TruncateGuardTrigger, Events: "AFTER TRUNCATE", Table: m.Stored, Level: staging.EachStatement, Firing: staging.Always,
 			Conditions: []string{sqltext.Literal(m.ID.Anchor()) + "::regclass IS NOT NULL"}, Call: "mqtd_internal.recompute_truncated('" + m.ID.String() + "')",
@@ -85,6 +87,9 @@ func findRepairs(ctx context.Context, tx pgx.Tx, m *catalog.MQT, syncsLogs bool)
 	}
 	states, err := catalog.GuardStates(ctx, tx, m)
 	all := map[int]sourceRepairs{0: {statements: repairs(catalog.Member{Table: m.Stored, Triggers: states}, guard(m))}}
+	if m.IsDistributed {
+		delete(all, 0)
+	}
 	for _, source := range groupBySource(members) {
 		found := sourceRepairs{statements: sourceTriggerRepairs(m, source)}
 		if syncsLogs {

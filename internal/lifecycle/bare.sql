@@ -16,6 +16,7 @@ CREATE OR REPLACE FUNCTION mqtd_internal.recomputation(definition mqtd_internal.
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   query text := mqtd_internal.hidden_name(definition.id, 'query');
+  rows text := CASE mqtd_internal.settings_for_workers(definition.id) WHEN '{}' THEN query ELSE format('mqtd_internal.rows_of(NULL::%s)', query) END;
   names text;
   aliases text;
 BEGIN
@@ -36,7 +37,7 @@ BEGIN
       INSERT INTO %2$s (%3$s) SELECT %4$s FROM difference WHERE place IS NULL AND (SELECT count(*) FROM deleted) >= 0 RETURNING 1
     )
     SELECT (SELECT count(*) FROM deleted), (SELECT count(*) FROM inserted)$sql$,
-    query, definition.stored, names, aliases, definition.method <> 'append', mqtd_internal.passed_region(definition.id));
+    rows, definition.stored, names, aliases, definition.method <> 'append', mqtd_internal.passed_region(definition.id));
 END $$;
 
 -- Updating the state makes recomputations take turns, and gives one under an older snapshot a serialization failure.
@@ -47,6 +48,7 @@ DECLARE
   statement text;
   run mqtd_internal.runs;
   callers_settings jsonb;
+  workers_settings jsonb;
   was_writing text := mqtd_internal.note('writing', target);
 BEGIN
   run.started_at := clock_timestamp();
@@ -55,9 +57,11 @@ BEGIN
   SELECT * INTO STRICT definition FROM mqtd_internal.mqts WHERE id = target;
   statement := mqtd_internal.recomputation(definition);
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
+  workers_settings := mqtd_internal.send_settings(mqtd_internal.settings_for_workers(target));
   callers_settings := mqtd_internal.exchange_settings(definition.settings);
   EXECUTE statement INTO run.deleted, run.inserted;
   PERFORM mqtd_internal.exchange_settings(callers_settings);
+  PERFORM mqtd_internal.send_settings(workers_settings);
   PERFORM mqtd_internal.set_note('writing', target, was_writing);
   run.mqt := target;
   run.method := CASE definition.method WHEN 'append' THEN 'append' ELSE 'complete' END;

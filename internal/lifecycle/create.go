@@ -289,7 +289,7 @@ func publish(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name) (err 
 	if m.IsView() {
 		err = install.CreateView(ctx, tx, m)
 	} else {
-		err = pg.Run(ctx, tx, "ALTER TABLE "+m.Stored+" RENAME TO "+sqltext.Ident(name.Relation))
+		err = pg.Propagate(ctx, tx, "ALTER TABLE "+m.Stored+" RENAME TO "+sqltext.Ident(name.Relation))
 	}
 	if err != nil {
 		return err

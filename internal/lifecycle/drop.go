@@ -65,7 +65,7 @@ func remove(ctx context.Context, tx pgx.Tx, id catalog.ID, cascade bool) error {
 	}
 	if !named.IsView && named.Relation != "" {
 		// The stored table of an unfinished view is gone by now.
-		if err := pg.Run(ctx, tx, "DROP TABLE IF EXISTS "+named.Relation+behaviour); err != nil {
+		if err := pg.Propagate(ctx, tx, "DROP TABLE IF EXISTS "+named.Relation+behaviour); err != nil {
 			return err
 		}
 	}

@@ -1,12 +1,13 @@
 -- mqtd.create_table and mqtd.drop_table, for migrations. They run with their caller's privileges.
 
--- Becomes mqtd's owner until the transaction ends, and returns the settings to go back to.
+-- Becomes mqtd's owner, whose DDL Citus leaves on its coordinator, until the transaction ends. It returns the settings to go back to.
 CREATE OR REPLACE FUNCTION mqtd_internal.become_owner() RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   owner name := (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'mqtd_internal');
 BEGIN
-  RETURN CASE WHEN owner = current_user THEN '{}' ELSE mqtd_internal.exchange_settings(jsonb_build_object('role', owner)) END;
+  RETURN CASE WHEN owner = current_user THEN '{}' ELSE mqtd_internal.exchange_settings(jsonb_build_object('role', owner)) END
+    || mqtd_internal.propagate_ddl(false);
 END $$;
 
 -- The settings under which a new MQT's query is evaluated, as catalog.CurrentSettings has them.
@@ -70,6 +71,9 @@ LANGUAGE sql STABLE AS $$
     WHERE oid IN (SELECT mqtd_internal.possible_sources(query)) AND (relkind IN ('m', 'f', 'S') OR oid IN (SELECT relation FROM mqtd_internal.mqts WHERE realtime))
   ) AS moving (what)
   WHERE new.refresh <> 'deferred'
+  UNION ALL
+  SELECT format('%s is a Citus table, which only a plain deferred table can read', source) FROM mqtd_internal.possible_sources(query) AS source
+  WHERE (new.refresh <> 'deferred' OR new.realtime) AND mqtd_internal.is_distributed(source)
   UNION ALL
   -- The query's own select list comes after those of its subqueries, and numbers what it groups by.
   SELECT format('freeze must go by the columns that the query groups by, and %I is none; mqtd create table can tell more', attname)
@@ -151,7 +155,7 @@ BEGIN
   END IF;
   PERFORM mqtd_internal.drop_plan(target, '{}');
   IF named.relkind = 'r' THEN
-    EXECUTE format('DROP TABLE %s %s', named.relation, behaviour);
+    CALL mqtd_internal.propagate(format('DROP TABLE %s %s', named.relation, behaviour));
   END IF;
   DELETE FROM mqtd_internal.runs WHERE mqt = target;
   UPDATE mqtd_internal.mqts SET depends_on = array_remove(depends_on, target) WHERE target = ANY (depends_on);

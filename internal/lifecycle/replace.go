@@ -124,6 +124,9 @@ func (b Blueprint) takeOver(ctx context.Context, db *pg.DB, m *catalog.MQT) erro
 // switchOver gives the new MQT its predecessor's name and all that goes with it. It returns the MQTs that read it.
 func (b Blueprint) switchOver(ctx context.Context, tx pgx.Tx, m *catalog.MQT, rehearsal bool) ([]catalog.ID, error) {
 	s := b.swap(m)
+	if err := pg.Run(ctx, tx, pg.OneConnectionPerWorker); err != nil {
+		return nil, err
+	}
 	if err := b.holdPredecessor(ctx, tx, m); err != nil {
 		return nil, err
 	}

@@ -88,7 +88,7 @@ func revert(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name, withDa
 	if withData {
 		data = "DATA"
 	}
-	if err := pg.Run(ctx, tx, m.Settings.Statements(),
+	if err := pg.Run(ctx, tx, pg.OneConnectionPerWorker, m.Settings.Statements(),
 		"CREATE MATERIALIZED VIEW "+s.table+" AS "+strings.TrimSuffix(query, ";")+" WITH "+data, "SET LOCAL search_path = "+catalog.SafePath, catalog.PortableConstants,
 	); err != nil {
 		return err

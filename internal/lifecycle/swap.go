@@ -10,6 +10,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
 )
 
 // swap puts one relation in the place of another, with all that users have hung on it.
@@ -50,7 +51,7 @@ func (s swap) run(ctx context.Context, tx pgx.Tx, enter func() error) error {
 			return err
 		}
 	}
-	if _, err := tx.Exec(ctx, "ALTER TABLE "+s.old.Relation+" RENAME TO "+sqltext.Ident(s.aside)); err != nil {
+	if err := pg.Propagate(ctx, tx, "ALTER TABLE "+s.old.Relation+" RENAME TO "+sqltext.Ident(s.aside)); err != nil {
 		return err
 	}
 	if err := enter(); err != nil {
@@ -117,7 +118,8 @@ func carry(ctx context.Context, tx pgx.Tx, what, statements string) error {
 	if statements == "" {
 		return nil
 	}
-	if _, err := tx.Exec(ctx, statements); err != nil {
+	// Citus passes on one statement at a time.
+	if err := pg.Propagate(ctx, tx, planner.Statements(statements)...); err != nil {
 		return fmt.Errorf("cannot keep %s; change or drop it first: %w", what, err)
 	}
 	return nil
@@ -132,5 +134,5 @@ func revokeAll(ctx context.Context, tx pgx.Tx, relation string) error {
 	if err != nil {
 		return err
 	}
-	return pg.Run(ctx, tx, statements...)
+	return pg.Propagate(ctx, tx, statements...)
 }

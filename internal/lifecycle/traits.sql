@@ -39,7 +39,9 @@ WITH old AS (
   JOIN kept ON attrelid = stored.oid
   LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
   CROSS JOIN unnest(ARRAY[
-    'SET STATISTICS ' || nullif(attstattarget, -1), 'SET (' || array_to_string(attoptions, ', ') || ')', 'SET DEFAULT ' || pg_get_expr(adbin, adrelid)
+    'SET STATISTICS ' || nullif(attstattarget, -1), 'SET DEFAULT ' || pg_get_expr(adbin, adrelid),
+    -- A server may keep options of its own there too, and Citus refuses to set any.
+    (SELECT 'SET (' || string_agg(option, ', ') || ')' FROM unnest(attoptions) AS option WHERE starts_with(option, 'n_distinct'))
   ]) AS setting
   WHERE setting IS NOT NULL
 
@@ -70,7 +72,7 @@ WITH old AS (
     format('; COMMENT ON TRIGGER %I ON %s IS %L', tgname, target, obj_description(pg_trigger.oid, 'pg_trigger')))
   FROM (SELECT oid, $5::text FROM stored UNION ALL SELECT oid, $4::text FROM old WHERE relkind = 'v') AS _ (relation, target)
   JOIN pg_trigger ON tgrelid = relation AND NOT tgisinternal
-  JOIN pg_proc ON pg_proc.oid = tgfoid AND pronamespace <> 'mqtd_internal'::regnamespace
+  JOIN pg_proc ON pg_proc.oid = tgfoid AND pronamespace::regnamespace::text !~ '^mqtd_(internal|m\d+_shards)$'
   CROSS JOIN LATERAL (SELECT pg_get_triggerdef(pg_trigger.oid), ' ON ' || tgrelid::regclass || ' ') AS printed (definition, mention)
 
   UNION ALL

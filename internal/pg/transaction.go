@@ -107,10 +107,11 @@ func (db *DB) attempt(ctx context.Context, t Transaction, firstLocks string, wor
 		SET LOCAL standard_conforming_strings = on;
 		SET LOCAL row_security = off;
 		SET LOCAL jit = off;
+		{keep_local};
 		{limits};
 		{first_locks}
 		SET LOCAL lock_timeout = '{timeout}'`,
-		sqltext.Holes{"isolation": string(t.Isolation), "role": role, "limits": db.limits, "first_locks": firstLocks, "timeout": t.LockTimeout})})
+		sqltext.Holes{"isolation": string(t.Isolation), "role": role, "keep_local": keepLocal, "limits": db.limits, "first_locks": firstLocks, "timeout": t.LockTimeout})})
 	if err != nil {
 		return err
 	}

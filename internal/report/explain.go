@@ -123,6 +123,9 @@ func currentAdvice(ctx context.Context, tx pgx.Tx, m *catalog.MQT, description c
 }
 
 func serverPlan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, description catalog.Description, analyze bool) ([]string, error) {
+	if description.OnShards {
+		return []string{"Each shard plans its own steps on its worker. --sql prints them."}, nil
+	}
 	explain := "EXPLAIN "
 	if analyze {
 		explain = "EXPLAIN (ANALYZE) "

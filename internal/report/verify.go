@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/mqtd/mqtd/citus"
 	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
@@ -113,8 +114,15 @@ func newVerifier(ctx context.Context, tx pgx.Tx, m *catalog.MQT) (v verifier, er
 	if v.strict.passed = regions.Passed; err != nil {
 		return v, err
 	}
-	if m.HasPlan() && (m.Filled || m.Realtime) {
+	if v.plan.OnShards || m.IsDistributed {
+		v.strict.held = "SELECT " + sqltext.List(v.plan.Columns) + " FROM " + citus.RowsOf(m.ID.TableView())
+	} else if m.HasPlan() && (m.Filled || m.Realtime) {
 		v.strict.held = deferred.WithPending(m, v.plan, !m.IsView())
+	}
+	if readsCitus, err := citus.SeePending(ctx, tx, m, v.plan); err != nil {
+		return v, err
+	} else if readsCitus {
+		v.query = "SELECT * FROM " + citus.RowsOf(view)
 	}
 	_, err = tx.Exec(ctx, m.Settings.Statements())
 	return v, err

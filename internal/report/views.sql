@@ -5,6 +5,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp S
 DECLARE
   this record;
   has_unstaged_rows boolean;
+  shards record;
 BEGIN
   SELECT published, refresh, realtime, capture, paused, generator, full_refresh_reason, reads_clock, last_success, last_error INTO this
   FROM mqtd_internal.mqts JOIN mqtd_internal.states ON states.mqt = id JOIN mqtd_internal.plans USING (mqt) WHERE id = target;
@@ -32,6 +33,9 @@ BEGIN
 
   IF this.full_refresh_reason IS NULL AND this.last_success IS NOT NULL THEN
     SELECT gap, truncated OR mqtd_internal.members_changed(target) INTO detail, has_unstaged_rows FROM mqtd_internal.find_gap(target);
+    shards := mqtd_internal.shard_standing(target);
+    pending_changes := pending_changes + shards.pending;
+    detail := coalesce(detail, shards.gap);
     IF this.refresh <> 'deferred' AND detail IS NULL AND NOT mqtd_internal.writers_keep_up(target) THEN
       detail := 'it has changes to catch up with';
     END IF;

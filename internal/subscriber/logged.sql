@@ -158,6 +158,9 @@ BEGIN
   PERFORM pg_advisory_xact_lock(mqtd_internal.log_lock_class(), definition.stored::oid::integer);
   IF mqtd_internal.is_logged(target) THEN
     RETURN;
+  ELSIF mqtd_internal.is_distributed(definition.stored) THEN
+    RAISE feature_not_supported USING MESSAGE = format('%s is a distributed table, whose changes stay on its shards', definition.relation),
+      HINT = 'Subscribe to a table over it whose columns leave out the distribution column.';
   ELSIF mqtd_internal.result_width(target) IS NULL THEN
     RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s is broken: something that its query reads was dropped', definition.relation);
   END IF;

@@ -1,0 +1,127 @@
+package citus
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+	"github.com/mqtd/mqtd/staging"
+)
+
+// capture stages the changes to each shard of a table in the shard of another that lies beside it.
+type capture struct {
+	// name is that of the staging table.
+	name, table, key, keyType string
+	columns                   []planner.SourceColumn
+	relevant                  string
+}
+
+func (p *Plan) triggers() []string {
+	statements := staging.Trigger{
+		Name: "refresh", Events: "AFTER DELETE", Table: p.shared(callsName), Level: staging.EachStatement, Call: p.shared("refresh_shard()"), Firing: staging.Always,
+	}.Create()
+	if p.DistributesResult() {
+		statements = append(statements, guard(p.m)...)
+	} else {
+		statements = append(statements, p.capturing(capture{name: outboxName, table: p.shared(resultName), key: keyColumn, keyType: p.keyType(), columns: p.partialColumns()})...)
+	}
+	// These come last, as writers wait from here on.
+	for i, s := range p.sources {
+		statements = append(statements, p.capturing(capture{stagedName(i), s.Quoted, s.Key, p.keyType(), s.Columns, s.Relevant})...)
+	}
+	return statements
+}
+
+// capturing creates statement triggers, which a shard move does not fire as it replays the rows that were written meanwhile.
+// They depend on nothing that the user can drop, since Citus would not follow that to the shards.
+func (p *Plan) capturing(c capture) []string {
+	function := p.shared("fill_" + c.name + "()")
+	statements := []string{p.captureFunction(function, c)}
+	for _, on := range []struct{ event, tables string }{
+		{"INSERT", "NEW TABLE AS mqtd_new"}, {"UPDATE", "OLD TABLE AS mqtd_old NEW TABLE AS mqtd_new"}, {"DELETE", "OLD TABLE AS mqtd_old"},
+	} {
+		statements = append(statements, staging.Trigger{
+			Name: p.m.ID.Trigger(c.name + "_" + strings.ToLower(on.event)), Events: "AFTER " + on.event, Table: c.table,
+			Level: "REFERENCING " + on.tables + " " + staging.EachStatement, Call: function, Firing: staging.Always,
+		}.Create()...)
+	}
+	return statements
+}
+
+// captureFunction first looks at one row. If the columns in use have other names or types by now, it stages
+// nothing and lets the write go on: the coordinator finds that change in its catalogs, and recomputes.
+//
+// All shards of a node read the same changes to its copy of a reference table. So those carry an id for
+// their statement, and each ticket lists the ones that its shard has taken.
+func (p *Plan) captureFunction(name string, c capture) string {
+	var selected, fields string
+	checks := []string{"true"}
+	for _, column := range c.columns {
+		selected, fields = selected+", r."+sqltext.Ident(column.Name), fields+", "+column.As
+		checks = append(checks, "pg_typeof(r."+sqltext.Ident(column.Name)+") = "+sqltext.Literal(cmp.Or(column.Type.Domain, column.Type.Name))+"::regtype")
+	}
+	staged := sqltext.Literal(p.shared(c.name))
+	holes := sqltext.Holes{"staged": staged, "checks": strings.Join(checks, "\nAND "), "shard": staged}
+	last, using := "mqtd_batch", ""
+	if c.key != "" {
+		holes["shard"], last = staged+", r."+sqltext.Ident(c.key), keyColumn
+		holes["checks"] += "\nAND pg_typeof(r." + sqltext.Ident(c.key) + ") = " + sqltext.Literal(c.keyType) + "::regtype"
+		selected += ", r." + sqltext.Ident(c.key)
+	} else {
+		selected, using = selected+", $1", " USING gen_random_uuid()"
+	}
+	holes["look"] = sqltext.Fill(`
+		IF TG_OP = 'INSERT' THEN
+		  {new}
+		ELSE
+		  {old}
+		END IF;`, sqltext.Holes{"new": lookAt("mqtd_new", holes), "old": lookAt("mqtd_old", holes)})
+	holes["stage"] = staging.ByOperation(func(operation string) string {
+		list := " (mqtd_weight" + fields + ", " + last + ")"
+		rows := list + "\nSELECT * FROM (" + staging.ChangedRows(operation, selected) + ") AS mqtd_rows" + list
+		if c.relevant != "" {
+			rows += " WHERE " + c.relevant
+		}
+		return "EXECUTE 'INSERT INTO ' || mqtd_staged || " + sqltext.Literal(rows) + using + ";"
+	})
+	return sqltext.Fill(`
+		CREATE FUNCTION {name} RETURNS trigger
+		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} SET standard_conforming_strings = on AS {body}`, sqltext.Holes{
+		"name": name, "path": catalog.SafePath, "body": sqltext.Dollar(sqltext.Fill(`
+			DECLARE
+			  mqtd_staged regclass;
+			BEGIN
+			  BEGIN
+			    {look}
+			  EXCEPTION WHEN undefined_column OR undefined_object OR undefined_table OR invalid_schema_name OR null_value_not_allowed THEN
+			    NULL;
+			  END;
+			  IF mqtd_staged IS NULL THEN
+			    RETURN NULL;
+			  END IF;
+			  {stage}
+			  RETURN NULL;
+			END`, holes)),
+	})
+}
+
+func lookAt(rows string, holes sqltext.Holes) string {
+	return sqltext.Fill(`
+		SELECT to_regclass(shard_name({staged}, get_shard_id_for_distribution_column({shard}))) INTO mqtd_staged
+		FROM `+rows+` AS r
+		WHERE {checks}
+		LIMIT 1;`, holes)
+}
+
+// forgetTaken has a node delete the changes to reference tables that none of its shards needs any more.
+func (p *Plan) forgetTaken() string {
+	var statements []string
+	for i, s := range p.sources {
+		if s.isReference() {
+			statements = append(statements, "PERFORM "+p.shared("forget_taken")+"("+sqltext.Literal(p.shared(stagedName(i)))+");")
+		}
+	}
+	return strings.Join(statements, "\n")
+}

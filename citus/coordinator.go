@@ -1,0 +1,206 @@
+package citus
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mqtd/mqtd/deferred"
+	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/sqltext"
+	"github.com/mqtd/mqtd/planner"
+)
+
+// access creates the functions through which the coordinator reads the shards. Citus sees only their
+// simple statements, and the server plans what is around them as it does any other query.
+func (p *Plan) access() []string {
+	statements := []string{p.visitFunction(), p.factsFunction(), p.standingFunction()}
+	if p.DistributesResult() {
+		return statements
+	}
+	var names, declarations []string
+	for _, c := range p.ShardColumns {
+		names, declarations = append(names, c.Name), append(declarations, c.Name+" "+c.Type.Declaration())
+	}
+	holes := sqltext.Holes{"columns": sqltext.List(names), "result": p.shared(resultName), "outbox": p.shared(outboxName)}
+	rows := func(name, traits, query string, first ...string) []string {
+		var casts []string
+		for _, c := range p.ShardColumns {
+			casts = append(casts, c.Type.Cast(c.Name))
+		}
+		holes["casts"] = sqltext.List(casts)
+		return []string{
+			"CREATE TYPE " + p.local(name+"_row") + " AS " + sqltext.Parens(strings.Join(slices.Concat(first, declarations), ",\n")),
+			"CREATE FUNCTION " + p.local(name+"_rows") + "() RETURNS SETOF " + p.local(name+"_row") + " LANGUAGE plpgsql " + traits + " AS " +
+				sqltext.Dollar("BEGIN\n  RETURN QUERY "+sqltext.Fill(query, holes)+";\nEND"),
+		}
+	}
+	return slices.Concat(statements,
+		rows("partial", "STABLE ROWS 100000", "SELECT {columns} FROM {result}"),
+		rows("outbox", "VOLATILE", "DELETE FROM {outbox} WHERE true RETURNING mqtd_weight, {casts}", "mqtd_weight integer"))
+}
+
+// visitFunction refreshes every shard, and sums up their tickets.
+//
+// Its DELETE names the reference tables so that Citus picks the connections through which this transaction has written those, if it has.
+func (p *Plan) visitFunction() string {
+	var mentions []string
+	for _, s := range p.sources {
+		if s.isReference() {
+			mentions = append(mentions, "EXISTS (SELECT FROM "+s.Quoted+")")
+		}
+	}
+	holes := sqltext.Holes{"tickets": p.shared(ticketsName), "calls": p.shared(callsName), "mentions": "true", "forget_taken": p.forgetTaken()}
+	if len(mentions) > 0 {
+		holes["mentions"] = strings.Join(mentions, " OR ")
+	}
+	return "CREATE FUNCTION " + p.local("visit_shards") + "(afresh boolean) RETURNS mqtd_internal.job_result LANGUAGE plpgsql AS " + sqltext.Dollar(sqltext.Fill(`
+		DECLARE
+		  result mqtd_internal.job_result;
+		BEGIN
+		  IF afresh THEN
+		    UPDATE {tickets} SET facts = NULL WHERE true;
+		  END IF;
+		  DELETE FROM {calls} WHERE {mentions};
+		  SELECT min(recomputed), coalesce(bool_or(mixed OR recomputed IS NOT NULL), false), coalesce(sum(changes), 0),
+		    coalesce(sum(updated), 0), coalesce(sum(deleted), 0), coalesce(sum(inserted), 0)
+		  INTO result.gap, result.mixed, result.changes, result.updated, result.deleted, result.inserted
+		  FROM {tickets};
+		  {forget_taken}
+		  result.truncated := false;
+		  RETURN result;
+		END`, holes))
+}
+
+// factsFunction gives what the coordinator's catalogs say of the sources.
+func (p *Plan) factsFunction() string {
+	var calls []string
+	for i, s := range p.sources {
+		columns := []string{}
+		for _, c := range s.Columns {
+			columns = append(columns, sqltext.Literal(c.Name))
+		}
+		calls = append(calls, sqltext.Fill("mqtd_internal.citus_facts({id}, {number}, {table}, ARRAY[{columns}]::text[],\n  {layout})", sqltext.Holes{
+			"id": p.m.ID.String(), "number": strconv.Itoa(i + 1), "table": sqltext.Literal(s.Quoted), "columns": strings.Join(columns, ", "), "layout": sqltext.Literal(s.Layout),
+		}))
+	}
+	return "CREATE FUNCTION " + p.local("shard_facts") + "() RETURNS mqtd_internal.fact[] LANGUAGE sql STABLE AS " + sqltext.Dollar("SELECT "+strings.Join(calls, "\n|| "))
+}
+
+// standingFunction counts the changes that wait on the shards, and tells whether one of them has to be recomputed.
+func (p *Plan) standingFunction() string {
+	var counts []string
+	for i, s := range p.sources {
+		count := "SELECT count(*) FROM " + p.shared(stagedName(i))
+		if s.isReference() {
+			count = "SELECT coalesce(max(" + p.shared("count_untaken") + "(" + sqltext.Literal(p.shared(stagedName(i))) + ", taken)), 0) FROM " + p.shared(ticketsName)
+		}
+		counts = append(counts, "pending := pending + ("+count+");")
+	}
+	return "CREATE FUNCTION " + p.local("shard_standing") + "(OUT pending bigint, OUT is_current boolean) LANGUAGE plpgsql STABLE AS " + sqltext.Dollar(sqltext.Fill(`
+		BEGIN
+		  pending := 0;
+		  {counts}
+		  is_current := (SELECT count(*) = 0 FROM {tickets} WHERE NOT {is_current}(shard, facts));
+		END`, sqltext.Holes{"counts": strings.Join(counts, "\n"), "tickets": p.shared(ticketsName), "is_current": p.shared("is_current")}))
+}
+
+// Jobs creates the functions among which a refresh picks, as deferred.Jobs does for one server.
+func (p *Plan) Jobs(settings catalog.Settings) []string {
+	var recomputing, merging []string
+	for _, plan := range p.Gathering {
+		recomputing = append(recomputing, recompute(plan, func(statement planner.Statement) string {
+			return "WITH " + statement.With + "\nSELECT " + statement.Counts + "\nINTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;"
+		}))
+	}
+	holes := sqltext.Holes{"id": p.m.ID.String(), "visit": p.local("visit_shards"), "gather": "", "regather": "", "recompute": p.local("regather")}
+	var statements []string
+	if !p.DistributesResult() {
+		statements = append(statements, sqltext.Fill(`
+			CREATE FUNCTION {name}(INOUT mqtd_result mqtd_internal.job_result) LANGUAGE plpgsql
+			{settings}
+			AS {body}`, sqltext.Holes{"name": holes["recompute"], "settings": settings.With("work_mem", catalog.WorkMemory).Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
+				BEGIN
+				  DELETE FROM {outbox} WHERE true;
+				  {recomputing}
+				END`, sqltext.Holes{"outbox": p.shared(outboxName), "recomputing": strings.Join(recomputing, "\n")}))}))
+		merging = p.gather()
+		holes["merging"], holes["clock"] = strings.Join(merging, "\n"), strconv.FormatBool(p.Whole.Clock)
+		holes["regather"] = sqltext.Fill("mqtd_result := {recompute}(mqtd_result);", holes)
+		holes["gather"] = sqltext.Fill(`
+			IF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
+			  BEGIN
+			    {merging}
+			    mqtd_result.mixed := mqtd_result.mixed OR mqtd_read.mixed;
+			    mqtd_result.updated := coalesce(mqtd_counts.mqtd_updated, 0);
+			    mqtd_result.deleted := coalesce(mqtd_counts.mqtd_deleted, 0);
+			    mqtd_result.inserted := coalesce(mqtd_counts.mqtd_inserted, 0);
+			  EXCEPTION WHEN OTHERS THEN
+			    IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
+			      RAISE;
+			    END IF;
+			    {regather}
+			    mqtd_result.mixed := true;
+			  END;
+			END IF;`, holes)
+	}
+	declarations := "mqtd_found record;\nmqtd_read record;\nmqtd_counts record;"
+	if len(p.Gathering) > 0 {
+		declarations += "\nmqtd_taken " + p.Gathering[0].Sources[0].ChangeType + "[];"
+	}
+	return append(statements,
+		deferred.JobFunction(p.m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
+			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
+			IF mqtd_found.gap IS NULL THEN
+			  mqtd_result := {visit}(false);
+			  {gather}
+			ELSE
+			  mqtd_result.gap := mqtd_found.gap;
+			END IF;
+			mqtd_result.observed := CASE WHEN mqtd_found.changed THEN mqtd_found.observed END;`, holes)),
+		deferred.JobFunction(p.m.ID.RebuildFunction(), settings, "mqtd_found record;", sqltext.Fill(`
+			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
+			mqtd_result := {visit}(true);
+			{regather}
+			mqtd_result.observed := mqtd_found.observed;`, holes)),
+		p.replaceJob(settings))
+}
+
+// gather passes the changes of the partial results through each of the coordinator's plans. The first takes all their columns.
+func (p *Plan) gather() []string {
+	budget, rows := planner.DefaultBudget(), p.local("outbox_rows")+"()"
+	var statements []string
+	for i, plan := range p.Gathering {
+		s := plan.Sources[0]
+		selected := "SELECT mqtd_weight"
+		for _, c := range s.Columns {
+			selected += ", " + c.Name + " AS " + c.As
+		}
+		input := s.Net(selected+" FROM "+rows, budget)
+		if i == 0 {
+			names, _ := namesAndTypes(p.ShardColumns)
+			statements, input = append(statements, "mqtd_taken := "+input+";"), "mqtd_taken"
+			rows = "unnest(mqtd_taken) AS mqtd_partial (mqtd_weight, " + sqltext.List(names) + ")"
+		}
+		statements = append(statements, "mqtd_read := "+plan.Call(plan.Program.Input([]string{input}), budget)+";", "mqtd_counts := "+plan.Apply+"(mqtd_read);")
+	}
+	return statements
+}
+
+func (p *Plan) replaceJob(settings catalog.Settings) string {
+	if p.DistributesResult() {
+		return overwriteJob(p.m, settings)
+	}
+	return deferred.ReplaceJob(p.m, p.Whole, nil, settings)
+}
+
+// overwriteJob recomputes a distributed MQT through the plain query. The coordinator cannot address its rows one by one, so it writes all.
+func overwriteJob(m *catalog.MQT, settings catalog.Settings) string {
+	return deferred.JobFunction(m.ID.ReplaceFunction(), settings, "", "mqtd_result := mqtd_internal.overwrite_distributed("+m.ID.String()+");")
+}
+
+// Unplanned creates the guard and the only job of a distributed MQT that the shards can no longer maintain.
+func Unplanned(m *catalog.MQT, settings catalog.Settings) []string {
+	return slices.Concat([]string{pg.OneConnectionPerWorker}, onWorkers(m, guard(m)), []string{overwriteJob(m, settings)})
+}
