@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/casefile"
@@ -171,6 +172,33 @@ func TestHypertableSource(t *testing.T) {
 		s.check(t)
 	})
 
+	s.branch(t, "a subscription writes a new chunk", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1); SELECT mqtd.refresh_all()")
+		chunk, publisher, admin := s.chunkOf(t, "40"), pgtest.NewOn(t, s.Server).AsRole(pgtemp.Superuser), s.AsRole(pgtemp.Superuser)
+		publisher.Exec(t, "CREATE SCHEMA _timescaledb_internal; CREATE TABLE "+chunk+" AS SELECT 41 AS day, 2 AS store, 9 AS amount; CREATE PUBLICATION chunk FOR TABLE "+chunk)
+		// A slot waits for every open transaction, and a subscription cannot create one on its own server.
+		publisher.Exec(t, "SELECT pg_create_logical_replication_slot('chunk', 'pgoutput')")
+		admin.Exec(t, "CREATE SUBSCRIPTION chunk CONNECTION '"+publisher.URL+"' PUBLICATION chunk WITH (create_slot = false)")
+		defer admin.Exec(t, "DROP SUBSCRIPTION chunk")
+		s.WaitUntil(t, "EXISTS (SELECT FROM sales WHERE day = 41)")
+		s.compareFresh(t)
+		s.repair(t)
+	})
+
+	s.branch(t, "renamed, altered and dropped", func(t *testing.T, s *shopDB) {
+		s.Exec(t, compressAll+"ALTER TABLE sales RENAME amount TO cents; ALTER TABLE sales ADD extra int; ALTER TABLE sales RENAME TO sold")
+		s.Exec(t, "INSERT INTO sold (day, store, cents) VALUES (1, 1, 3), (40, 2, 4); UPDATE sold SET cents = cents + 1")
+		s.check(t)
+		s.Exec(t, "ALTER TABLE sold RENAME cents TO amount; ALTER TABLE sold RENAME TO sales")
+		s.Mqtd(t, "alter", "table", "totals_commit", "--refresh", "immediate")
+		s.Exec(t, "SELECT mqtd.drop_table('regions_commit')")
+		s.tables = slices.DeleteFunc(s.tables, func(table shopTable) bool { return table.name == "regions_commit" })
+		s.Exec(t, shopWrites+"INSERT INTO sales (day, store, amount) VALUES (50, 1, 1)")
+		s.check(t)
+		s.checkNoLeftovers(t)
+		s.Exec(t, "DROP TABLE sales CASCADE")
+	})
+
 	s.branch(t, "a writer that owns nothing creates a chunk", func(t *testing.T, s *shopDB) {
 		s.AsRole(pgtemp.Superuser).Exec(t, "CREATE ROLE clerk LOGIN; GRANT INSERT ON sales TO clerk")
 		s.AsRole("clerk").Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 6)")
@@ -246,6 +274,19 @@ func TestTableBecomesHypertable(t *testing.T) {
 		s.Exec(t, "SELECT drop_chunks('sales', older_than => 10)")
 		s.compareFresh(t)
 		s.checkRecovers(t)
+	})
+
+	s.branch(t, "under an inserts-only table", func(t *testing.T, s *shopDB) {
+		s.Mqtd(t, "create", "table", "ever", "--inserts-only", "--as", shopTotals)
+		s.Mqtd(t, "create", "table", "ever_now", "--inserts-only", "--refresh", "immediate", "--as", shopTotals)
+		s.Exec(t, chunkShop)
+		s.Mqtd(t, "refresh", "table", "--all")
+		s.Exec(t, compressing+compressAll+"INSERT INTO sales (day, store, amount) VALUES (1, 1, 3), (40, 2, 4); CREATE TABLE final AS "+shopTotals)
+		s.Exec(t, "DELETE FROM sales WHERE store = 1")
+		s.Mqtd(t, "refresh", "table", "--all")
+		s.AssertEqual(t, "ever", "TABLE final")
+		s.AssertEqual(t, "ever_now", "TABLE final")
+		shopMentions(t, s.Mqtd(t, "history", "ever"), "inserts may have been missed", "hypertable")
 	})
 
 	s.branch(t, "empty", func(t *testing.T, s *shopDB) {

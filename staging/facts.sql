@@ -31,19 +31,20 @@ DECLARE
   versions text;
   truncation text;
   working integer;
-  is_chunk boolean;
+  is_covered boolean;
 BEGIN
   IF source.capture = 'rows' AND mqtd_internal.is_hypertable(source.relation) THEN
-    is_chunk := member <> source.relation;
-    capturing := CASE WHEN is_chunk THEN capturing ELSE '{row, replica}' END;
+    capturing := CASE WHEN member = source.relation THEN '{row, replica}' ELSE capturing END;
+    -- A chunk's triggers can be disabled only with its hypertable's, whose replica trigger stands in while they fire only normally.
+    -- But a subscription writes straight into the chunk.
+    is_covered := member <> source.relation AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = member);
   END IF;
   SELECT string_agg(version, ',' ORDER BY job) FILTER (WHERE job = ANY (capturing)),
          max(version) FILTER (WHERE job IN ('truncate', 'after_truncate') AND tgenabled = 'A'),
          count(*) FILTER (WHERE job = ANY (capturing) AND tgenabled::text = CASE job WHEN 'row' THEN 'A' WHEN 'replica' THEN 'R' ELSE 'O' END)
   INTO versions, truncation, working
-  -- A chunk's triggers can be disabled only with its hypertable's, whose replica trigger stands in while they fire only normally.
-  FROM (SELECT substr(tgname, length(prefix) + 1) AS job, CASE WHEN is_chunk AND tgenabled = 'O' THEN 'A' ELSE tgenabled END AS tgenabled,
-               concat(oid, ':', CASE WHEN is_chunk THEN NULL ELSE xmin END) AS version
+  FROM (SELECT substr(tgname, length(prefix) + 1) AS job, CASE WHEN is_covered AND tgenabled = 'O' THEN 'A' ELSE tgenabled END AS tgenabled,
+               concat(oid, ':', CASE WHEN is_covered THEN NULL ELSE xmin END) AS version
         FROM pg_trigger WHERE tgrelid = member AND starts_with(tgname, prefix)) AS triggers;
   RETURN array_remove(ARRAY[
     mqtd_internal.new_fact('triggers', member, source.number, versions),

@@ -129,6 +129,8 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 	}
 	// Other MQTs are planned anew and recomputed when their source becomes a partition.
 	if insertsOnly {
+		// It keeps these triggers if its source becomes a hypertable, and old rows would rule out compressing that.
+		triggers[2].Level = EachStatement
 		triggers[0].Conditions = append(triggers[0].Conditions, "NOT "+Partition(member.Table))
 		return append(triggers, on("attached", "AFTER INSERT", EachRow, Normally, Partition(member.Table)))
 	}
