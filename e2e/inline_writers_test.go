@@ -192,6 +192,31 @@ func TestInlineSums(t *testing.T) {
 	s.check(t)
 }
 
+// The table is its own store, and the index has each merge replace a row that other writers are waiting for.
+func TestInlineWritersOfARowThatIsReplaced(t *testing.T) {
+	t.Parallel()
+	shop := shopOpen(t, pgtest.New(t), "CREATE TABLE hits (page int, title text); INSERT INTO hits VALUES (1, 'home')")
+	for _, mode := range shopInlineModes {
+		shop.branch(t, string(mode), func(t *testing.T, s *shopDB) {
+			s.create(t, "pages", "SELECT page, title, count(*) FROM hits GROUP BY page, title", mode)
+			s.Exec(t, "CREATE UNIQUE INDEX ON pages (page)")
+			var writers []*pgtest.Session
+			for range 6 {
+				writers = append(writers, s.Session(t, ""))
+			}
+			for _, writer := range writers {
+				writer.Start(t, "DO $$BEGIN FOR i IN 1..60 LOOP INSERT INTO hits VALUES (1, 'home'); COMMIT; END LOOP; END$$")
+			}
+			for _, writer := range writers {
+				if err := writer.Wait(); err != nil {
+					t.Error(err)
+				}
+			}
+			s.check(t)
+		})
+	}
+}
+
 // With no statistics to go by, a lookup must still start from the newest of a row's versions.
 func TestImmediateLongTransactionOnAnEmptyTable(t *testing.T) {
 	t.Parallel()

@@ -205,6 +205,9 @@ func (w writer) updateInPlace(lookup planner.Lookup, done string) string {
 }
 
 // lockGroup locks the stored row of a sum's group. Only the holder of a group's key may create that row, so a writer that finds none takes the key, and looks again.
+//
+// Where the table is the store, a unique index of the user's may have each merge delete the row and insert it anew.
+// A writer that waited for it then finds none, so only a look that does not wait can tell that there is none.
 func (w writer) lockGroup() string {
 	takeKey := w.lockKeys(w.plan.Sums.LockKey)
 	if w.Refresh == config.RefreshImmediate {
@@ -215,9 +218,14 @@ func (w writer) lockGroup() string {
 		LOOP
 		  PERFORM {find}
 		  FOR NO KEY UPDATE;
-		  EXIT WHEN FOUND OR mqtd_has_key;
-		  mqtd_has_key := true;
-		  {take_key}
+		  EXIT WHEN FOUND;
+		  IF mqtd_has_key THEN
+		    PERFORM {find};
+		    EXIT WHEN NOT FOUND;
+		  ELSE
+		    mqtd_has_key := true;
+		    {take_key}
+		  END IF;
 		END LOOP;`, sqltext.Holes{"find": w.plan.Sums.Find, "take_key": takeKey})
 }
 
