@@ -124,6 +124,23 @@ func TestDumpWithFeedsAndInsertsOnlyTables(t *testing.T) {
 	shopFails(t, pgtest.New(t).Try(restrictKey.ReplaceAllString(string(withData), "")), pgerrcode.FeatureNotSupported, "is inserts-only")
 }
 
+func TestWholeSchemaDumpCountsEveryInsert(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE TABLE hits (ms int); CREATE TABLE fixtures (ms int)")
+	s.Mqtd(t, "create", "inlet", "raw", "--columns", "line text")
+	s.Mqtd(t, "create", "table", "lines", "--as", "SELECT count(*) FROM raw", "--refresh", "immediate")
+	s.Mqtd(t, "create", "table", "total", "--as", "SELECT sum(ms) FROM hits", "--inserts-only")
+	s.Mqtd(t, "create", "table", "live", "--as", "SELECT count(*) FROM hits", "--inserts-only", "--realtime")
+	s.Mqtd(t, "create", "table", "loaded", "--as", "SELECT sum(ms) FROM fixtures", "--inserts-only")
+	tests := s.load(t, string(backupTool(t, s.Server, nil, "pg_dump", "--schema-only", s.URL)))
+	tests.Exec(t, `INSERT INTO hits VALUES (20), (3); DELETE FROM hits WHERE ms = 3; UPDATE hits SET ms = 500;
+		ALTER TABLE fixtures DISABLE TRIGGER ALL; INSERT INTO fixtures VALUES (7); ALTER TABLE fixtures ENABLE TRIGGER ALL`)
+	tests.Exec(t, "BEGIN ISOLATION LEVEL REPEATABLE READ; INSERT INTO raw VALUES ('a'), ('b'); COMMIT")
+	tests.expect(t, "SELECT mqtd.refresh_all(); SELECT (TABLE total), (TABLE live), (TABLE loaded), (TABLE lines)", "23|2|7|2")
+	tests.Mqtd(t, "refresh", "table", "total", "--complete", "--force")
+	tests.expect(t, "TABLE total", "500")
+}
+
 func TestDumpIgnoresTheOrderOfCreation(t *testing.T) {
 	t.Parallel()
 	dump := func(modes iter.Seq2[int, casefile.Mode]) string {

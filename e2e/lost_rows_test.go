@@ -41,6 +41,19 @@ func TestHistoryGoesOnlyByForce(t *testing.T) {
 	s.expect(t, "SELECT (TABLE lines), (SELECT sum(count) FROM daily), (TABLE snapshots)", "3|5|3")
 }
 
+func TestInletKeepsRowsForABrokenFeed(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), "CREATE TABLE lines (line text)")
+	feed := []string{"create", "feed", "copying", "--to", "lines", "--as", "TABLE raw", "--backfill"}
+	s.Mqtd(t, "create", "inlet", "raw", "--columns", "line text")
+	s.Mqtd(t, feed...)
+	s.Exec(t, "INSERT INTO raw VALUES ('before'); DROP TABLE lines CASCADE; CREATE TABLE lines (line text); INSERT INTO raw VALUES ('during')")
+	s.Mqtd(t, "drop", "feed", "copying")
+	s.Mqtd(t, feed...)
+	s.Exec(t, "INSERT INTO raw VALUES ('after')")
+	s.expect(t, "SELECT (TABLE raw), string_agg(line, ',' ORDER BY line) FROM lines", "during|after,during")
+}
+
 func TestHistoryThatWouldNotRestoreIsRefused(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), "CREATE DOMAIN code AS text NOT NULL; CREATE TABLE stores (id int, code code); CREATE TABLE sales (id int)")

@@ -39,6 +39,7 @@ func TestFunctionsAreJudgedByTheirBodies(t *testing.T) {
 			EXCEPTION WHEN invalid_text_representation THEN RETURN 'bad'; END`): "",
 
 		"(a text) RETURNS text RETURN (SELECT min(s) FROM t)":                                      "",
+		"(a text, b date DEFAULT 'today'::text::date) RETURNS date RETURN b":                       "clock",
 		"(a text) RETURNS text RETURN current_user":                                                "calls",
 		"(a text) RETURNS text RETURN length(a)::regrole":                                          "cast",
 		"(a text) RETURNS text LANGUAGE sql AS 'SELECT length(a)::regrole'":                        "regroleout",

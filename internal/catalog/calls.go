@@ -165,8 +165,14 @@ func (s *survey) call(oid uint32, arguments []*nodetree.Node, cause string) int 
 	s.entered[oid] = true
 	defaults, err := nodetree.Parse(p.Defaults)
 	s.err = errors.Join(err, s.lookUp(s.ctx, defaults))
+	firstInDefaults := len(s.functions)
 	for _, value := range defaults {
 		s.walk(value, "may fill in a default of "+f.String())
+	}
+	for i := firstInDefaults; i < len(s.functions); i++ {
+		if s.functions[i].ParsesTime() {
+			s.functions[i].Doubt = "which reads the clock if its text is a word such as 'now'"
+		}
 	}
 	if f.Proven {
 		return place // Its body has shown what it calls.

@@ -75,9 +75,12 @@ BEGIN
 END $$;
 
 -- An inlet's row is gone before its statement ends. Feeds and MQTs still find it in the transition table.
+-- While one of its feeds is broken, the row stays, as that feed's copy would be lost.
 CREATE OR REPLACE FUNCTION mqtd_internal.empty_inlet() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  EXECUTE format('DELETE FROM %s WHERE ctid = $1', TG_RELID::regclass) USING NEW.ctid;
+  IF NOT EXISTS (SELECT FROM mqtd_internal.feeds WHERE source = TG_RELID::regclass AND to_regproc(mqtd_internal.feed_object(id, 'run')) IS NULL) THEN
+    EXECUTE format('DELETE FROM %s WHERE ctid = $1', TG_RELID::regclass) USING NEW.ctid;
+  END IF;
   RETURN NULL;
 END $$;

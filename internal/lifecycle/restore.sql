@@ -61,17 +61,41 @@ BEGIN
   END IF;
 END $$;
 
--- A first load would throw away what is staged for an MQT, and an inlet no longer has those rows.
-CREATE OR REPLACE FUNCTION mqtd_internal.load_over_inlet(target integer) RETURNS void
+-- A first load would throw away what is staged for an inserts-only MQT, and its source may no longer have those rows.
+-- So this loads it while the source's alias shows none, and leaves them all to be merged.
+CREATE OR REPLACE FUNCTION mqtd_internal.load_before_inserts(definition mqtd_internal.mqts) RETURNS void
 LANGUAGE plpgsql SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1 AS $$
 DECLARE
-  staged text := mqtd_internal.source_object(target, 1, 'staged');
+  staged text := mqtd_internal.source_object(definition.id, 1, 'staged');
+  alias regclass := mqtd_internal.hidden_name(definition.id, 's1');
+  replace_alias text := format('CREATE OR REPLACE VIEW %s %s AS %s', alias,
+    (SELECT 'WITH (' || array_to_string(reloptions, ', ') || ')' FROM pg_class WHERE oid = alias), rtrim(pg_get_viewdef(alias), ';'));
   rows text[];
+  run mqtd_internal.runs;
 BEGIN
-  EXECUTE format('SELECT ARRAY(SELECT ROW(staged.*)::text FROM %s AS staged)', staged) INTO rows;
-  PERFORM mqtd_internal.refresh_table(target, 'complete');
+  -- An inline one is over an inlet, which shows no rows anyway, and its waiting writers may have locked the alias.
+  IF definition.refresh = 'deferred' THEN
+    EXECUTE replace_alias || ' LIMIT 0';
+  END IF;
+  EXECUTE format('WITH taken AS (DELETE FROM %s AS staged WHERE true RETURNING ROW(staged.*)::text) SELECT ARRAY(TABLE taken)', staged) INTO rows;
+  run := mqtd_internal.refresh_table(definition.id, 'complete');
+  IF definition.refresh = 'deferred' THEN
+    -- Locking writers out would deadlock with one that has staged rows, and waits for this restore.
+    IF run.changes > 0 THEN
+      RAISE serialization_failure USING MESSAGE = format('the source of %s was written during its first load', definition.relation), HINT = 'Try again.';
+    END IF;
+    EXECUTE replace_alias;
+  END IF;
   EXECUTE format('INSERT INTO %1$s SELECT (item::%1$s).* FROM unnest($1) AS item', staged) USING rows;
 END $$;
+
+-- ENABLE TRIGGER ALL leaves no trigger that fires always. So this tells that a source may have got rows which were not staged.
+CREATE OR REPLACE FUNCTION mqtd_internal.had_triggers_off(source mqtd_internal.sources) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+  SELECT NOT EXISTS (
+    SELECT FROM pg_catalog.pg_trigger
+    WHERE tgrelid = source.relation AND tgenabled = 'A' AND tgfoid = pg_catalog.to_regproc(mqtd_internal.source_object(source.mqt, source.number, 'capture')))
+$$;
 
 -- Gives each MQT, feed and inlet its rows. Has_plans tells whether the dump had their generated objects.
 CREATE OR REPLACE FUNCTION mqtd_internal.restore_rows(has_plans boolean) RETURNS void
@@ -112,6 +136,8 @@ END $$;
 -- It tells whether there was anything to do.
 CREATE OR REPLACE FUNCTION mqtd_internal.restore_definitions() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres AS $$
+DECLARE
+  had_data boolean;
 BEGIN
   IF NOT mqtd_internal.awaits_restore() THEN
     RETURN false;
@@ -125,10 +151,13 @@ BEGIN
   INSERT INTO mqtd_internal.migrations (version_id, is_applied) SELECT unnest(migrations), true FROM mqtd_internal.installation;
   INSERT INTO mqtd_internal.generators (hash) SELECT generator FROM mqtd_internal.installation;
   INSERT INTO mqtd_internal.wal VALUES (NULL);
+  had_data := EXISTS (TABLE mqtd.load_end);
   PERFORM mqtd_internal.restore_rows(true);
   PERFORM mqtd_internal.restore_subscribed_tables();
   PERFORM mqtd_internal.set_note('restoring', 0, '');
-  PERFORM mqtd_internal.load_over_inlet(mqt) FROM mqtd_internal.sources JOIN mqtd_internal.inlets USING (relation);
+  PERFORM mqtd_internal.load_before_inserts(mqts) FROM mqtd_internal.mqts JOIN mqtd_internal.sources ON mqt = id
+  WHERE sources.relation IN (SELECT relation FROM mqtd_internal.inlets)
+    OR inserts_only AND refresh = 'deferred' AND number = 1 AND NOT had_data AND NOT mqtd_internal.had_triggers_off(sources);
   RETURN true;
 END $$;
 
