@@ -51,7 +51,7 @@ func (r *Reader) Under(settings Settings) *Reader {
 // Request reads a view as a query to plan.
 func (r *Reader) Request(ctx context.Context, view string) (request planner.Request, err error) {
 	request.View = view
-	if err := r.tx.QueryRow(ctx, "SELECT pg_get_viewdef($1::regclass)", view).Scan(&request.Query); err != nil {
+	if err := r.tx.QueryRow(ctx, "SELECT mqtd_internal.query_text($1::regclass)", view).Scan(&request.Query); err != nil {
 		return request, err
 	}
 	if request.Columns, err = r.columns(ctx, view); err != nil {
