@@ -94,6 +94,28 @@ func TestSkippedUpdateIsNoMove(t *testing.T) {
 	}
 }
 
+func TestHalfAMoveHidesNoInsert(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), `
+		CREATE TABLE hits (id int, day int) PARTITION BY LIST (day);
+		CREATE TABLE early PARTITION OF hits FOR VALUES IN (1); CREATE TABLE late PARTITION OF hits DEFAULT;
+		CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+		CREATE TRIGGER a_skip BEFORE INSERT ON hits FOR EACH ROW WHEN (NEW.day = 9) EXECUTE FUNCTION skip();
+		INSERT INTO hits SELECT n, 1 FROM generate_series(1, 4) AS n;
+		CREATE TABLE copies (LIKE hits)`)
+	s.Mqtd(t, "create", "table", "total", "--inserts-only", "--as", "SELECT count(*) FROM hits")
+	s.Mqtd(t, "create", "feed", "copying", "--to", "copies", "--as", "TABLE hits")
+	for i, oneInsert := range []string{
+		"WITH moved AS (UPDATE hits SET day = 9 WHERE id = 1 RETURNING 1) INSERT INTO hits SELECT 10, 1 FROM moved HAVING count(*) >= 0",
+		"WITH moved AS (UPDATE hits SET day = 2 WHERE id = 2 RETURNING 1) INSERT INTO hits SELECT 11, 1 FROM moved",
+		`WITH moved AS (UPDATE hits SET day = 9 WHERE id = 3 RETURNING 1), stayed AS (UPDATE hits SET day = 1 WHERE id = 4 AND NOT EXISTS (TABLE moved) RETURNING 1)
+		 INSERT INTO hits SELECT 12, 1 FROM stayed`,
+	} {
+		s.Exec(t, oneInsert)
+		s.expect(t, "SELECT mqtd.refresh('total'); SELECT (TABLE total) - 4, count(*), max(id) FROM copies", fmt.Sprintf("%d|%[1]d|%d", i+1, i+10))
+	}
+}
+
 func TestSettingsOpenNoGuard(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), `

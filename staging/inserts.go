@@ -13,6 +13,8 @@ type Movement struct {
 	// Updating is the condition of a BEFORE UPDATE row trigger, and Leaving that of an AFTER DELETE
 	// one. They only take notes, and never hold. The first must fire Last, so that it sees no update which another skips.
 	Updating, Leaving string
+	// Attempting is such a condition for a BEFORE INSERT OR DELETE row trigger. That must fire First, so that it sees what another skips.
+	Attempting string
 	// Inserted is the condition, for an AFTER INSERT row trigger, that the row is new.
 	Inserted string
 }
@@ -20,9 +22,10 @@ type Movement struct {
 // MovementFor returns the conditions for one MQT or feed.
 func MovementFor(id catalog.ID) Movement {
 	return Movement{
-		Updating: "mqtd_internal.note_update(" + id.String() + ", OLD.tableoid, OLD.ctid)",
-		Leaving:  "mqtd_internal.note_delete(" + id.String() + ", OLD.tableoid, OLD.ctid)",
-		Inserted: "mqtd_internal.is_new_row(" + id.String() + ", NEW.tableoid, NEW.ctid)",
+		Updating:   "mqtd_internal.note_update(" + id.String() + ", OLD.tableoid, OLD.ctid)",
+		Attempting: "mqtd_internal.note_attempt(" + id.String() + ")",
+		Leaving:    "mqtd_internal.note_delete(" + id.String() + ", OLD.tableoid, OLD.ctid)",
+		Inserted:   "mqtd_internal.is_new_row(" + id.String() + ", NEW.tableoid, NEW.ctid)",
 	}
 }
 

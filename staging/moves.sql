@@ -1,12 +1,31 @@
 -- An UPDATE that moves a row to another partition fires the row triggers of a delete and an insert.
 -- Feeds and inserts-only MQTs must not take that for a new row. The WHEN clause of a trigger is
--- evaluated the moment that a row changes, so three of them see a move as what it is: one command
--- updates a row, deletes that very row, and inserts another. The first two only take notes.
+-- evaluated the moment that a row changes, so they see a move as what it is: one command
+-- updates a row, deletes that very row, and inserts another. All but the last only take notes.
+
+-- Has a mark for each delete and insert that was attempted since the last update, by commands at this depth of triggers.
+CREATE OR REPLACE FUNCTION mqtd_internal.attempts_topic() RETURNS text
+LANGUAGE sql STABLE
+RETURN 'attempts_' || pg_trigger_depth()::text;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.note_update(id integer, member oid, place tid) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+  -- A move that lost its second half must not pass the next insert off as that.
+  IF length(mqtd_internal.note(mqtd_internal.attempts_topic(), id)) >= 2 THEN
+    PERFORM mqtd_internal.set_note('moving', id, '');
+  END IF;
+  PERFORM mqtd_internal.set_note(mqtd_internal.attempts_topic(), id, '');
   RETURN mqtd_internal.set_note('updating', id, concat(member, place)) IS NULL;
+END $$;
+
+-- A user's trigger may skip either half of a move. The halves are the first two attempts after the update, and a later one is none of it.
+CREATE OR REPLACE FUNCTION mqtd_internal.note_attempt(id integer) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  note text := mqtd_internal.note_name(mqtd_internal.attempts_topic(), id);
+BEGIN
+  RETURN set_config(note, left(concat(current_setting(note, true), '.'), 3), true) IS NULL;
 END $$;
 
 -- Stands for the statements and functions around a function, given its PG_CONTEXT, whose first line is the function's own.
@@ -23,7 +42,7 @@ DECLARE
   probe record;
   stack text;
 BEGIN
-  IF mqtd_internal.note('updating', id) = concat(member, place) THEN
+  IF mqtd_internal.note('updating', id) = concat(member, place) AND length(mqtd_internal.note(mqtd_internal.attempts_topic(), id)) <= 1 THEN
     INSERT INTO mqtd_internal.command_probes DEFAULT VALUES RETURNING ctid AS place, cmin AS command INTO probe;
     DELETE FROM mqtd_internal.command_probes WHERE ctid = probe.place;
     GET DIAGNOSTICS stack = PG_CONTEXT;
@@ -39,7 +58,7 @@ DECLARE
   stack text;
   command bigint;
 BEGIN
-  IF moving = '' THEN
+  IF moving = '' OR length(mqtd_internal.note(mqtd_internal.attempts_topic(), id)) > 2 THEN
     RETURN true;
   END IF;
   EXECUTE format('SELECT cmin::text::bigint FROM ONLY %s WHERE ctid = $1', member::regclass) INTO command USING place;

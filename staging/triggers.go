@@ -68,8 +68,17 @@ func (t Trigger) Enable() string {
 	return "ALTER TABLE " + cmp.Or(t.Through, t.Table) + " ENABLE " + map[Firing]string{Always: "ALWAYS ", InReplica: "REPLICA "}[t.Firing] + "TRIGGER " + t.quotedName()
 }
 
-// firesLast starts the name of a trigger that must follow the user's, as triggers fire in the order of their names.
-const firesLast = "~"
+// These start the names of triggers that must come before or after the user's, as triggers fire in the order of their names.
+const (
+	firesFirst = "!"
+	firesLast  = "~"
+)
+
+// First has it fire before the user's triggers.
+func (t Trigger) First() Trigger {
+	t.Name = firesFirst + t.Name
+	return t
+}
 
 // Last has it fire after the user's triggers.
 func (t Trigger) Last() Trigger {
@@ -78,7 +87,7 @@ func (t Trigger) Last() Trigger {
 }
 
 func (t Trigger) quotedName() string {
-	if strings.HasPrefix(t.Name, firesLast) {
+	if strings.HasPrefix(t.Name, firesFirst) || strings.HasPrefix(t.Name, firesLast) {
 		return sqltext.Ident(t.Name)
 	}
 	return t.Name
@@ -113,6 +122,7 @@ func Triggers(m *catalog.MQT, member catalog.Member) []Trigger {
 		return []Trigger{
 			on("row", "AFTER INSERT", EachRow, Always, movement.Inserted),
 			on("updating", "BEFORE UPDATE", EachRow, Always, movement.Updating).Last(),
+			on("attempting", "BEFORE INSERT OR DELETE", EachRow, Always, movement.Attempting).First(),
 			on("leaving", "AFTER DELETE", EachRow, Always, movement.Leaving),
 			onTruncate,
 		}

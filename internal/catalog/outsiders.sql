@@ -22,7 +22,7 @@ WITH schemas AS (
       WHERE (part.classid, part.objid) = (d.classid, d.objid) AND part.deptype IN ('a', 'i')
         AND ((part.refclassid, part.refobjid) IN (TABLE ours)
              OR part.deptype = 'i' AND part.refobjid IN (SELECT relation FROM mqtd_internal.mqts WHERE relation <> stored)))
-    AND NOT EXISTS (SELECT FROM pg_trigger WHERE (tableoid, oid) = (d.classid, d.objid) AND tgname ~ '^~?mqtd_')
+    AND NOT EXISTS (SELECT FROM pg_trigger WHERE (tableoid, oid) = (d.classid, d.objid) AND tgname ~ '^[!~]?mqtd_')
     AND NOT EXISTS (SELECT FROM pg_class WHERE (tableoid, oid) = (d.classid, d.objid) AND relname ~ '^mqtd_m\d+_index_')
   UNION
   -- All that mqtd puts in the schema mqtd is a view or a function over mqtd_internal, belongs to a feed, or serves to load a dump.

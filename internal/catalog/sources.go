@@ -91,7 +91,7 @@ func Members(ctx context.Context, tx pgx.Tx, id ID) ([]Member, error) {
 		SELECT number, coalesce(log, 0), capture, c.oid::regclass::text, relispartition AND c.oid <> relation,
 		       member IS NULL OR capture = 'wal' OR mqtd_internal.is_distributed(c.oid),
 		       (SELECT coalesce(jsonb_object_agg(tgname, tgenabled), '{}')
-		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(ltrim(tgname, '~'), prefix)),
+		        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(ltrim(tgname, '!~'), prefix)),
 		       CASE WHEN mqtd_internal.is_hypertable(relation) THEN relation::text ELSE '' END
 		FROM mqtd_internal.sources
 		CROSS JOIN mqtd_internal.capture_prefix(sources) AS prefix

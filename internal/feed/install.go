@@ -220,5 +220,6 @@ func attach(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
 		[]string{"DROP TRIGGER IF EXISTS " + f.ID.Trigger("updating") + " ON " + f.Source},
 		trigger("feed", "AFTER INSERT", staging.EachRow, movement.Inserted).Create(),
 		trigger("updating", "BEFORE UPDATE", staging.EachRow, movement.Updating).Last().Create(),
+		trigger("attempting", "BEFORE INSERT OR DELETE", staging.EachRow, movement.Attempting).First().Create(),
 		trigger("leaving", "AFTER DELETE", staging.EachRow, movement.Leaving).Create())...)
 }

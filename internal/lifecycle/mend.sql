@@ -79,7 +79,7 @@ BEGIN
   SELECT string_agg(format('ALTER TABLE %s ENABLE %s TRIGGER %I', tgrelid::regclass, firing, tgname), '; ' ORDER BY tgrelid) INTO statements
   FROM pg_trigger
   JOIN pg_proc ON pg_proc.oid = tgfoid AND pronamespace = 'mqtd_internal'::regnamespace AND proname <> 'run_feed'
-  JOIN (VALUES ('_(replica|replicated_writes)$', 'REPLICA'), ('_(truncate|row|updating|leaving|recompute|refuse_writes)$', 'ALWAYS')) AS _ (job, firing)
+  JOIN (VALUES ('_(replica|replicated_writes)$', 'REPLICA'), ('_(truncate|row|updating|attempting|leaving|recompute|refuse_writes)$', 'ALWAYS')) AS _ (job, firing)
     ON tgname ~ job
   WHERE tgenabled = 'O' AND NOT mqtd_internal.is_chunk(tgrelid) AND tgrelid = ANY (ARRAY(
     SELECT member FROM mqtd_internal.sources, mqtd_internal.members(sources) WHERE mqt = target
