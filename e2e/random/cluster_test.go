@@ -12,6 +12,7 @@ import (
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
+	"github.com/mqtd/mqtd/internal/plannertest"
 )
 
 const (
@@ -27,7 +28,7 @@ func TestRandomQueriesOnShards(t *testing.T) {
 	shortByDefault(t)
 	cluster := pgtest.NewCluster(t, 2)
 	cluster.Exec(t, "CREATE EXTENSION citext")
-	db, err := pg.Connect(t.Context(), cluster.URL, 3, silent{})
+	db, err := pg.Connect(t.Context(), cluster.URL, 3, plannertest.Silent{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +110,7 @@ func (c *clusterTrial) create() {
 	if _, err := c.db.Exec(c.ctx, "EXPLAIN "+query); err != nil {
 		return
 	}
-	table := incremental(fmt.Sprintf("v%d", len(c.tables)), query)
+	table := plannertest.Incremental(fmt.Sprintf("v%d", len(c.tables)), query)
 	if _, err := lifecycle.Create(c.ctx, c.db, table); err != nil && strings.Contains(err.Error(), "--method incremental needs") {
 		return
 	} else if c.script = append(c.script, "-- "+table.Name+": "+query); err != nil {

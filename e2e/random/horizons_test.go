@@ -10,6 +10,7 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/plannertest"
 )
 
 const rangedTable = `
@@ -30,7 +31,7 @@ func TestRandomHorizons(t *testing.T) {
 	const tables, rounds = 4, 4
 	frozen, shed := 0, 0
 	rapid.Check(t, func(r *rapid.T) {
-		_, db := open(check{t, r})
+		_, db := plannertest.Installed(check{t, r})
 		g := &generator{t: r}
 		tr := &trial{r: r, ctx: t.Context(), db: db, g: g, subject: g}
 		tr.exec("CREATE EXTENSION IF NOT EXISTS citext; " + g.schema() + rangedTable)
@@ -62,7 +63,7 @@ func TestRandomHorizons(t *testing.T) {
 
 // createWithHorizon creates a table that freezes by a column, or expires by it where that is refused. No row lies behind the horizon yet.
 func (t *trial) createWithHorizon(name string) config.Table {
-	table := incremental(name, t.subject.smallQuery(t.number))
+	table := plannertest.Incremental(name, t.subject.smallQuery(t.number))
 	table.Realtime, table.Freeze = t.g.upTo(3) == 3, t.g.pick("a", "a", "b")+" < -1000000"
 	_, err := lifecycle.Create(t.ctx, t.db, table)
 	if err != nil && strings.Contains(err.Error(), "result's keys") {

@@ -11,6 +11,7 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/plannertest"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 func TestRandomQueries(t *testing.T) {
 	shortByDefault(t)
 	rapid.Check(t, func(r *rapid.T) {
-		_, db := open(check{t, r})
+		_, db := plannertest.Installed(check{t, r})
 		g := &generator{t: r}
 		(&trial{r: r, ctx: t.Context(), db: db, g: g, subject: g.subject()}).run()
 	})
@@ -93,7 +94,7 @@ func (t *trial) run() {
 }
 
 func (t *trial) create(name string) {
-	table := incremental(name, t.subject.smallQuery(t.number))
+	table := plannertest.Incremental(name, t.subject.smallQuery(t.number))
 	switch mode := t.g.pick("deferred", "realtime", "immediate", "commit"); {
 	case mode == "realtime":
 		table.Realtime = true

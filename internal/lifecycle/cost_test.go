@@ -9,6 +9,7 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pgtest"
+	"github.com/mqtd/mqtd/internal/plannertest"
 	"github.com/mqtd/mqtd/internal/report"
 )
 
@@ -58,10 +59,10 @@ func rowsRead(t *testing.T, test *pgtest.DB, name string) int {
 
 func readsAfterOneChange(t *testing.T, parents int) map[string]int {
 	t.Helper()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	test.Exec(t, fmt.Sprintf(family, parents))
 	for name, query := range keyedQueries {
-		if _, err := lifecycle.Create(t.Context(), db, incremental(name, query)); err != nil {
+		if _, err := lifecycle.Create(t.Context(), db, plannertest.Incremental(name, query)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -98,9 +99,9 @@ func TestCostFollowsTheChange(t *testing.T) {
 
 func TestExplainShowsTheDrainAndTheWrites(t *testing.T) {
 	t.Parallel()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	test.Exec(t, fmt.Sprintf(family, 10))
-	if _, err := lifecycle.Create(t.Context(), db, incremental("sums", keyedQueries["sum"])); err != nil {
+	if _, err := lifecycle.Create(t.Context(), db, plannertest.Incremental("sums", keyedQueries["sum"])); err != nil {
 		t.Fatal(err)
 	}
 	test.Exec(t, "UPDATE children SET size = 7 WHERE size = 1 OR id = 10")

@@ -9,6 +9,7 @@ import (
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/pgtest"
+	"github.com/mqtd/mqtd/internal/plannertest"
 )
 
 func values(t *testing.T, db *pgtest.DB, query, want string) {
@@ -33,12 +34,12 @@ const (
 
 func TestTablesShareOneLog(t *testing.T) {
 	t.Parallel()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	test.Exec(t, fmt.Sprintf(family, 1000)+"; ALTER TABLE children ADD note text, ADD unused int")
-	create(t, db, incremental("a", sizes))
+	create(t, db, plannertest.Incremental("a", sizes))
 	test.Exec(t, "UPDATE children SET size = size + 1")
 	const notes = "SELECT note, count(*) FROM children WHERE size >= 3 GROUP BY note"
-	create(t, db, incremental("b", notes))
+	create(t, db, plannertest.Incremental("b", notes))
 	values(t, test, "SELECT count(*) FROM pg_trigger WHERE tgrelid = 'children'::regclass AND tgtype & 4 = 4 AND tgenabled = 'O' AND NOT tgisinternal", "1")
 
 	test.Exec(t, "UPDATE children SET note = repeat(md5(id::text), 100) WHERE id = 7; UPDATE children SET unused = 1; UPDATE children SET unused = 2 WHERE id = 7")
@@ -66,11 +67,11 @@ func TestTablesShareOneLog(t *testing.T) {
 
 func TestLogWaitsOnlySoLongForATable(t *testing.T) {
 	t.Parallel()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	test.Exec(t, "CREATE TABLE pages (id int, body text)")
 	const lengths = "SELECT sum(length(body)) FROM pages"
-	create(t, db, incremental("busy", "SELECT count(*) FROM pages"))
-	create(t, db, incremental("forgotten", lengths))
+	create(t, db, plannertest.Incremental("busy", "SELECT count(*) FROM pages"))
+	create(t, db, plannertest.Incremental("forgotten", lengths))
 	// Transactions in other databases can keep a position from moving past a write for a while.
 	trimmed := func(want string) {
 		t.Helper()
@@ -92,13 +93,13 @@ func TestLogWaitsOnlySoLongForATable(t *testing.T) {
 
 func TestLogTakesAnyRowThatItsSourceDoes(t *testing.T) {
 	t.Parallel()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	var columns []string
 	for i := range 385 {
 		columns = append(columns, fmt.Sprintf("c%d text DEFAULT repeat('x', 20)", i))
 	}
 	test.Exec(t, "CREATE TABLE wide ("+strings.Join(columns, ", ")+")")
-	create(t, db, incremental("copy", "TABLE wide"))
+	create(t, db, plannertest.Incremental("copy", "TABLE wide"))
 	test.Exec(t, "INSERT INTO wide DEFAULT VALUES")
 	test.Exec(t, "SELECT mqtd.refresh('copy', 'incremental')")
 	test.AssertEqual(t, "copy", "TABLE wide")
@@ -107,9 +108,9 @@ func TestLogTakesAnyRowThatItsSourceDoes(t *testing.T) {
 // The past timings are set, so that the choice does not depend on the machine.
 func TestAutoPicksTheCheaperMethod(t *testing.T) {
 	t.Parallel()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	test.Exec(t, fmt.Sprintf(family, 8000)+"; ANALYZE children")
-	table := incremental("sums", sizes)
+	table := plannertest.Incremental("sums", sizes)
 	table.Method = config.MethodAuto
 	create(t, db, table)
 	for _, c := range []struct {
@@ -132,11 +133,11 @@ func TestAutoPicksTheCheaperMethod(t *testing.T) {
 
 func TestHistoryIsMergedInSlices(t *testing.T) {
 	t.Parallel()
-	test, db := open(t)
+	test, db := plannertest.Installed(t)
 	test.Exec(t, "CREATE TABLE lines (line text)")
 	const kinds = "SELECT left(line, 1), count(*) FROM lines GROUP BY 1"
 	for name, refresh := range map[string]config.Refresh{"later": config.RefreshDeferred, "at_once": config.RefreshImmediate} {
-		table := incremental(name, kinds)
+		table := plannertest.Incremental(name, kinds)
 		table.Refresh, table.InsertsOnly = refresh, true
 		create(t, db, table)
 	}
