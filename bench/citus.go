@@ -103,7 +103,7 @@ func gather(db *database, sales int) (counts []string) {
 	for _, table := range db.Tables {
 		db.time(refresh(table.Name))
 	}
-	db.time("UPDATE sales SET amount = amount + 1 WHERE id BETWEEN 1 AND " + strconv.Itoa(sales))
+	db.time("UPDATE sales SET amount = amount + 1 WHERE id BETWEEN 201 AND " + strconv.Itoa(200+sales)) // The races have deleted some before those.
 	for _, table := range db.Tables {
 		db.time(refresh(table.Name))
 		counts = append(counts, db.value(fmt.Sprintf(rowsGathered, table.Name)))

@@ -50,8 +50,9 @@ func (p *Plan) capturing(c capture) []string {
 	return statements
 }
 
-// captureFunction first looks at one row. If the columns in use have other names or types by now, it stages
-// nothing and lets the write go on: the coordinator finds that change in its catalogs, and recomputes.
+// captureFunction first looks at one row. If the columns in use have other names or types by now, or a dump has
+// brought the tables back as local ones, it stages nothing and lets the write go on.
+// The coordinator finds that change in its catalogs, and recomputes.
 //
 // All shards of a node read the same changes to its copy of a reference table. So those carry an id for
 // their statement, and each ticket lists the ones that its shard has taken.
@@ -95,7 +96,9 @@ func (p *Plan) captureFunction(name string, c capture) string {
 			BEGIN
 			  BEGIN
 			    {look}
-			  EXCEPTION WHEN undefined_column OR undefined_object OR undefined_table OR invalid_schema_name OR null_value_not_allowed THEN
+			  EXCEPTION WHEN undefined_column OR undefined_object OR undefined_table OR invalid_schema_name OR null_value_not_allowed
+			    OR invalid_table_definition OR undefined_function
+			  THEN
 			    NULL;
 			  END;
 			  IF mqtd_staged IS NULL THEN

@@ -65,6 +65,7 @@ BEGIN
   IF triggers.firings LIKE '%D%' THEN
     RETURN ARRAY[mqtd_internal.new_fact('triggers off', relation)];
   ELSIF triggers.firings IS DISTINCT FROM 'AAA' OR mqtd_internal.citus_layout(relation, columns) <> layout
+    OR NOT mqtd_internal.is_distributed(tickets)
     OR (SELECT count(DISTINCT colocationid) FROM pg_catalog.pg_dist_partition WHERE logicalrelid IN (relation, tickets) AND partmethod = 'h') <> 1
   THEN
     RETURN ARRAY[mqtd_internal.new_fact('distributed', coalesce(relation, (SELECT stored FROM mqtd_internal.mqts WHERE id = target)))];
@@ -194,6 +195,28 @@ BEGIN
   GET DIAGNOSTICS written = ROW_COUNT;
   result.inserted := written;
   PERFORM mqtd_internal.send_settings(before);
+  RETURN result;
+END $$;
+
+-- To alter or undistribute a table, Citus drops it and creates it again with the views on it, but not with the functions that return their rows.
+CREATE OR REPLACE FUNCTION mqtd_internal.has_lost_code(target integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN to_regclass('pg_catalog.pg_dist_shard') IS NOT NULL AND to_regproc(mqtd_internal.hidden_name(target, 'rows')) IS NULL
+    AND NOT mqtd_internal.is_distributed((SELECT stored FROM mqtd_internal.mqts WHERE id = target));
+END $$;
+
+-- Recomputes such an MQT as a bare one is.
+CREATE OR REPLACE FUNCTION mqtd_internal.replace_without_code(target integer) RETURNS mqtd_internal.job_result
+LANGUAGE plpgsql AS $$
+DECLARE
+  definition mqtd_internal.mqts := (SELECT mqts FROM mqtd_internal.mqts WHERE id = target);
+  statement text := mqtd_internal.recomputation(definition);
+  result mqtd_internal.job_result := ROW((mqtd_internal.find_gap(target)).observed, NULL, false, false, 0, 0, 0, 0, NULL, NULL);
+  callers_settings jsonb := mqtd_internal.exchange_settings(definition.settings);
+BEGIN
+  EXECUTE statement INTO result.deleted, result.inserted;
+  PERFORM mqtd_internal.exchange_settings(callers_settings);
   RETURN result;
 END $$;
 

@@ -41,7 +41,11 @@ BEGIN
     workers_settings := mqtd_internal.send_settings(mqtd_internal.settings_for_workers(target));
   END IF;
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
-  EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, job) || '($1)' INTO result USING limits;
+  IF job = 'replace' AND mqtd_internal.has_lost_code(target) THEN
+    result := mqtd_internal.replace_without_code(target);
+  ELSE
+    EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, job) || '($1)' INTO result USING limits;
+  END IF;
   IF job = 'replace' THEN
     PERFORM mqtd_internal.send_settings(workers_settings);
   END IF;

@@ -89,6 +89,20 @@ func TestDistributingASource(t *testing.T) {
 	s.expectState(t, "pending")
 	s.refresh(t, "incremental")
 	s.expectState(t, "fresh")
+
+	for _, change := range []string{
+		"alter_distributed_table('sales', shard_count => 2, cascade_to_colocated => true)",
+		"alter_distributed_table('sales', shard_count => 3, cascade_to_colocated => false)",
+		"undistribute_table('sales'), undistribute_table('stores')",
+	} {
+		t.Log(change)
+		s.Exec(t, "SET citus.enable_unsafe_triggers = on; SELECT "+change)
+		s.write(t)
+		s.expect(t, "SELECT count(*) FROM mqtd.tables WHERE state = 'fresh'", "0")
+		s.refresh(t, "complete")
+		s.write(t)
+		s.refresh(t, "incremental")
+	}
 }
 
 func TestShardsComeAndGo(t *testing.T) {
@@ -167,6 +181,11 @@ func TestChangingTheSources(t *testing.T) {
 
 	s.Script(t, "DROP VIEW sales; ALTER TABLE orders DROP COLUMN amount CASCADE; DELETE FROM orders WHERE id < 40")
 	s.expectState(t, "broken")
+	s.Script(t, "ALTER TABLE orders ADD COLUMN amount numeric(10,2) DEFAULT 2; CREATE VIEW sales AS TABLE orders")
+	s.fails(t, "lost its plan", "SELECT mqtd.refresh('by_buyer')")
+	s.refresh(t, "complete")
+	s.Exec(t, "DELETE FROM orders WHERE id < 60")
+	s.refresh(t, "incremental")
 	for name := range s.queries {
 		s.Mqtd(t, "drop", "table", name)
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/casefile"
+	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -113,4 +114,32 @@ func TestRetailThroughWritersAMoveAndACrash(t *testing.T) {
 	s.refresh(t, "incremental")
 	s.expectState(t, "fresh")
 	s.expect(t, "SELECT count(*) FROM mqtd.refreshes WHERE method = 'complete'", fmt.Sprint(len(retail.Tables)))
+}
+
+func TestAnOnlineSplitEndsBesideRefreshes(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	for _, worker := range s.Servers.Workers {
+		// Newer servers take only the output plugins that they are told of.
+		s.On(worker).AsRole(pgtemp.Superuser).Script(t, `
+			SELECT 'ALTER SYSTEM SET output_plugin_libraries = pgoutput, citus' FROM pg_settings WHERE name = 'output_plugin_libraries' \gexec
+			SELECT pg_reload_conf()`)
+	}
+	s.createBoth(t)
+	split := make(chan error, 1)
+	go func() {
+		split <- s.Admin().Try("SELECT isolate_tenant_to_new_shard('sales', 5, 'CASCADE', 'force_logical')")
+	}()
+	db := s.Warm(t)
+	for len(split) == 0 {
+		_ = db.Try("SELECT pg_sleep(0.05); INSERT INTO sales (buyer, store, amount) VALUES (5, 1, 1)") // It fails if its shard has just gone.
+		for name := range s.queries {
+			_ = db.Try("SELECT mqtd.refresh('" + name + "')")
+		}
+	}
+	if err := <-split; err != nil {
+		t.Fatal(err)
+	}
+	s.refresh(t, "incremental", "mixed")
+	s.expectState(t, "fresh")
 }

@@ -55,6 +55,9 @@ BEGIN
   PERFORM mqtd_internal.recover_horizons(target);
   UPDATE mqtd_internal.states SET last_success = run.started_at, last_error = NULL, needs_recompute = NULL WHERE mqt = target;
   SELECT * INTO STRICT definition FROM mqtd_internal.mqts WHERE id = target;
+  IF mqtd_internal.is_distributed(definition.stored) THEN
+    RAISE feature_not_supported USING MESSAGE = format('%s is a distributed table that has lost its plan; run mqtd refresh table %1$s', definition.relation);
+  END IF;
   statement := mqtd_internal.recomputation(definition);
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
   workers_settings := mqtd_internal.send_settings(mqtd_internal.settings_for_workers(target));
