@@ -84,7 +84,7 @@ func (c *clusterTrial) run(withFaults bool) {
 			case round == 1:
 				c.cluster.MoveShard(c.test, "t1")
 			case round == 2:
-				_ = c.cluster.CrashInRefresh(c.test, c.tables[0].Name) // It succeeds if that worker's shards have no rows.
+				_ = c.cluster.CrashInRefresh(c.test, c.tables[0].Name) // The crash may meet the other refresh instead.
 			}
 		})
 		for _, worker := range c.cluster.Servers.Workers {

@@ -208,6 +208,10 @@ BEGIN
     ALTER TABLE %3$s ENABLE ALWAYS TRIGGER mqtd_refuse_writes, ENABLE REPLICA TRIGGER mqtd_replicated_writes$sql$,
     mqtd_internal.hidden_name(target, 'anchor'), query_view, definition.stored, target, holds_history::text,
     CASE WHEN holds_history THEN 'WHEN (mqtd_internal.require_owner())' END);
+  -- The workers could not run these. Its plan brings others.
+  IF mqtd_internal.is_distributed(definition.stored) THEN
+    EXECUTE format('DROP TRIGGER mqtd_refuse_writes ON %1$s; DROP TRIGGER mqtd_replicated_writes ON %1$s', definition.stored);
+  END IF;
   IF view IS NOT NULL THEN
     PERFORM mqtd_internal.create_bare_view(definition, view);
   ELSIF definition.refresh <> 'deferred' THEN
