@@ -9,7 +9,7 @@ BEGIN
     RETURN false;
   END IF;
   RETURN NOT mqtd_internal.has_staged_rows(target) AND (SELECT gap IS NULL AND NOT changed FROM mqtd_internal.find_gap(target))
-    AND (SELECT pending = 0 AND gap IS NULL FROM mqtd_internal.shard_standing(target));
+    AND NOT mqtd_internal.has_sleeping_chunk(target) AND (SELECT pending = 0 AND gap IS NULL FROM mqtd_internal.shard_standing(target));
 EXCEPTION WHEN OTHERS THEN
   RETURN false;
 END $$;

@@ -34,7 +34,7 @@ DECLARE
   state mqtd_internal.states := (SELECT states FROM mqtd_internal.states WHERE mqt = target);
   before mqtd_internal.fact[] := (state.observed).facts;
   remaining oid[] := mqtd_internal.known_members(observed.facts, source);
-  -- A chunk that may have lost its compressed rows counts too. See chunk_facts.
+  -- A chunk that is in doubt counts too. See chunk_facts.
   gone oid[] := ARRAY(
     SELECT unnest(mqtd_internal.known_members(before, source))
     EXCEPT (SELECT unnest(remaining) EXCEPT SELECT subject FROM mqtd_internal.lost_facts(before, observed.facts) WHERE kind = 'member' AND part IS NULL));
@@ -67,7 +67,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
   attempt record;
 BEGIN
-  IF wanted = 'auto' AND to_regproc(mqtd_internal.hidden_name(target, 'shed')) IS NOT NULL AND mqtd_internal.members_changed(target) THEN
+  IF to_regproc(mqtd_internal.hidden_name(target, 'shed')) IS NOT NULL AND mqtd_internal.members_changed(target)
+    AND (wanted = 'auto' OR (SELECT gap = mqtd_internal.chunk_doubt((before).facts, (observed).facts) FROM mqtd_internal.find_gap(target)))
+  THEN
     BEGIN
       result := mqtd_internal.run_job(target, 'shed');
       IF result.mixed THEN

@@ -171,6 +171,8 @@ BEGIN
   run.cause := why.cause;
   IF state.last_success IS NULL THEN
     PERFORM mqtd_internal.recover_horizons(target);
+  ELSIF (state.observed).stamp IS NULL AND pg_trigger_depth() = 0 AND mqtd_internal.has_sleeping_chunk(target) THEN
+    state := mqtd_internal.doubt_sleeping_chunks(state);
   END IF;
 
   -- Each of these is a reason to recompute.
@@ -204,7 +206,8 @@ BEGIN
         WHEN attempt.too_large OR attempt.error IS NULL THEN mqtd_internal.explain_choice(state, result.changes, run.started_at)
         ELSE 'merging the changes raised an error'
       END);
-      IF result.gap IS NOT NULL AND wanted = 'incremental' THEN
+      -- A chunk that is in doubt is routine, like a TRUNCATE.
+      IF result.gap IS NOT NULL AND wanted = 'incremental' AND result.gap IS DISTINCT FROM mqtd_internal.chunk_doubt((state.observed).facts, (result.observed).facts) THEN
         RAISE object_not_in_prerequisite_state USING
           MESSAGE = format('%s cannot be refreshed incrementally: %s', definition.relation, result.gap),
           HINT = 'A refresh without --incremental recomputes it.';
@@ -217,7 +220,8 @@ BEGIN
   IF NOT recomputed THEN
     run.method := CASE WHEN result.mixed THEN 'mixed' ELSE 'incremental' END;
     -- An inserts-only MQT merges across any gap, having nothing better to go by.
-    run.reason := CASE WHEN definition.inserts_only THEN 'inserts may have been missed: ' || result.gap
+    run.reason := CASE WHEN definition.inserts_only
+      THEN 'inserts may have been missed: ' || coalesce(result.gap, mqtd_internal.unwatched_inserts((state.observed).facts, (result.observed).facts))
       ELSE result.gap || '; only the groups that it could hold were recomputed' END;
   ELSIF definition.inserts_only AND state.last_success IS NOT NULL AND NOT force THEN
     RAISE object_not_in_prerequisite_state USING

@@ -78,6 +78,8 @@ type caseRun struct {
 	mode  casefile.Mode
 	db    *pgtest.DB
 	stage string
+	// mendsTriggers has it refresh with the command. SQL alone would recompute a new chunk each time, and so hide faults.
+	mendsTriggers bool
 }
 
 func oracleView(table int) string { return fmt.Sprintf("oracle.v%d", table) }
@@ -170,7 +172,7 @@ func (r *caseRun) checkTables(t *testing.T, refreshFirst bool) {
 			continue
 		}
 		// SQL is much the quicker way. The command also reads the WAL, and mends triggers and plans.
-		if refreshFirst && (table.AnyMethod || r.mode == casefile.Logical || strings.HasPrefix(r.Name, "ddl/")) {
+		if refreshFirst && (table.AnyMethod || r.mendsTriggers || r.mode == casefile.Logical || strings.HasPrefix(r.Name, "ddl/")) {
 			r.db.Mqtd(t, refresh...)
 		} else if refreshFirst {
 			r.db.Exec(t, "SELECT mqtd.refresh($n$"+table.Name+"$n$, 'incremental')")

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/casefile"
@@ -42,6 +43,30 @@ func (s *shopDB) chunkOf(t *testing.T, day string) string {
 	return s.Value(t, "SELECT show_chunks('sales', newer_than => "+day+", older_than => "+day+" + 10)")
 }
 
+// checkDoubting is check, but lets a table be recomputed for one cause.
+func (s *shopDB) checkDoubting(t *testing.T, cause string) {
+	t.Helper()
+	s.compareFresh(t)
+	s.Mqtd(t, "refresh", "table", "--all", "--incremental")
+	s.compare(t, casefile.AllModes...)
+	s.Exec(t, "DELETE FROM mqtd_internal.runs WHERE reason ~ '"+cause+"'")
+	s.check(t)
+}
+
+// checkRecoversWithNewChunk is checkRecovers where its writes may need a new chunk.
+func (s *shopDB) checkRecoversWithNewChunk(t *testing.T) {
+	t.Helper()
+	s.repair(t)
+	s.Exec(t, shopWrites)
+	s.checkDoubting(t, slept)
+}
+
+// These are causes for which a chunk is in doubt.
+const (
+	compressed = "was compressed"
+	slept      = "triggers slept"
+)
+
 func TestHypertableCases(t *testing.T) {
 	t.Parallel()
 	empty := timescale(t)
@@ -53,7 +78,7 @@ func TestHypertableCases(t *testing.T) {
 		for _, mode := range c.Modes {
 			t.Run(c.Name+"/"+string(mode), func(t *testing.T) {
 				t.Parallel()
-				(&caseRun{Case: c, mode: mode, db: empty.Copy(t).Warm(t)}).run(t)
+				(&caseRun{Case: c, mode: mode, db: empty.Copy(t).Warm(t), mendsTriggers: true}).run(t)
 			})
 		}
 	}
@@ -77,11 +102,11 @@ func TestHypertableSource(t *testing.T) {
 
 	s.branch(t, "new and compressed", func(t *testing.T, s *shopDB) {
 		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1), (55, 2, 2);"+shopWrites)
-		s.check(t)
+		s.checkDoubting(t, slept)
 		s.Exec(t, "SELECT reorder_chunk('"+s.chunkOf(t, "0")+"', 'sales_day_idx')")
 		s.check(t)
 		s.Exec(t, compressAll)
-		s.check(t)
+		s.checkDoubting(t, compressed)
 		s.Exec(t, shopWrites+compressAll)
 		s.check(t)
 		s.Exec(t, "BEGIN; INSERT INTO sales (store, amount) VALUES (1, 3); SELECT mqtd.refresh('totals_deferred'); COMMIT")
@@ -95,7 +120,7 @@ func TestHypertableSource(t *testing.T) {
 			t.Fatalf("the writer reads a maximum of %q, want 500", most)
 		}
 		writer.Exec(t, "COMMIT")
-		s.check(t)
+		s.checkDoubting(t, compressed)
 	})
 
 	s.branch(t, "a chunk is created while a recompute is being planned", func(t *testing.T, s *shopDB) {
@@ -133,12 +158,11 @@ func TestHypertableSource(t *testing.T) {
 		s.Mqtd(t, "refresh", "table", "--all")
 		writer.Exec(t, "COMMIT")
 		s.Exec(t, "SELECT compress_chunk('"+s.chunkOf(t, "40")+"')")
-		s.check(t)
+		s.checkDoubting(t, slept+"|"+compressed)
 	})
 
 	for name, c := range map[string]struct{ change, cause string }{
 		"dropped":      {"SELECT drop_chunks('sales', older_than => 10)", "was dropped"},
-		"decompressed": {"SELECT decompress_chunk(chunk) FROM show_chunks('sales') AS chunk", "was decompressed"},
 		"triggers off": {"ALTER TABLE sales DISABLE TRIGGER USER; DELETE FROM sales WHERE store = 1; ALTER TABLE sales ENABLE TRIGGER USER", "capture triggers"},
 	} {
 		s.branch(t, name, func(t *testing.T, s *shopDB) {
@@ -148,9 +172,40 @@ func TestHypertableSource(t *testing.T) {
 			s.Exec(t, c.change)
 			s.checkGap(t, c.cause)
 			s.compareFresh(t)
-			s.checkRecovers(t)
+			s.checkRecoversWithNewChunk(t)
 		})
 	}
+
+	for name, changes := range map[string][]string{
+		"decompressed":                   {compressAll + "SELECT mqtd.refresh_all()", "SELECT decompress_chunk('{chunk}')"},
+		"truncated and decompressed":     {compressAll, "TRUNCATE {chunk}", "SELECT decompress_chunk('{chunk}')"},
+		"truncated and compressed again": {compressAll, "TRUNCATE {chunk}", "SELECT decompress_chunk('{chunk}')", compressAll},
+		"truncated and recompressed":     {compressAll, "TRUNCATE {chunk}", "SELECT compress_chunk('{chunk}', recompress => true)"},
+		"truncated in place":             {compressAll + "SELECT mqtd.refresh_all(); TRUNCATE {chunk}"},
+	} {
+		s.branch(t, name, func(t *testing.T, s *shopDB) {
+			s.create(t, "daily", "SELECT day, sum(amount) FROM sales GROUP BY day", casefile.Deferred)
+			chunk := s.chunkOf(t, "0")
+			for _, change := range changes {
+				s.Exec(t, strings.ReplaceAll(change, "{chunk}", chunk))
+			}
+			s.Mqtd(t, "refresh", "table", "daily", "--incremental")
+			s.expect(t, "SELECT method FROM mqtd.refreshes WHERE name = 'daily' ORDER BY started_at DESC LIMIT 1", "mixed")
+			s.checkDoubting(t, compressed)
+		})
+	}
+
+	s.branch(t, "replica mode names a new chunk", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1), (41, 2, 2); SELECT mqtd.refresh_all()")
+		chunk, admin := s.chunkOf(t, "40"), s.AsRole(pgtemp.Superuser)
+		admin.Exec(t, "SET session_replication_role = replica; UPDATE "+chunk+" SET amount = 70")
+		s.Exec(t, "SELECT mqtd.refresh_all()")
+		s.compare(t, casefile.AllModes...)
+		admin.Exec(t, "SET session_replication_role = replica; DELETE FROM "+chunk+" WHERE store = 1")
+		s.repair(t)
+		admin.Exec(t, "SET session_replication_role = replica; DELETE FROM "+chunk)
+		s.check(t)
+	})
 
 	s.branch(t, "written after it is detached", func(t *testing.T, s *shopDB) {
 		chunk := s.chunkOf(t, "0")
@@ -158,7 +213,7 @@ func TestHypertableSource(t *testing.T) {
 		s.Exec(t, "INSERT INTO "+chunk+" (day, store) VALUES (1, 1)")
 		s.checkGap(t, "was detached")
 		s.compareFresh(t)
-		s.checkRecovers(t)
+		s.checkRecoversWithNewChunk(t)
 		s.expect(t, "SELECT tgname FROM pg_trigger WHERE tgrelid = '"+chunk+"'::regclass", "")
 	})
 
@@ -188,13 +243,13 @@ func TestHypertableSource(t *testing.T) {
 	s.branch(t, "renamed, altered and dropped", func(t *testing.T, s *shopDB) {
 		s.Exec(t, compressAll+"ALTER TABLE sales RENAME amount TO cents; ALTER TABLE sales ADD extra int; ALTER TABLE sales RENAME TO sold")
 		s.Exec(t, "INSERT INTO sold (day, store, cents) VALUES (1, 1, 3), (40, 2, 4); UPDATE sold SET cents = cents + 1")
-		s.check(t)
+		s.checkDoubting(t, slept+"|"+compressed)
 		s.Exec(t, "ALTER TABLE sold RENAME cents TO amount; ALTER TABLE sold RENAME TO sales")
 		s.Mqtd(t, "alter", "table", "totals_commit", "--refresh", "immediate")
 		s.Exec(t, "SELECT mqtd.drop_table('regions_commit')")
 		s.tables = slices.DeleteFunc(s.tables, func(table shopTable) bool { return table.name == "regions_commit" })
 		s.Exec(t, shopWrites+"INSERT INTO sales (day, store, amount) VALUES (50, 1, 1)")
-		s.check(t)
+		s.checkDoubting(t, slept)
 		s.checkNoLeftovers(t)
 		s.Exec(t, "DROP TABLE sales CASCADE")
 	})
@@ -202,7 +257,7 @@ func TestHypertableSource(t *testing.T) {
 	s.branch(t, "a writer that owns nothing creates a chunk", func(t *testing.T, s *shopDB) {
 		s.AsRole(pgtemp.Superuser).Exec(t, "CREATE ROLE clerk LOGIN; GRANT INSERT ON sales TO clerk")
 		s.AsRole("clerk").Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 6)")
-		s.check(t)
+		s.checkDoubting(t, slept)
 	})
 
 	// Under the older snapshot, TimescaleDB itself shows rows that did not exist then, or none.
@@ -236,7 +291,7 @@ func TestHypertableSource(t *testing.T) {
 		// Writers of an immediate table can deadlock, as over any source.
 		load.stop(t, "40P01")
 		s.compareFresh(t)
-		s.checkRecovers(t)
+		s.checkRecoversWithNewChunk(t)
 	})
 
 	s.branch(t, "dumped and restored", func(t *testing.T, s *shopDB) {
@@ -270,10 +325,10 @@ func TestTableBecomesHypertable(t *testing.T) {
 		s.compareFresh(t)
 		s.repair(t)
 		s.Exec(t, compressing+compressAll+shopWrites)
-		s.check(t)
+		s.checkDoubting(t, compressed)
 		s.Exec(t, "SELECT drop_chunks('sales', older_than => 10)")
 		s.compareFresh(t)
-		s.checkRecovers(t)
+		s.checkRecoversWithNewChunk(t)
 	})
 
 	s.branch(t, "under an inserts-only table", func(t *testing.T, s *shopDB) {
@@ -289,12 +344,34 @@ func TestTableBecomesHypertable(t *testing.T) {
 		shopMentions(t, s.Mqtd(t, "history", "ever"), "inserts may have been missed", "hypertable")
 	})
 
+	s.branch(t, "under a feed", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "CREATE TABLE seen AS "+shopLines)
+		s.Mqtd(t, "create", "feed", "lines", "--to", "seen", "--as", shopLines)
+		s.Exec(t, "INSERT INTO sales (store, amount) VALUES (1, 3)")
+		s.Exec(t, chunkShop)
+		writes := "INSERT INTO sales (day, store, amount) VALUES (1, 1, 3), (40, 2, 4); INSERT INTO " + s.chunkOf(t, "0") + " (day, store, amount) VALUES (1, 2, 5)"
+		s.AsRole(pgtemp.Superuser).Exec(t, "CREATE ROLE teller LOGIN; GRANT INSERT ON sales TO teller")
+		s.AsRole("teller").Exec(t, writes)
+		s.AssertEqual(t, "seen", shopLines)
+		s.expect(t, "SELECT state FROM mqtd.feeds", "fresh")
+
+		// This gives it the triggers that it would have got on a server without TimescaleDB.
+		s.Exec(t, s.Value(t, `
+			SELECT string_agg(regexp_replace(replace(pg_get_triggerdef(oid), 'CREATE', 'CREATE OR REPLACE'), 'mqtd_internal.inserts_go_to_chunks[^)]*.', 'false'), ';')
+			FROM pg_trigger WHERE tgrelid = 'sales'::regclass AND tgname ~ 'feed'`))
+		s.expect(t, "SELECT state FROM mqtd.feeds", "broken")
+		s.Mqtd(t, "alter", "feed", "lines", "--on-error", "fail")
+		s.Exec(t, writes)
+		s.AssertEqual(t, "seen", shopLines)
+		s.expect(t, "SELECT state FROM mqtd.feeds", "fresh")
+	})
+
 	s.branch(t, "empty", func(t *testing.T, s *shopDB) {
 		s.Exec(t, "DELETE FROM sales")
 		s.Exec(t, "SELECT create_hypertable('sales', by_range('day', 10))")
 		s.repair(t)
 		s.Exec(t, compressing+shopWrites)
-		s.check(t)
+		s.checkDoubting(t, slept)
 	})
 }
 
@@ -315,7 +392,7 @@ func TestHypertableOptions(t *testing.T) {
 		s.Exec(t, compressing+shopStores+compressAll)
 		s.Exec(t, "SELECT drop_chunks('sales', older_than => 10)")
 		s.compareFresh(t)
-		s.checkRecovers(t)
+		s.checkRecoversWithNewChunk(t)
 	})
 
 	s.branch(t, "inserts only, and a feed", func(t *testing.T, s *shopDB) {
@@ -330,6 +407,21 @@ func TestHypertableOptions(t *testing.T) {
 		for _, table := range []string{"totals", "totals_now"} {
 			s.AssertEqual(t, table, "SELECT store, count(*) AS n, sum(amount) AS total FROM seen GROUP BY store")
 		}
+	})
+
+	s.branch(t, "inserts only, in replica mode", func(t *testing.T, s *shopDB) {
+		s.Mqtd(t, "create", "table", "totals", "--inserts-only", "--as", shopTotals)
+		s.Mqtd(t, "create", "table", "totals_now", "--inserts-only", "--refresh", "immediate", "--as", shopTotals)
+		const doubters = "SELECT string_agg(DISTINCT name, ' ') FROM mqtd.refreshes WHERE reason ~ 'inserts may have been missed'"
+		s.Exec(t, compressing+compressAll)
+		s.Mqtd(t, "refresh", "table", "--all")
+		s.expect(t, doubters, "")
+		s.AsRole(pgtemp.Superuser).Exec(t, "SET session_replication_role = replica; INSERT INTO sales (day, store, amount) VALUES (40, 1, 6)")
+		s.Mqtd(t, "refresh", "table", "--all")
+		s.expect(t, doubters, "totals totals_now")
+		s.Exec(t, "DELETE FROM mqtd_internal.runs; INSERT INTO sales (day, store, amount) VALUES (41, 1, 6)")
+		s.Mqtd(t, "refresh", "table", "--all")
+		s.expect(t, doubters, "")
 	})
 
 	s.branch(t, "advised indexes", func(t *testing.T, s *shopDB) {

@@ -78,7 +78,7 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.refresh_unless_kept_up(target integer, wanted text, quiet boolean, force boolean) RETURNS mqtd_internal.runs
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
-  IF wanted <> 'complete' AND mqtd_internal.writers_keep_up(target) THEN
+  IF wanted <> 'complete' AND mqtd_internal.writers_keep_up(target) AND NOT mqtd_internal.has_sleeping_chunk(target) THEN
     UPDATE mqtd_internal.states SET last_error = NULL
     WHERE mqt = (SELECT mqt FROM mqtd_internal.states WHERE mqt = target AND last_error IS NOT NULL FOR NO KEY UPDATE SKIP LOCKED);
     RETURN ROW(NULL, target, clock_timestamp(), clock_timestamp(), 'incremental', 'its writers keep it up to date', NULL, 0, 0, 0, 0, NULL, NULL)::mqtd_internal.runs;

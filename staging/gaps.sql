@@ -25,7 +25,8 @@ BEGIN
     WHEN 'not in wal' THEN format('the replication slot, the publication or the replica identity for %s was lost or changed', name)
     WHEN 'member' THEN name || CASE
       WHEN NOT mqtd_internal.is_chunk(fact.subject) THEN ' was detached from its parent'
-      WHEN fact.part IS NULL THEN ' was decompressed, or its compressed rows were rewritten or truncated'
+      WHEN fact.definition IN ('asleep', 'slept') THEN ' is a new chunk, whose triggers slept through any writes in replica mode'
+      WHEN fact.part IS NULL THEN ' was compressed, decompressed or truncated, which look alike'
       ELSE ' was split, merged or attached again' END
     WHEN 'guard' THEN format('mqtd''s triggers on %s itself were off for a time, so it may have been edited', name)
     WHEN 'unlogged' THEN format('%s was unlogged, and a crash may have emptied it', name)
@@ -117,8 +118,11 @@ BEGIN
   IF gap IS NOT NULL OR observed.facts = before.facts THEN
     RETURN;
   END IF;
-  FOR fact IN SELECT DISTINCT ON (kind, subject) * FROM mqtd_internal.lost_facts(before.facts, observed.facts) ORDER BY kind, subject LOOP
+  FOR fact IN SELECT DISTINCT ON (kind, subject) * FROM mqtd_internal.lost_facts(before.facts, observed.facts) ORDER BY kind, subject, part, definition LOOP
     CASE fact.kind
+    WHEN 'member' THEN
+      -- See chunk_facts, and unwatched_inserts.
+      CONTINUE WHEN fact.part IS NULL AND (SELECT inserts_only FROM mqtd_internal.mqts WHERE id = target);
     WHEN 'file' THEN
       truncated := truncated OR NOT EXISTS (SELECT FROM unnest(before.facts) WHERE kind = 'truncate trigger' AND subject = fact.subject);
       CONTINUE;

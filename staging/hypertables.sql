@@ -85,44 +85,108 @@ BEGIN
   RETURN mqtd_internal.is_sealed(_timescaledb_functions.chunk_status(chunk));
 END $$;
 
--- Those that the snapshot shows as sealed. Up to 2.28, the catalog has their names.
-CREATE OR REPLACE FUNCTION mqtd_internal.sealed_chunks() RETURNS SETOF oid
+-- TimescaleDB's row of each chunk, as the snapshot shows it. Up to 2.28, the catalog has their names.
+CREATE OR REPLACE FUNCTION mqtd_internal.chunk_rows() RETURNS TABLE (member oid, is_sealed boolean, row_version text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = '_timescaledb_catalog.chunk'::regclass AND attname = 'relid') THEN
-    RETURN QUERY SELECT relid::oid FROM _timescaledb_catalog.chunk WHERE mqtd_internal.is_sealed(status);
+    RETURN QUERY SELECT relid::oid, mqtd_internal.is_sealed(status), concat(xmin, ctid) FROM _timescaledb_catalog.chunk;
   ELSE
     RETURN QUERY
-    SELECT pg_class.oid FROM _timescaledb_catalog.chunk
-    JOIN pg_namespace ON nspname = schema_name JOIN pg_class ON (relname, relnamespace) = (table_name, pg_namespace.oid)
-    WHERE mqtd_internal.is_sealed(status);
+    SELECT pg_class.oid, mqtd_internal.is_sealed(status), concat(chunk.xmin, chunk.ctid) FROM _timescaledb_catalog.chunk
+    JOIN pg_namespace ON nspname = schema_name JOIN pg_class ON (relname, relnamespace) = (table_name, pg_namespace.oid);
   END IF;
 END $$;
 
--- A hypertable's facts of the kind member. Those with no part are about a chunk's compressed table, as TRUNCATE of a compressed chunk
--- empties only that, and fires no trigger. One fact holds while there is no such table or it has its first file. The other holds
--- while it stays, as a table that has gone may have been emptied before. So compressing a chunk loses neither.
+-- A hypertable's facts of the kind member. To lose one with no part is a doubt: that chunk's rows may have changed unseen.
+--
+-- TRUNCATE of a compressed chunk empties only the compressed table, and fires no trigger. Decompressing and compressing it then
+-- leaves just what one compression does. So a fact has the compressed table's file, or else the version of the chunk's catalog row.
 -- The fact with the part 0 says that a chunk is sealed. It matters only to plans, so to lose it is no gap.
 CREATE OR REPLACE FUNCTION mqtd_internal.chunk_facts(source mqtd_internal.sources) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  row_trigger name := mqtd_internal.capture_prefix(source) || 'row';
 BEGIN
   -- Creating or unsealing a chunk waits for no reader, and the server drops the plans that this outdates only when it takes a new lock.
   PERFORM pg_relation_size('pg_transform');
   RETURN ARRAY(
     SELECT fact
-    FROM mqtd_internal.members(source)
+    FROM (SELECT * FROM mqtd_internal.members(source) FULL JOIN mqtd_internal.chunk_rows() USING (member) OFFSET 0) AS chunks
     LEFT JOIN _timescaledb_catalog.compression_settings ON relid = member
     LEFT JOIN pg_class AS compressed ON compressed.oid = compress_relid
     CROSS JOIN LATERAL (
       SELECT mqtd_internal.new_fact('member', member, source.number, link, (SELECT string_agg(oid::text, ',' ORDER BY oid) FROM mqtd_internal.chunk_bounds(member)))
       UNION ALL
-      SELECT mqtd_internal.new_fact('member', member) WHERE (relfilenode <> compressed.oid) IS NOT TRUE
+      SELECT mqtd_internal.new_fact('member', member, NULL, relfilenode::text, coalesce(compressed.oid::text, row_version))
       UNION ALL
-      SELECT mqtd_internal.new_fact('member', member, NULL, relfilenode::text, compressed.oid::text) WHERE compressed.oid IS NOT NULL
+      -- The transaction that made a file truncates it in place. So this one ends with that transaction.
+      SELECT mqtd_internal.new_fact('member', member, NULL, NULL, pg_relation_size(compressed.oid)::text) WHERE age(compressed.xmin) <= 0
+      UNION ALL
+      SELECT mqtd_internal.new_fact('member', member, NULL, NULL, 'asleep') FROM pg_trigger
+      WHERE (tgrelid, tgname, tgenabled) = (member, row_trigger, 'O') AND member <> source.relation
+      UNION ALL
+      SELECT mqtd_internal.new_fact('member', member, 0) WHERE is_sealed
     ) AS facts (fact)
-    UNION ALL
-    SELECT mqtd_internal.new_fact('member', member, 0) FROM (SELECT member FROM mqtd_internal.members(source) INTERSECT SELECT mqtd_internal.sealed_chunks()) AS sealed
+    WHERE link IS NOT NULL
     ORDER BY 1);
+END $$;
+
+-- Says why a chunk that is still there is in doubt, if one is.
+CREATE OR REPLACE FUNCTION mqtd_internal.chunk_doubt(before mqtd_internal.fact[], now mqtd_internal.fact[]) RETURNS text
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+  RETURN (
+    SELECT mqtd_internal.explain_fact(lost) FROM mqtd_internal.lost_facts(before, now) AS lost
+    WHERE kind = 'member' AND part IS NULL AND mqtd_internal.is_chunk(subject) ORDER BY subject, definition LIMIT 1);
+END $$;
+
+-- An inserts-only MQT never reads a chunk. So it misses what any new one got in replica mode, however soon its triggers woke.
+CREATE OR REPLACE FUNCTION mqtd_internal.unwatched_inserts(before mqtd_internal.fact[], now mqtd_internal.fact[]) RETURNS text
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+  RETURN (
+    SELECT mqtd_internal.explain_fact(mqtd_internal.new_fact('member', member, NULL, NULL, 'asleep'))
+    FROM (
+      SELECT unnest(mqtd_internal.known_members(now, 1))
+      EXCEPT (SELECT unnest(mqtd_internal.known_members(before, 1))
+              EXCEPT SELECT subject FROM mqtd_internal.lost_facts(before, now) WHERE kind = 'member' AND definition IN ('asleep', 'slept'))
+    ) AS unwatched (member)
+    WHERE mqtd_internal.is_chunk(member) ORDER BY member LIMIT 1);
+END $$;
+
+-- Tells whether the last refresh left an MQT with a chunk whose triggers slept in replica mode.
+CREATE OR REPLACE FUNCTION mqtd_internal.has_sleeping_chunk(target integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF to_regclass('_timescaledb_catalog.hypertable') IS NULL THEN
+    RETURN false;
+  END IF;
+  RETURN EXISTS (SELECT FROM mqtd_internal.states, unnest((observed).facts) WHERE mqt = target AND kind = 'member' AND definition = 'asleep');
+END $$;
+
+-- Nothing tells of a statement that names such a chunk. So a refresh puts it in doubt, by a fact that cannot hold.
+-- Readers and writers leave that to the refresh, or each of them would recompute.
+CREATE OR REPLACE FUNCTION mqtd_internal.doubt_sleeping_chunks(INOUT state mqtd_internal.states)
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE mqtd_internal.states SET observed.facts = ARRAY(
+    SELECT CASE WHEN kind = 'member' AND definition = 'asleep' THEN mqtd_internal.new_fact(kind, subject, part, version, 'slept') ELSE fact END
+    FROM unnest((observed).facts) AS fact)
+  WHERE mqt = state.mqt RETURNING * INTO state;
+END $$;
+
+-- Tells a feed's triggers that their table has become a hypertable. That has rows of its own only while create_hypertable moves
+-- them to chunks, which fires row triggers. This is called IMMUTABLE so that it runs once for each statement.
+CREATE OR REPLACE FUNCTION mqtd_internal.inserts_go_to_chunks(source regclass) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  is_empty boolean := false;
+BEGIN
+  IF mqtd_internal.is_hypertable(source) THEN
+    EXECUTE format('SELECT NOT EXISTS (SELECT FROM ONLY %s)', source) INTO is_empty;
+  END IF;
+  RETURN is_empty;
 END $$;
 
 -- Raises 40001 if the chunks may not show the rows that they had under the snapshot of some facts. TimescaleDB reads its catalog
@@ -144,7 +208,7 @@ BEGIN
       SELECT FROM unnest(facts)
       WHERE subject IN (SELECT unnest(seen)) AND version <> coalesce(CASE
         WHEN kind = 'file' AND version <> '0' THEN pg_relation_filenode(subject)::text
-        WHEN kind = 'member' AND part IS NULL THEN pg_relation_filenode(definition::oid)::text
+        WHEN kind = 'member' AND part IS NULL AND version IS NOT NULL THEN pg_relation_filenode(definition::oid)::text
         ELSE version END, ''))
     OR EXISTS (
       SELECT FROM (SELECT unnest(present) EXCEPT SELECT unnest(seen)) AS unseen (chunk)

@@ -212,10 +212,12 @@ func TablesOfChanges(ctx context.Context, q pg.Querier, id ID) ([]BusyTable, err
 }
 
 // LacksTriggers tells whether an MQT is in a gap because its own triggers, or those that capture a source, are not as mqtd left them.
+// Those of a new chunk count while they sleep in replica mode.
 func LacksTriggers(ctx context.Context, db *pg.DB, id ID) (lacks bool, err error) {
 	err = db.Do(ctx, pg.Transaction{}, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, `
-			SELECT EXISTS (SELECT FROM unnest(((mqtd_internal.find_gap($1)).observed).facts) WHERE kind IN ('triggers off', 'guard off'))`, int(id)).Scan(&lacks)
+			SELECT EXISTS (SELECT FROM unnest(((mqtd_internal.find_gap($1)).observed).facts)
+			  WHERE kind IN ('triggers off', 'guard off') OR kind = 'member' AND definition = 'asleep')`, int(id)).Scan(&lacks)
 	})
 	return lacks, err
 }

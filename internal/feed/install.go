@@ -191,11 +191,12 @@ func usedColumns(ctx context.Context, tx pgx.Tx, f *catalog.Feed) ([]column, err
 // attach creates or replaces the triggers. A partitioned source needs row triggers, since an insert
 // straight into a partition fires no statement trigger of its parent's.
 func attach(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
-	var byRow, hasLookups bool
+	var byRow, hasLookups, hasTimescale bool
 	if err := tx.QueryRow(ctx, `
 		SELECT relkind = 'p' OR relispartition OR mqtd_internal.is_hypertable(oid),
-		       EXISTS (SELECT FROM mqtd_internal.relations_of($2) WHERE NOT inlined AND relation <> oid)
-		FROM pg_class WHERE oid = $1::regclass`, f.Source, f.QueryView()).Scan(&byRow, &hasLookups); err != nil {
+		       EXISTS (SELECT FROM mqtd_internal.relations_of($2) WHERE NOT inlined AND relation <> oid),
+		       EXISTS (SELECT FROM pg_available_extensions WHERE name = 'timescaledb')
+		FROM pg_class WHERE oid = $1::regclass`, f.Source, f.QueryView()).Scan(&byRow, &hasLookups, &hasTimescale); err != nil {
 		return err
 	}
 	onError := f.OnError
@@ -210,9 +211,13 @@ func attach(ctx context.Context, tx pgx.Tx, f *catalog.Feed) error {
 		}
 	}
 	if !byRow {
+		becameByRow := staging.Partition(f.Source)
+		if hasTimescale {
+			becameByRow = "(" + becameByRow + " OR mqtd_internal.inserts_go_to_chunks(" + sqltext.Literal(f.Source) + "))"
+		}
 		return pg.Run(ctx, tx, slices.Concat(
-			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+staging.EachStatement, "NOT "+staging.Partition(f.Source)).Create(),
-			trigger("feed_attached", "AFTER INSERT", staging.EachRow, staging.Partition(f.Source)).Create())...)
+			trigger("feed", "AFTER INSERT", "REFERENCING NEW TABLE AS mqtd_new "+staging.EachStatement, "NOT "+becameByRow).Create(),
+			trigger("feed_attached", "AFTER INSERT", staging.EachRow, becameByRow).Create())...)
 	}
 	movement := staging.MovementFor(f.ID)
 	return pg.Run(ctx, tx, slices.Concat(

@@ -136,6 +136,10 @@ BEGIN
     WHEN NOT feed.published THEN 'creating'
     WHEN NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = feed.source AND tgname = mqtd_internal.trigger_name(feed.id, 'feed') AND tgenabled <> 'D') THEN 'broken'
     WHEN feed.generator <> (TABLE mqtd_internal.generator) THEN 'old code'
+    -- The server got TimescaleDB after these triggers were made, so they miss an insert straight into a chunk.
+    WHEN mqtd_internal.is_hypertable(feed.source) AND EXISTS (
+      SELECT FROM pg_trigger
+      WHERE tgrelid = feed.source AND tgname = mqtd_internal.trigger_name(feed.id, 'feed_attached') AND pg_get_triggerdef(oid) !~ 'inserts_go_to_chunks') THEN 'broken'
     WHEN kept_rows > 0 THEN 'failed'
     ELSE 'fresh'
   END;
