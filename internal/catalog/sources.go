@@ -178,7 +178,7 @@ func Gaps(ctx context.Context, tx pgx.Tx) ([]Gap, error) {
 		) AS watched
 		CROSS JOIN mqtd_internal.find_gap(id)
 		WHERE gap IS NOT NULL OR truncated OR mqtd_internal.has_new_trigger(before, observed)
-		   OR observed <> before AND mqtd_internal.members_changed(id)
+		   OR observed <> before AND mqtd_internal.members_changed(id) OR mqtd_internal.has_sleeping_chunk(id)
 		   OR id IN (SELECT mqt FROM mqtd_internal.duties WHERE duty <> 'merge')
 		ORDER BY id`)
 }
