@@ -20,7 +20,7 @@ type capture struct {
 
 func (p *Plan) triggers() []string {
 	statements := staging.Trigger{
-		Name: "refresh", Events: "AFTER DELETE", Table: p.shared(callsName), Level: staging.EachStatement, Call: p.shared("refresh_shard()"), Firing: staging.Always,
+		Name: "refresh", Events: "AFTER DELETE OR UPDATE", Table: p.shared(callsName), Level: staging.EachStatement, Call: p.shared("refresh_shard()"), Firing: staging.Always,
 	}.Create()
 	if p.DistributesResult() {
 		statements = append(statements, guard(p.m)...)

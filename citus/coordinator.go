@@ -15,7 +15,9 @@ import (
 // access creates the functions through which the coordinator reads the shards. Citus sees only their
 // simple statements, and the server plans what is around them as it does any other query.
 func (p *Plan) access() []string {
-	statements := []string{p.visitFunction(), p.factsFunction(), p.standingFunction()}
+	statements := []string{
+		"CREATE TABLE " + p.shared(tallyName) + " AS SELECT 0::bigint AS written", p.visitFunction(), p.factsFunction(), p.standingFunction(),
+	}
 	if p.DistributesResult() {
 		return statements
 	}
@@ -41,9 +43,9 @@ func (p *Plan) access() []string {
 		rows("outbox", "VOLATILE", "DELETE FROM {outbox} WHERE true RETURNING mqtd_weight, {casts}", "mqtd_weight integer"))
 }
 
-// visitFunction refreshes every shard, and sums up their tickets.
+// visitFunction refreshes every shard, and sums up their tickets. Its result is truncated if those disagree with the tally.
 //
-// Its DELETE names the reference tables so that Citus picks the connections through which this transaction has written those, if it has.
+// Its write names the reference tables so that Citus picks the connections through which this transaction has written those, if it has.
 func (p *Plan) visitFunction() string {
 	var mentions []string
 	for _, s := range p.sources {
@@ -51,24 +53,29 @@ func (p *Plan) visitFunction() string {
 			mentions = append(mentions, "EXISTS (SELECT FROM "+s.Quoted+")")
 		}
 	}
-	holes := sqltext.Holes{"tickets": p.shared(ticketsName), "calls": p.shared(callsName), "mentions": "true", "forget_taken": p.forgetTaken()}
+	holes := sqltext.Holes{
+		"tickets": p.shared(ticketsName), "calls": p.shared(callsName), "tally": p.shared(tallyName), "mentions": "true", "forget_taken": p.forgetTaken(),
+	}
 	if len(mentions) > 0 {
 		holes["mentions"] = strings.Join(mentions, " OR ")
 	}
 	return "CREATE FUNCTION " + p.local("visit_shards") + "(afresh boolean) RETURNS mqtd_internal.job_result LANGUAGE plpgsql AS " + sqltext.Dollar(sqltext.Fill(`
 		DECLARE
 		  result mqtd_internal.job_result;
+		  ever_written bigint;
 		BEGIN
 		  IF afresh THEN
-		    UPDATE {tickets} SET facts = NULL WHERE true;
+		    UPDATE {calls} SET unused = true WHERE {mentions};
+		  ELSE
+		    DELETE FROM {calls} WHERE {mentions};
 		  END IF;
-		  DELETE FROM {calls} WHERE {mentions};
 		  SELECT min(recomputed), coalesce(bool_or(mixed OR recomputed IS NOT NULL), false), coalesce(sum(changes), 0),
-		    coalesce(sum(updated), 0), coalesce(sum(deleted), 0), coalesce(sum(inserted), 0)
-		  INTO result.gap, result.mixed, result.changes, result.updated, result.deleted, result.inserted
+		    coalesce(sum(updated), 0), coalesce(sum(deleted), 0), coalesce(sum(inserted), 0), coalesce(sum(written), 0)
+		  INTO result.gap, result.mixed, result.changes, result.updated, result.deleted, result.inserted, ever_written
 		  FROM {tickets};
+		  result.truncated := ever_written <> (TABLE {tally}) + result.updated + result.deleted + result.inserted;
+		  UPDATE {tally} SET written = ever_written WHERE written <> ever_written;
 		  {forget_taken}
-		  result.truncated := false;
 		  RETURN result;
 		END`, holes))
 }
@@ -99,11 +106,17 @@ func (p *Plan) standingFunction() string {
 		counts = append(counts, "pending := pending + ("+count+");")
 	}
 	return "CREATE FUNCTION " + p.local("shard_standing") + "(OUT pending bigint, OUT is_current boolean) LANGUAGE plpgsql STABLE AS " + sqltext.Dollar(sqltext.Fill(`
+		DECLARE
+		  ever_written bigint;
 		BEGIN
 		  pending := 0;
 		  {counts}
-		  is_current := (SELECT count(*) = 0 FROM {tickets} WHERE NOT {is_current}(shard, facts));
-		END`, sqltext.Holes{"counts": strings.Join(counts, "\n"), "tickets": p.shared(ticketsName), "is_current": p.shared("is_current")}))
+		  SELECT coalesce(bool_and({is_current}(shard, facts)), true), coalesce(sum(written), 0) INTO is_current, ever_written FROM {tickets};
+		  -- This is no gap, as it is also so for a moment while a refresh commits.
+		  IF pending = 0 AND ever_written <> (TABLE {tally}) THEN
+		    pending := 1;
+		  END IF;
+		END`, sqltext.Holes{"counts": strings.Join(counts, "\n"), "tickets": p.shared(ticketsName), "tally": p.shared(tallyName), "is_current": p.shared("is_current")}))
 }
 
 // Jobs creates the functions among which a refresh picks, as deferred.Jobs does for one server.
@@ -129,7 +142,11 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 		holes["merging"], holes["clock"] = strings.Join(merging, "\n"), strconv.FormatBool(p.Whole.Clock)
 		holes["regather"] = sqltext.Fill("mqtd_result := {recompute}(mqtd_result);", holes)
 		holes["gather"] = sqltext.Fill(`
-			IF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
+			IF mqtd_result.truncated THEN
+			  {regather}
+			  mqtd_result.mixed := true;
+			  mqtd_result.gap := 'a node has lost commits, as in a failover';
+			ELSIF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
 			  BEGIN
 			    {merging}
 			    mqtd_result.mixed := mqtd_result.mixed OR mqtd_read.mixed;

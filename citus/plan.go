@@ -51,7 +51,7 @@ type table struct {
 	// Quoted is its name, and Obstacle says why it cannot be followed, if it cannot.
 	Quoted, Obstacle string
 	IsCitus          bool
-	// Key is the distribution column, which a reference table lacks.
+	// Key is the distribution column, which a reference table lacks. KeyType has no modifier, as colocated tables may differ in that.
 	Key, KeyType string
 	Colocation   int
 	// Layout is as mqtd_internal.citus_layout gives it, and Types are those of the columns in use, without their modifiers.
@@ -69,7 +69,7 @@ func describe(ctx context.Context, tx pgx.Tx, s planner.Source) (table, error) {
 	names, types := namesAndTypes(columns)
 	tables, err := pg.Rows[table](ctx, tx, `
 		SELECT $1::oid::regclass::text, coalesce(mqtd_internal.citus_obstacle($1::oid), ''), logicalrelid IS NOT NULL,
-		       coalesce(attname::text, ''), concat(format_type(atttypid, atttypmod), ' COLLATE ' || nullif(nullif(attcollation, 0), 100)::regcollation),
+		       coalesce(attname::text, ''), concat(format_type(atttypid, -1), ' COLLATE ' || nullif(nullif(attcollation, 0), 100)::regcollation),
 		       coalesce(colocationid, 0), mqtd_internal.citus_layout($1::oid, $2), `+withoutModifiers("$3")+`
 		FROM (SELECT) AS one
 		LEFT JOIN pg_dist_partition ON logicalrelid = $1::oid
@@ -216,7 +216,8 @@ func (p *Plan) DistributesResult() bool { return p.ResultKey >= 0 }
 
 // Objects creates all that the workers need. It comes before the Code of the plan.
 func (p *Plan) Objects(settings catalog.Settings) []string {
-	return slices.Concat([]string{pg.OneConnectionPerWorker}, onWorkers(p.m, p.tables(), p.routines(settings), p.triggers()), p.access())
+	return slices.Concat([]string{pg.OneConnectionPerWorker, "CALL mqtd_internal.keep_ddl_local()"},
+		onWorkers(p.m, p.tables(), p.routines(settings), p.triggers()), p.access())
 }
 
 // onWorkers creates an MQT's schema and runs some statements, all through Citus.

@@ -127,13 +127,36 @@ BEGIN
 END $$;
 
 -- Says whether Citus repeats DDL on its workers until the transaction ends, and returns the settings to go back to.
+-- A transaction that came in through a worker holds its locks only there, and the application would queue behind DDL that waits for it.
 CREATE OR REPLACE FUNCTION mqtd_internal.propagate_ddl(wanted boolean) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
   IF pg_catalog.to_regclass('pg_catalog.pg_dist_shard') IS NULL THEN
     RETURN '{}';
+  ELSIF wanted THEN
+    PERFORM mqtd_internal.send_settings(pg_catalog.jsonb_build_object('lock_timeout', pg_catalog.current_setting('lock_timeout')));
   END IF;
   RETURN mqtd_internal.exchange_settings(pg_catalog.jsonb_build_object('citus.enable_ddl_propagation', CASE WHEN wanted THEN 'on' ELSE 'off' END));
+END $$;
+
+-- These create and drop hidden objects in their callers' transactions, and Citus must not repeat that on its workers.
+-- Only a server that has Citus takes the setting, and that may have come after mqtd.
+CREATE OR REPLACE PROCEDURE mqtd_internal.keep_ddl_local()
+LANGUAGE plpgsql AS $$
+DECLARE
+  routine regprocedure;
+BEGIN
+  IF to_regclass('pg_catalog.pg_dist_shard') IS NULL THEN
+    RETURN;
+  END IF;
+  FOR routine IN
+    SELECT oid FROM pg_proc
+    WHERE oid = ANY ('{mqtd.refresh, mqtd_internal.restore_definitions, mqtd_internal.subscribe, mqtd_internal.unsubscribe,
+                       mqtd_internal.take_changes, mqtd_internal.reserve_changes}'::regproc[]::oid[])
+      AND ('citus.enable_ddl_propagation=off' = ANY (proconfig)) IS NOT TRUE
+  LOOP
+    EXECUTE format('ALTER FUNCTION %s SET citus.enable_ddl_propagation = off', routine);
+  END LOOP;
 END $$;
 
 -- Runs DDL on what may be a Citus table.
@@ -143,7 +166,9 @@ DECLARE
   before jsonb := mqtd_internal.propagate_ddl(true);
 BEGIN
   EXECUTE statement;
-  PERFORM mqtd_internal.exchange_settings(before);
+  -- The transaction may be the application's, whose writes on the workers must not inherit a short timeout.
+  PERFORM mqtd_internal.exchange_settings(before || mqtd_internal.send_settings(pg_catalog.jsonb_build_object('lock_timeout', reset_val)))
+  FROM pg_catalog.pg_settings WHERE name = 'lock_timeout';
 END $$;
 
 -- Citus runs a query on its workers under their own settings, such as the time zone. This gives them others until the
@@ -245,6 +270,7 @@ BEGIN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s cannot do without the triggers on %s', needy, source), HINT = 'Only a plain deferred table can read a Citus table. Alter or drop it first.';
   END IF;
+  CALL mqtd_internal.keep_ddl_local();
   FOR statement IN
     SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass)
     FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid AND pronamespace = 'mqtd_internal'::regnamespace

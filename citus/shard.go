@@ -191,9 +191,9 @@ func (p *Plan) mergeFunction(settings catalog.Settings) string {
 		  IF (mqtd_read.changeset).mixed IS NOT NULL THEN
 		    mqtd_counts := {apply}(mqtd_read.changeset);
 		    mqtd_ticket.mixed := (mqtd_read.changeset).mixed;
-		    mqtd_ticket.updated := mqtd_counts.mqtd_updated;
-		    mqtd_ticket.deleted := mqtd_counts.mqtd_deleted;
-		    mqtd_ticket.inserted := mqtd_counts.mqtd_inserted;
+		    mqtd_ticket.updated := coalesce(mqtd_counts.mqtd_updated, 0);
+		    mqtd_ticket.deleted := coalesce(mqtd_counts.mqtd_deleted, 0);
+		    mqtd_ticket.inserted := coalesce(mqtd_counts.mqtd_inserted, 0);
 		  END IF;
 		END`, sqltext.Holes{
 		"batch": p.batch(), "clock": strconv.FormatBool(p.Shard.Clock), "distributed": strings.Join(distributed, ", "), "outran": p.Shard.Program.Outran,
@@ -256,7 +256,7 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 		keys = append(keys, "(SELECT "+p.Shard.Output.Columns[p.ResultKey].Name+" FROM "+p.Shard.Output.View+" LIMIT 1)")
 	}
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}() RETURNS void LANGUAGE plpgsql
+		CREATE FUNCTION {name}(mqtd_afresh boolean) RETURNS void LANGUAGE plpgsql
 		{settings}
 		AS {body}`, sqltext.Holes{"name": p.ofShard("refresh"), "settings": settings.Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
@@ -276,7 +276,8 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 			    END IF;
 			  END IF;
 			  PERFORM set_config('mqtd.shard_key', mqtd_ticket.{key}::text, true), set_config('{writing}', 'yes', true);
-			  mqtd_ticket := ROW({shard}, mqtd_ticket.facts, mqtd_ticket.taken, NULL, false, 0, 0, 0, 0, mqtd_ticket.{key});
+			  mqtd_ticket := ROW({shard}, CASE WHEN NOT mqtd_afresh THEN mqtd_ticket.facts END, mqtd_ticket.taken, NULL, false, 0, 0, 0, 0,
+			    coalesce(mqtd_ticket.written, 0), mqtd_ticket.{key});
 			  IF mqtd_ticket.facts IS NOT NULL THEN
 			    BEGIN
 			      mqtd_ticket := {merge}(mqtd_ticket);
@@ -294,6 +295,7 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 			  IF mqtd_ticket.facts IS NULL OR mqtd_ticket.recomputed IS NOT NULL THEN
 			    mqtd_ticket := {rebuild}(mqtd_ticket);
 			  END IF;
+			  mqtd_ticket.written := mqtd_ticket.written + mqtd_ticket.updated + mqtd_ticket.deleted + mqtd_ticket.inserted;
 			  INSERT INTO {tickets} SELECT mqtd_ticket.*;
 			  IF cardinality(mqtd_ticket.taken) > 0 THEN
 			    {forget_taken}

@@ -14,13 +14,16 @@ import (
 
 // The tables in an MQT's schema, besides its stores and staging tables.
 const (
-	// callsName stays empty. A write to it refreshes each shard.
+	// callsName stays empty. A DELETE on it refreshes each shard, and an UPDATE recomputes each.
 	callsName   = "calls"
 	ticketsName = "tickets"
 	// resultName holds the partial results, unless the MQT itself takes its place.
 	resultName = "result"
 	// outboxName holds their changes, for the moment until the coordinator takes them.
 	outboxName = "outbox"
+	// tallyName is only on the coordinator. It has the number of rows that the shards have ever written, as their tickets do.
+	// The two differ once a node has lost commits, as in a failover.
+	tallyName = "tally"
 )
 
 // keyColumn is the distribution column of each of those tables. Its value only keeps a row with its shard.
@@ -73,10 +76,10 @@ func (p *Plan) partialColumns() (columns []planner.SourceColumn) {
 
 func (p *Plan) tables() []string {
 	statements := slices.Concat(
-		p.colocated(callsName, nil, "fillfactor = 100"),
+		p.colocated(callsName, []schema.Column{column("unused", "boolean")}, "fillfactor = 100"),
 		p.colocated(ticketsName, []schema.Column{
 			column("shard", "bigint"), column("facts", "text"), column("taken", "uuid[]"), column("recomputed", "text"), column("mixed", "boolean"),
-			column("changes", "bigint"), column("updated", "bigint"), column("deleted", "bigint"), column("inserted", "bigint"),
+			column("changes", "bigint"), column("updated", "bigint"), column("deleted", "bigint"), column("inserted", "bigint"), column("written", "bigint"),
 		}, "vacuum_truncate = off"))
 	for i, s := range p.sources {
 		if columns := staged(s.Columns, s.Types); s.isReference() {

@@ -19,6 +19,32 @@ BEGIN
   RETURN total;
 END $$;
 
+-- The part of a distributed or reference table that lies beside a shard of the tickets.
+CREATE FUNCTION mqtd_shards.beside(shard bigint, whole regclass) RETURNS regclass
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (
+    SELECT to_regclass(CASE WHEN cardinality(parse_ident(name)) = 1 THEN 'public.' ELSE '' END || name)
+    FROM pg_dist_shard AS part, pg_dist_shard AS own, LATERAL (SELECT shard_name(whole, part.shardid)) AS _ (name)
+    WHERE part.logicalrelid = whole AND own.shardid = shard AND (part.shardminvalue IS NULL OR part.shardminvalue = own.shardminvalue));
+END $$;
+
+-- A shard without a ticket may be getting its first one in another connection, unless it has no rows at all.
+CREATE FUNCTION mqtd_shards.is_empty(shard bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  spread regclass;
+  has_rows boolean;
+BEGIN
+  FOR spread IN SELECT whole FROM mqtd_shards.tables() JOIN pg_dist_partition ON logicalrelid = whole AND partmethod = 'h' LOOP
+    EXECUTE format('SELECT EXISTS (TABLE %s)', mqtd_shards.beside(shard, spread)) INTO has_rows;
+    IF has_rows THEN
+      RETURN false;
+    END IF;
+  END LOOP;
+  RETURN true;
+END $$;
+
 -- Deletes from this node's copy the staged changes to a reference table that all its shards have taken. One that comes
 -- here later is recomputed. To delete them through Citus would keep the transaction from joining any reference table afterwards.
 CREATE FUNCTION mqtd_shards.forget_taken(staged text) RETURNS void
@@ -29,20 +55,11 @@ BEGIN
   IF pg_try_advisory_xact_lock('pg_class'::regclass::oid::integer, own::oid::integer) THEN
     EXECUTE (
       SELECT concat(format('DELETE FROM %s WHERE true', own), string_agg(format(
-        ' AND (mqtd_batch IN (SELECT unnest(taken) FROM %1$s) OR NOT EXISTS (TABLE %1$s))', shard_name(logicalrelid, shardid)), ''))
+        ' AND (mqtd_batch IN (SELECT unnest(taken) FROM %1$s) OR (SELECT mqtd_shards.is_empty(%2$s) WHERE NOT EXISTS (TABLE %1$s)))',
+        shard_name(logicalrelid, shardid), shardid), ''))
       FROM pg_dist_shard JOIN pg_dist_placement USING (shardid) JOIN pg_dist_local_group USING (groupid)
       WHERE logicalrelid = 'mqtd_shards.tickets'::regclass);
   END IF;
-END $$;
-
--- The part of a distributed or reference table that lies beside a shard of the tickets.
-CREATE FUNCTION mqtd_shards.beside(shard bigint, whole regclass) RETURNS regclass
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-  RETURN (
-    SELECT to_regclass(CASE WHEN cardinality(parse_ident(name)) = 1 THEN 'public.' ELSE '' END || name)
-    FROM pg_dist_shard AS part, pg_dist_shard AS own, LATERAL (SELECT shard_name(whole, part.shardid)) AS _ (name)
-    WHERE part.logicalrelid = whole AND own.shardid = shard AND (part.shardminvalue IS NULL OR part.shardminvalue = own.shardminvalue));
 END $$;
 
 -- Changes when one of a shard's tables is moved, split, truncated or rewritten, or a trigger of the MQT on it is touched.
@@ -110,7 +127,7 @@ BEGIN
   IF to_regproc(format('mqtd_shards.shard_%s_watched', shard)) IS NULL THEN
     PERFORM mqtd_shards.create_code(shard);
   END IF;
-  EXECUTE format('SELECT mqtd_shards.shard_%s_refresh()', shard);
+  EXECUTE format('SELECT mqtd_shards.shard_%s_refresh($1)', shard) USING TG_OP = 'UPDATE';
   RETURN NULL;
 END $$;
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/pgtemp"
+	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
 func TestLocalTablesWorkAsEver(t *testing.T) {
@@ -236,4 +237,23 @@ func TestCommandsOnACluster(t *testing.T) {
 	s.Mqtd(t, "uninstall")
 	s.expectNothingLeft(t)
 	s.Exec(t, "DELETE FROM by_buyer")
+}
+
+func TestCitusComesAfterMqtd(t *testing.T) {
+	t.Parallel()
+	s := shop{pgtest.NewCluster(t, 0), map[string]string{}}
+	s.Admin().Exec(t, "DROP EXTENSION citus")
+	s.Script(t, shopTables)
+	s.create(t, "buyer_count", "SELECT count(*) FROM buyers")
+	s.create(t, "sale_count", "SELECT count(*) FROM sales")
+	s.Admin().Script(t, fmt.Sprintf("CREATE EXTENSION citus; SELECT citus_set_coordinator_host('127.0.0.1', %d)", s.Servers.Coordinator.Port()))
+	if err := s.Servers.AddWorker(t.Context(), s.Name, 0); err != nil {
+		t.Fatal(err)
+	}
+	s.Exec(t, "SELECT mqtd.drop_triggers('sales'); SELECT create_distributed_table('sales', 'buyer')")
+	s.Exec(t, "SELECT mqtd.subscribe('buyer_count', 'cache')")
+	s.write(t)
+	s.refresh(t, "complete", "incremental")
+	s.Mqtd(t, "uninstall")
+	s.expectNothingLeft(t)
 }

@@ -15,16 +15,4 @@ GRANT EXECUTE ON FUNCTION
   mqtd_internal.subscribe, mqtd_internal.unsubscribe, mqtd_internal.take_changes, mqtd_internal.reserve_changes
 TO PUBLIC;
 
--- These create and drop hidden objects in their callers' transactions, and Citus must not repeat that on its workers. Only a server that has it takes the setting.
-DO $$
-DECLARE
-  routine text;
-BEGIN
-  IF to_regclass('pg_catalog.pg_dist_shard') IS NOT NULL THEN
-    FOREACH routine IN ARRAY '{mqtd.refresh, mqtd_internal.restore_definitions, mqtd_internal.subscribe, mqtd_internal.unsubscribe,
-                               mqtd_internal.take_changes, mqtd_internal.reserve_changes}'::text[]
-    LOOP
-      EXECUTE format('ALTER FUNCTION %s SET citus.enable_ddl_propagation = off', routine);
-    END LOOP;
-  END IF;
-END $$;
+CALL mqtd_internal.keep_ddl_local();

@@ -25,5 +25,5 @@ func Propagate(ctx context.Context, tx pgx.Tx, statements ...string) error {
 
 // Propagated is what Propagate runs.
 func Propagated(statements ...string) []string {
-	return slices.Concat([]string{"SET LOCAL citus.enable_ddl_propagation = on"}, statements, []string{keepLocal})
+	return slices.Concat([]string{"SELECT mqtd_internal.propagate_ddl(true)"}, statements, []string{keepLocal})
 }

@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/pgtemp"
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
+
+// shardOf names the first or last (min or max) shard that the first worker has of one of an MQT's hidden tables.
+func (s shop) shardOf(t *testing.T, mqt, table, which string) string {
+	t.Helper()
+	return s.Value(t, fmt.Sprintf(`
+		SELECT %s(shard_name(logicalrelid, shardid)) FROM mqtd.tables, pg_dist_shard JOIN pg_dist_shard_placement USING (shardid)
+		WHERE logicalrelid = to_regclass(format('mqtd_m%%s_shards.%s', id)) AND name = '%s' AND nodeport = %d`, which, table, mqt, s.Servers.Workers[0].Port()))
+}
+
+// Citus refreshes a worker's shards through several connections, and commits those after the coordinator. These sessions stand for them.
+func TestShardsRefreshedOutOfStep(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	const asCitus = "SET citus.enable_manual_changes_to_shards = on; "
+	worker := s.On(s.Servers.Workers[0])
+	s.create(t, "by_buyer", byBuyer)
+	first, last := s.shardOf(t, "by_buyer", "calls", "min"), s.shardOf(t, "by_buyer", "calls", "max")
+
+	t.Log("a reference table changes during one shard's first load, and before another's")
+	worker.Exec(t, "DELETE FROM "+s.shardOf(t, "by_buyer", "tickets", "min"))
+	loading := worker.Session(t, asCitus+"BEGIN; DELETE FROM "+first)
+	s.Exec(t, "UPDATE stores SET region = region || '+'")
+	worker.Exec(t, asCitus+"DELETE FROM "+last)
+	loading.Exec(t, "COMMIT")
+	s.refresh(t, "incremental")
+
+	t.Log("a complete refresh starts before a shard has committed the last one")
+	s.Script(t, "ALTER TABLE sales RENAME amount TO price; UPDATE sales SET price = 1; ALTER TABLE sales RENAME price TO amount")
+	loading.Exec(t, "BEGIN; DELETE FROM "+first)
+	next := s.Session(t, "SELECT")
+	next.Start(t, "SELECT mqtd.refresh('by_buyer')")
+	worker.WaitUntil(t, "EXISTS (SELECT FROM pg_locks WHERE NOT granted)")
+	loading.Exec(t, "COMMIT")
+	if err := next.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	s.AssertEqual(t, "by_buyer", byBuyer)
+}
+
+func TestAWorkerLosesCommits(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	s.create(t, "by_region", byRegion)
+	worker, backup := s.Servers.Workers[0], filepath.Join(s.Servers.Workers[0].Dir(), "backup")
+	whileHalted := func(work func() error) {
+		t.Helper()
+		for _, step := range []func() error{worker.Halt, work, func() error { return worker.Resume(t.Context()) }} {
+			if err := step(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	whileHalted(exec.CommandContext(t.Context(), "cp", "-a", worker.DataDir(), backup).Run)
+	s.Exec(t, "DELETE FROM sales WHERE id % 3 = 0")
+	s.refresh(t, "incremental")
+	whileHalted(func() error {
+		if err := os.RemoveAll(worker.DataDir()); err != nil {
+			return err
+		}
+		return os.Rename(backup, worker.DataDir())
+	})
+	s.expectState(t, "pending")
+	s.refresh(t, "incremental", "mixed")
+	s.expectState(t, "fresh")
+	s.write(t)
+	s.refresh(t, "incremental")
+}
+
+func TestWritersAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	s.Script(t, `
+		CREATE TABLE codes (code varchar(3)); CREATE TABLE uses (code varchar(20));
+		SELECT create_distributed_table('codes', 'code'), create_distributed_table('uses', 'code')`)
+	s.create(t, "used", "SELECT code, count(*) FROM codes JOIN uses USING (code) GROUP BY 1")
+	s.Exec(t, "INSERT INTO codes VALUES ('a'); INSERT INTO uses VALUES ('a'), ('longer than a code')")
+	s.refresh(t, "incremental")
+
+	// The coordinator has no lock of this transaction's.
+	behind := func(args ...string) {
+		t.Helper()
+		worker := s.On(s.Servers.Workers[0])
+		long := worker.Session(t, "BEGIN; UPDATE sales SET amount = 0 WHERE id = 1")
+		command := s.Start(t, args...)
+		awaitLockTimeout(t, s.Servers.Workers)
+		s.Exec(t, "INSERT INTO sales (buyer, store, amount) VALUES (1, 1, 1)")
+		long.Exec(t, "COMMIT")
+		if result := command.Wait(t); result.ExitCode != 0 {
+			t.Fatal(result.Stderr)
+		}
+	}
+	behind("create", "table", "by_region", "--as", byRegion)
+	s.queries["by_region"] = byRegion
+	s.refresh(t, "incremental")
+	behind("drop", "table", "by_region")
+}
+
+// awaitLockTimeout returns once one more statement has given up on a lock on one of some servers.
+func awaitLockTimeout(t *testing.T, servers []*pgtemp.Server) {
+	t.Helper()
+	count := func() (timeouts int) {
+		for _, server := range servers {
+			log, err := os.ReadFile(server.LogFile())
+			if err != nil {
+				t.Fatal(err)
+			}
+			timeouts += bytes.Count(log, []byte("due to lock timeout"))
+		}
+		return timeouts
+	}
+	before := count()
+	pgtest.Eventually(t, func() error {
+		if count() == before {
+			return errors.New("no statement has given up on its lock")
+		}
+		return nil
+	})
+}
