@@ -82,10 +82,16 @@ RETURN (
     SELECT mqtd_internal.log_object(log, 'log') FROM mqtd_internal.readers WHERE mqt = target
   ) AS _ (name));
 
+-- No reader is cut loose for less. One bulk load can leave a table that is refreshed often with a good part of this to read.
+-- Subscribers get less, as starting one again only sends it the table.
+CREATE OR REPLACE FUNCTION mqtd_internal.kept_bytes(source mqtd_internal.sources) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN CASE source.number WHEN 0 THEN 64000000 ELSE 256000000 END;
+
 -- A reader that has more than this to read is cut loose. Merging that much would be no quicker than recomputing.
 CREATE OR REPLACE FUNCTION mqtd_internal.most_unread_bytes(source mqtd_internal.sources) RETURNS bigint
 LANGUAGE sql STABLE
-RETURN greatest(64000000, (
+RETURN greatest(mqtd_internal.kept_bytes(source), (
   SELECT sum(relpages)::bigint * current_setting('block_size')::bigint / 2 FROM mqtd_internal.members(source) JOIN pg_class ON oid = member));
 
 -- Tells whether a log should no longer wait for a reader, given a FROM item of the rows that it has yet to read.
@@ -95,7 +101,7 @@ DECLARE
   row_overhead CONSTANT integer := 64;
   unread bigint;
 BEGIN
-  IF pg_table_size(mqtd_internal.log_object(source.log, 'log')) <= 64000000 THEN
+  IF pg_table_size(mqtd_internal.log_object(source.log, 'log')) <= mqtd_internal.kept_bytes(source) THEN
     RETURN false;
   END IF;
   EXECUTE 'SELECT coalesce(sum(pg_column_size(went) + pg_column_size(came) + $1), 0) FROM ' || unread_rows INTO unread USING row_overhead;

@@ -27,7 +27,7 @@ func Trim(ctx context.Context, db *pg.DB, logs []catalog.LogID) (err error) {
 	return err
 }
 
-// TrimLarge trims the logs that are large enough to cut a reader loose, for a database in which nothing else may run.
+// TrimLarge trims the large logs, and so cuts loose any reader that is far behind, for a database in which nothing else may run.
 func TrimLarge(ctx context.Context, db *pg.DB) error {
 	logs, err := catalog.FilledLogs(ctx, db, largeBytes)
 	if err != nil {

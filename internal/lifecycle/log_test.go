@@ -82,7 +82,11 @@ func TestLogWaitsOnlySoLongForATable(t *testing.T) {
 	trimmed("= 1")
 	values(t, test, backlogs, "busy|fresh|0\nforgotten|pending|1")
 
-	test.Exec(t, "INSERT INTO pages SELECT n, repeat('x', 1000000) FROM generate_series(1, 70) AS n; UPDATE pages SET id = -id")
+	test.Exec(t, "INSERT INTO pages SELECT n, repeat('x', 1000000) FROM generate_series(1, 90) AS n")
+	trimmed("> 1")
+	values(t, test, "SELECT state FROM mqtd.tables WHERE name = 'forgotten'", "pending")
+
+	test.Exec(t, "UPDATE pages SET body = upper(body), id = -id")
 	trimmed("= 0")
 	values(t, test, "SELECT state, detail ~ 'so far behind' FROM mqtd.tables WHERE name = 'forgotten'", "gap|t")
 	test.Exec(t, "SELECT mqtd.refresh('forgotten'); DELETE FROM pages WHERE id = -2")
