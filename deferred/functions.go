@@ -105,13 +105,14 @@ func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, setting
 	if m.InsertsOnly {
 		declarations += "\nmqtd_single boolean := coalesce(upper(mqtd_limits.slice) - lower(mqtd_limits.slice) = 1, false);"
 	}
+	worthMerging := "gap IS NULL AND (changes > mqtd_limits.changes AND changes - " + staging.Unfelt(sources) + " > mqtd_limits.changes) IS NOT TRUE"
 	return job(m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
 		{changes};
 		mqtd_counts := {apply}(mqtd_read.changeset);
 		mqtd_result := ROW(mqtd_read.observed, mqtd_read.gap, mqtd_read.truncated, (mqtd_read.changeset).mixed, mqtd_read.changes,
 		  coalesce(mqtd_counts.mqtd_updated, 0), coalesce(mqtd_counts.mqtd_deleted, 0), coalesce(mqtd_counts.mqtd_inserted, 0), mqtd_read.reached,
 		  (mqtd_read.changeset).laps);`,
-		sqltext.Holes{"changes": changes(m, plan, sources, selection, "gap IS NULL AND (changes > mqtd_limits.changes) IS NOT TRUE"), "apply": plan.Apply}))
+		sqltext.Holes{"changes": changes(m, plan, sources, selection, worthMerging), "apply": plan.Apply}))
 }
 
 func job(name string, settings catalog.Settings, declarations, body string) string {

@@ -135,6 +135,21 @@ func TestAutoPicksTheCheaperMethod(t *testing.T) {
 	}
 }
 
+func TestAutoMergesABulkUpdateThatCancels(t *testing.T) {
+	t.Parallel()
+	test, db := plannertest.Installed(t)
+	test.Exec(t, fmt.Sprintf(family, 8000))
+	for name, query := range map[string]string{"felt": sizes, "unfelt": "SELECT parent, max(id) FROM children GROUP BY parent"} {
+		table := plannertest.Incremental(name, query)
+		table.Method = config.MethodAuto
+		create(t, db, table)
+	}
+	test.Exec(t, "UPDATE children SET size = size + 1; UPDATE mqtd_internal.states SET complete_ms = 60000")
+	test.Exec(t, "SELECT mqtd.refresh('felt'), mqtd.refresh('unfelt')")
+	values(t, test, "SELECT DISTINCT ON (name) name, method FROM mqtd.refreshes ORDER BY name, started_at DESC", "felt|complete\nunfelt|incremental")
+	test.AssertEqual(t, "felt", sizes)
+}
+
 func TestHistoryIsMergedInSlices(t *testing.T) {
 	t.Parallel()
 	test, db := plannertest.Installed(t)
