@@ -81,7 +81,8 @@ func open(ctx context.Context, url string, connections int, db *DB, silence time
 	connection.RuntimeParams["client_encoding"] = "UTF8"
 	connection.Tracer = watchTracer{}
 	connection.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
+		// A quick statement is left to finish, as a cancel request that crosses its end may hit something else behind a pooler.
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, CancelRequestDelay: 200 * time.Millisecond, DeadlineDelay: 5 * time.Second}
 	}
 	pool, err := pgxpool.NewWithConfig(ctx, settings)
 	if err != nil {
