@@ -68,13 +68,13 @@ func TestApplyChecksFirst(t *testing.T) {
 	declareTables(t, db, totalsEntry, grandEntry, logEntry)
 	db.Mqtd(t, "apply")
 	for cause, entries := range map[string][]string{
-		"table bad: in the query":  {`name: bad, query: "SELECT nothing FROM good"`},
-		"table bad: --refresh":     {`name: bad, refresh: immediate, query: "SELECT random() FROM ledger"`},
-		"table ledger: the name":   {`name: ledger, query: "SELECT 1"`},
-		"a -> b -> a":              {`name: a, query: "TABLE b"`, `name: b, query: "TABLE a"`},
-		"totals -> public.grand":   {totalsEntry + ", depends_on: [grand]"},
-		"query table grand":        {`name: totals, query: "SELECT account FROM ledger"`},
-		"table log: log holds his": {`name: log, query: "TABLE ledger"`},
+		"table bad: in the query":    {`name: bad, query: "SELECT nothing FROM good"`},
+		"table bad: --refresh":       {`name: bad, refresh: immediate, query: "SELECT random() FROM ledger"`},
+		"table ledger: the name":     {`name: ledger, query: "SELECT 1"`},
+		"a -> b -> a":                {`name: a, query: "TABLE b"`, `name: b, query: "TABLE a"`},
+		"totals -> public.grand":     {totalsEntry + ", depends_on: [grand]"},
+		"query table grand":          {`name: totals, query: "SELECT account FROM ledger"`},
+		"would lose all its history": {`name: log, query: "TABLE ledger"`},
 	} {
 		declareTables(t, db, append([]string{`name: good, query: "SELECT 1 AS one"`}, entries...)...)
 		wantRefusal(t, db, cause, "apply")

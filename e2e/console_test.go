@@ -67,6 +67,8 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.Type("\r")
 	b.WaitFor(`document.querySelectorAll("#runs details[open]").length`, "1")
 	b.WaitFor(`void (window.unfolded = document.querySelector("#runs details[open]").dataset.key)`, "undefined")
+	// Only a refresh that has changes has steps.
+	db.Exec(t, "UPDATE stores SET code = '3'")
 	db.Mqtd(t, "refresh", "table", "codes")
 	b.WaitFor(`document.querySelector("#runs details").dataset.key != unfolded && document.querySelector("#runs details[open]").dataset.key == unfolded`, "true")
 	b.Screenshot("failures")
