@@ -309,8 +309,9 @@ func TestSubscriberGetsRowsAsTheyCame(t *testing.T) {
 
 func TestLogWaitsOnlySoLongForASubscriber(t *testing.T) {
 	t.Parallel()
-	// Other tests' open transactions would hold the log's rows back.
-	s := shopOpen(t, pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{})), "CREATE TABLE pages (id int, length int)")
+	// The open transactions of other tests, or of autovacuum, would hold the log's rows back.
+	server := pgtest.NewServer(t, pgtemp.Options{Settings: map[string]string{"autovacuum": "off"}})
+	s := shopOpen(t, pgtest.NewOn(t, server), "CREATE TABLE pages (id int, length int)")
 	s.create(t, "bodies", "SELECT id, repeat('x', length) AS body FROM pages", casefile.Deferred)
 	busy, forgotten := s.subscribe(t, "bodies", "busy"), s.subscribe(t, "bodies", "forgotten")
 	// The rows must not shrink on their way into the log.
