@@ -33,7 +33,8 @@ func TestConsoleInABrowser(t *testing.T) {
 		CREATE TABLE audit (store int)`)
 	db.Mqtd(t, "create", "table", "totals", "--as", daemonTotals)
 	db.Mqtd(t, "create", "table", "by_region", "--lag", "200ms", "--as", "SELECT region, sum(total) FROM totals JOIN stores ON id = store GROUP BY 1")
-	db.Mqtd(t, "create", "table", "codes", "--lag", "200ms", "--as", "SELECT code::int FROM stores")
+	// On a busy machine, auto may give a merge up, and then has none of its steps to show.
+	db.Mqtd(t, "create", "table", "codes", "--lag", "200ms", "--method", "incremental", "--as", "SELECT code::int FROM stores")
 	db.Mqtd(t, "create", "table", odd, "--as", "SELECT region, amount, '</pre><b>' AS tag FROM stores JOIN sales ON id = store")
 	db.Mqtd(t, "create", "feed", "audited", "--as", "SELECT store FROM sales", "--to", "audit")
 	db.Mqtd(t, "pause", "table", "totals")

@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
@@ -52,15 +53,19 @@ func TestDaemonFollowsAReplacedView(t *testing.T) {
 
 func TestDaemonVacuumsAndTidies(t *testing.T) {
 	t.Parallel()
-	db := pgtest.New(t)
+	// Other tests' open transactions would hold the log's rows back.
+	db := pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{}))
 	db.Exec(t, daemonSales)
 	createScheduled(t, db, "totals", daemonTotals, "every 200ms")
 	db.Mqtd(t, "create", "table", "doomed", "--as", "SELECT count(*) FROM sales")
 	log := db.Log(t, "sales")
 	db.Exec(t, "ALTER TABLE "+log+" SET (autovacuum_enabled = off); DROP TABLE doomed CASCADE")
+	// This one is open during the last refresh that has anything to do.
+	bystander := db.Session(t, "BEGIN; SELECT pg_current_xact_id()")
 	db.Exec(t, "DO 'BEGIN FOR n IN 1..600 LOOP INSERT INTO sales VALUES (n, n); END LOOP; END'")
 	startSidecar(t, db)
+	db.WaitEqual(t, "totals", daemonTotals)
+	bystander.Exec(t, "COMMIT")
 	db.WaitUntil(t, "NOT EXISTS (TABLE "+log+") AND pg_stat_get_vacuum_count('"+log+"'::regclass) > 0")
-	db.AssertEqual(t, "totals", daemonTotals)
 	db.WaitUntil(t, "SELECT count(*) = 1 FROM mqtd.tables")
 }

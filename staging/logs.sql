@@ -61,9 +61,17 @@ CREATE OR REPLACE FUNCTION mqtd_internal.is_beyond(xid xid8, reached mqtd_intern
 LANGUAGE sql IMMUTABLE
 RETURN xid >= reached.next AND xid <= '18446744073709551615' OR xid = ANY (reached.open);
 
-CREATE OR REPLACE FUNCTION mqtd_internal.oldest_unread(reached mqtd_internal.log_position) RETURNS xid8
-LANGUAGE sql IMMUTABLE
-RETURN (SELECT min(xid) FROM unnest(reached.open || reached.next) AS xid);
+-- Of the transactions that were open at a position and have ended since, only those that wrote this log count.
+-- Any other would hold its rows back for as long as the reader has no cause to move on.
+CREATE OR REPLACE FUNCTION mqtd_internal.oldest_to_read(log integer, reached mqtd_internal.log_position) RETURNS xid8
+LANGUAGE plpgsql AS $$
+DECLARE
+  oldest xid8;
+BEGIN
+  EXECUTE format('SELECT least(min(open), $1) FROM unnest($2) AS open, LATERAL (SELECT FROM %s WHERE xid = open LIMIT 1) AS wrote', mqtd_internal.log_object(log, 'log'))
+  INTO oldest USING reached.next, reached.open;
+  RETURN oldest;
+END $$;
 
 -- A FROM item of the rows that a source has yet to read in its log.
 CREATE OR REPLACE FUNCTION mqtd_internal.unread_rows(source mqtd_internal.sources) RETURNS text
@@ -130,7 +138,7 @@ BEGIN
   END IF;
   -- After a cut or a restore, a position means nothing. One snapshot must show the position and whether that is so.
   FOR reader IN
-    SELECT sources AS source, mqtd_internal.oldest_unread(reached) AS oldest, mqtd_internal.log_fact(sources) = ANY ((observed).facts) AS has_position
+    SELECT sources AS source, reached, mqtd_internal.log_fact(sources) = ANY ((observed).facts) AS has_position
     FROM mqtd_internal.sources JOIN mqtd_internal.states USING (mqt) WHERE log = target
   LOOP
     IF reader.has_position IS NOT TRUE
@@ -138,7 +146,7 @@ BEGIN
     THEN
       left_behind := left_behind || (reader.source).mqt;
     ELSE
-      horizon := least(horizon, reader.oldest);
+      horizon := least(horizon, mqtd_internal.oldest_to_read(target, reader.reached));
     END IF;
   END LOOP;
   horizon := least(horizon, mqtd_internal.oldest_untaken(target));

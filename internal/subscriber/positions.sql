@@ -86,7 +86,7 @@ BEGIN
       reason := 'it fell so far behind that the log no longer waited for it';
     END IF;
     IF reason IS NULL THEN
-      oldest := least(oldest, mqtd_internal.oldest_unread(found_one.reached));
+      oldest := least(oldest, mqtd_internal.oldest_to_read(target_log, found_one.reached));
       CONTINUE;
     END IF;
     -- It may be catching up right now.
