@@ -43,8 +43,9 @@ func (p *Plan) access() []string {
 		rows("outbox", "VOLATILE", "DELETE FROM {outbox} WHERE true RETURNING mqtd_weight, {casts}", "mqtd_weight integer"))
 }
 
-// visitFunction refreshes every shard, and sums up their tickets. Its result is truncated if those disagree with the tally.
+// visitFunction refreshes every shard, and sums up their tickets. A node has lost commits if those disagree with the tally.
 //
+// A new connection to a worker costs more than a small merge, so Citus is told to wait longer than usual before it opens another.
 // Its write names the reference tables so that Citus picks the connections through which this transaction has written those, if it has.
 func (p *Plan) visitFunction() string {
 	var mentions []string
@@ -59,9 +60,9 @@ func (p *Plan) visitFunction() string {
 	if len(mentions) > 0 {
 		holes["mentions"] = strings.Join(mentions, " OR ")
 	}
-	return "CREATE FUNCTION " + p.local("visit_shards") + "(afresh boolean) RETURNS mqtd_internal.job_result LANGUAGE plpgsql AS " + sqltext.Dollar(sqltext.Fill(`
+	return "CREATE FUNCTION " + p.local("visit_shards") + "(afresh boolean, OUT result mqtd_internal.job_result, OUT lost_commits boolean)\n" +
+		"LANGUAGE plpgsql SET citus.executor_slow_start_interval = '100ms' AS " + sqltext.Dollar(sqltext.Fill(`
 		DECLARE
-		  result mqtd_internal.job_result;
 		  ever_written bigint;
 		BEGIN
 		  IF afresh THEN
@@ -73,10 +74,10 @@ func (p *Plan) visitFunction() string {
 		    coalesce(sum(updated), 0), coalesce(sum(deleted), 0), coalesce(sum(inserted), 0), coalesce(sum(written), 0)
 		  INTO result.gap, result.mixed, result.changes, result.updated, result.deleted, result.inserted, ever_written
 		  FROM {tickets};
-		  result.truncated := ever_written <> (TABLE {tally}) + result.updated + result.deleted + result.inserted;
+		  result.truncated := false;
+		  lost_commits := ever_written <> (TABLE {tally}) + result.updated + result.deleted + result.inserted;
 		  UPDATE {tally} SET written = ever_written WHERE written <> ever_written;
 		  {forget_taken}
-		  RETURN result;
 		END`, holes))
 }
 
@@ -142,7 +143,7 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 		holes["merging"], holes["clock"] = strings.Join(merging, "\n"), strconv.FormatBool(p.Whole.Clock)
 		holes["regather"] = sqltext.Fill("mqtd_result := {recompute}(mqtd_result);", holes)
 		holes["gather"] = sqltext.Fill(`
-			IF mqtd_result.truncated THEN
+			IF mqtd_visit.lost_commits THEN
 			  {regather}
 			  mqtd_result.mixed := true;
 			  mqtd_result.gap := 'a node has lost commits, as in a failover';
@@ -162,7 +163,7 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 			  END;
 			END IF;`, holes)
 	}
-	declarations := "mqtd_found record;\nmqtd_read record;\nmqtd_counts record;"
+	declarations := "mqtd_found record;\nmqtd_visit record;\nmqtd_read record;\nmqtd_counts record;"
 	if len(p.Gathering) > 0 {
 		declarations += "\nmqtd_taken " + p.Gathering[0].Sources[0].ChangeType + "[];"
 	}
@@ -170,7 +171,8 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 		deferred.JobFunction(p.m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
 			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
 			IF mqtd_found.gap IS NULL THEN
-			  mqtd_result := {visit}(false);
+			  mqtd_visit := {visit}(false);
+			  mqtd_result := mqtd_visit.result;
 			  {gather}
 			ELSE
 			  mqtd_result.gap := mqtd_found.gap;
@@ -178,7 +180,7 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 			mqtd_result.observed := CASE WHEN mqtd_found.changed THEN mqtd_found.observed END;`, holes)),
 		deferred.JobFunction(p.m.ID.RebuildFunction(), settings, "mqtd_found record;", sqltext.Fill(`
 			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
-			mqtd_result := {visit}(true);
+			mqtd_result := ({visit}(true)).result;
 			{regather}
 			mqtd_result.observed := mqtd_found.observed;`, holes)),
 		p.replaceJob(settings))
@@ -194,7 +196,7 @@ func (p *Plan) gather() []string {
 		for _, c := range s.Columns {
 			selected += ", " + c.Name + " AS " + c.As
 		}
-		input := s.Net(selected+" FROM "+rows, budget)
+		input := p.Take(s, selected+" FROM "+rows, budget)
 		if i == 0 {
 			names, _ := namesAndTypes(p.ShardColumns)
 			statements, input = append(statements, "mqtd_taken := "+input+";"), "mqtd_taken"

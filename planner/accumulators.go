@@ -116,19 +116,19 @@ func (a *accumulation) exactSum(argument *rel.Column, hint, term, power string) 
 }
 
 // hasOneScale tells whether all values of a number have the same count of decimals.
-func (a *accumulation) hasOneScale(e *rel.Expr) bool {
+func (c chooser) hasOneScale(e *rel.Expr) bool {
 	switch {
 	case e.Column != nil:
 		of := e.Column.Type
-		return of.EqualMeansIdentical || a.definitions[e.Column] != nil && a.hasOneScale(a.definitions[e.Column])
+		return of.EqualMeansIdentical || c.definitions[e.Column] != nil && c.hasOneScale(c.definitions[e.Column])
 	case len(rel.Uses(e)) == 0 && len(e.Subqueries()) == 0 && !e.HasClock():
 		return true
 	case e.Operator == "+" || e.Operator == "-" || e.Operator == "*":
-		return a.hasOneScale(e.Args[0]) && a.hasOneScale(e.Args[1]) && a.typeOf(e).Base == "numeric"
+		return c.hasOneScale(e.Args[0]) && c.hasOneScale(e.Args[1]) && c.typeOf(e).Base == "numeric"
 	case strings.Join(e.Text, "?") == filtered:
-		return a.hasOneScale(e.Args[1])
+		return c.hasOneScale(e.Args[1])
 	case slices.Equal(e.Text, []string{"", "::numeric"}):
-		return strings.HasPrefix(a.typeOf(e.Args[0]).Base, "int")
+		return strings.HasPrefix(c.typeOf(e.Args[0]).Base, "int")
 	}
 	return false
 }

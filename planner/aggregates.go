@@ -41,6 +41,9 @@ func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Ex
 	} else if aggregate.Distinct {
 		x = a.once(x)
 	}
+	if aggregate.MayGiveZero {
+		return a.exactSum(x, "sum", "{x}", "")
+	}
 
 	n := rel.Ref(a.count(x))
 	var result *rel.Expr

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/mqtd/mqtd/planner/internal/rel"
@@ -13,6 +14,8 @@ import (
 type partial struct {
 	lower rel.Node
 	upper func(gathered rel.Node) rel.Node
+	// addsUp is set if the upper half only adds exact numbers. Then only a NaN or an infinity that leaves makes it read its input again.
+	addsUp bool
 }
 
 // halver cuts operators in two.
@@ -33,7 +36,7 @@ func (h halver) halve(n rel.Node) *partial {
 			return nil
 		}
 		lower, upper := *n, *n
-		return &partial{&lower, func(gathered rel.Node) rel.Node {
+		return &partial{lower: &lower, upper: func(gathered rel.Node) rel.Node {
 			upper.Input = gathered
 			return &upper
 		}}
@@ -47,13 +50,20 @@ type halves struct {
 	// distinct are the values that the shards group by too, so that each reaches the coordinator once for each shard.
 	distinct     []rel.Def
 	lower, upper []rel.Aggregate
+	// definitions tells how the input computes its columns.
+	definitions map[*rel.Column]*rel.Expr
 }
 
 func (h halver) halveGroup(group *rel.Group) *partial {
 	if len(rel.Inputs(group)) > 1 {
 		return nil
 	}
-	g := &halves{halver: h}
+	g := &halves{halver: h, definitions: map[*rel.Column]*rel.Expr{}}
+	rel.Walk(group.Input, func(n rel.Node) {
+		if mapped, ok := n.(*rel.Map); ok {
+			maps.Copy(g.definitions, definitionsOf(mapped))
+		}
+	})
 	var results []rel.Def
 	for _, aggregate := range group.Aggregates {
 		value := g.combined(aggregate)
@@ -68,9 +78,14 @@ func (h halver) halveGroup(group *rel.Group) *partial {
 		return h.halveGroup(group)
 	}
 	lower := rel.NewGroup(rel.NewMap(group.Input, g.distinct...), rel.Merge(group.Keys, rel.Defined(g.distinct)), g.lower)
-	return &partial{lower, func(gathered rel.Node) rel.Node {
-		return narrowed(rel.NewGroup(gathered, group.Keys, g.upper), results, group.Columns())
-	}}
+	return &partial{
+		lower: lower,
+		upper: func(gathered rel.Node) rel.Node {
+			return narrowed(rel.NewGroup(gathered, group.Keys, g.upper), results, group.Columns())
+		},
+		addsUp: !slices.ContainsFunc(g.upper, func(a rel.Aggregate) bool { return !a.MayGiveZero }) &&
+			!slices.ContainsFunc(group.Keys, func(key *rel.Column) bool { return !key.Type.EqualMeansIdentical }),
+	}
 }
 
 // combined returns an aggregate as an expression over the upper half, or nil.
@@ -94,22 +109,33 @@ func (g *halves) combined(a rel.Aggregate) *rel.Expr {
 		return g.call(&g.upper, a.Function, true, g.groupBy(filteredArgument(a)))
 	case a.Function == "count":
 		return count()
+	case a.Function == "sum" && isExact(a.Column.Type):
+		return rel.Format("CASE WHEN ? > 0 THEN ? END", count(), twice("sum", "sum", a.Argument))
 	case a.Function == "sum" || a.Function == "bit_xor":
 		return twice(a.Function, a.Function, a.Argument)
 	case a.Function == "avg":
-		total := twice("sum", "sum", rel.Cast(a.Argument, a.Column.Type))
-		return rel.Format("(? / nullif(?, 0))", total, count())
+		if !isExact(a.Column.Type) {
+			a.Argument = rel.Cast(a.Argument, a.Column.Type)
+		}
+		return rel.Format("(? / nullif(?, 0))", twice("sum", "sum", a.Argument), count())
 	}
 	return nil
 }
 
-// call adds an aggregate to one of the halves, once.
+// isExact tells whether the result of a sum or an average is an exact number.
+func isExact(of schema.Type) bool { return of.Base == "int8" || of.Base == "numeric" }
+
+// call adds an aggregate to one of the halves, once. An exact sum is the bare total, so that a shard's result can be its only store.
 func (g *halves) call(half *[]rel.Aggregate, function string, distinct bool, argument *rel.Expr, filters ...*rel.Expr) *rel.Expr {
 	a := rel.NewAggregate(nil, function, distinct, argument, filters...)
 	if i := slices.IndexFunc(*half, func(known rel.Aggregate) bool { return rel.Same(known.Expr, a.Expr) }); i >= 0 {
 		return rel.Ref((*half)[i].Column)
 	}
 	a.Column = g.names.Column(function, g.typeOf(a.Expr))
+	a.MayGiveZero = function == "sum" && !distinct && isExact(a.Column.Type)
+	if a.Column.Type.Base == "numeric" && (chooser{typeOf: g.typeOf, definitions: g.definitions}).hasOneScale(argument) {
+		a.Column.Type.EqualMeansIdentical = true
+	}
 	*half = append(*half, a)
 	return rel.Ref(a.Column)
 }

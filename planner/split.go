@@ -44,6 +44,8 @@ type Split struct {
 	// Gathering are the plans through which the coordinator takes changes of the partial results, each from its only
 	// source, and in this order. The last writes the result. One before it keeps a copy in which that can look rows up.
 	Gathering []*Plan
+	// addsUp is as in partial.
+	addsUp bool
 	// Whole describes all that is on the coordinator. It has no Sources, and its Parts and Advice include the shards'.
 	Whole *Plan
 }
@@ -104,7 +106,7 @@ func withoutAliasViews(plan *Plan, request Request) []string {
 }
 
 func (s *Split) planHalves(ctx context.Context, catalog schema.Catalog, request SplitRequest, query *parse.Query) error {
-	lower, gathered, err := cutQuery(ctx, catalog, request.Keys, query)
+	lower, gathered, err := s.cutQuery(ctx, catalog, request.Keys, query)
 	if err != nil {
 		return err
 	}
@@ -122,7 +124,9 @@ func (s *Split) planHalves(ctx context.Context, catalog schema.Catalog, request 
 	s.Gathering, s.Whole, whole.Sources = []*Plan{upper}, &whole, nil
 	rows := request.Partials
 	var copying []string
-	if source := upper.Sources[0]; slices.ContainsFunc(upper.Program.Steps, func(step Step) bool { return strings.Contains(step.SQL, source.View+" ") }) {
+	rereads := slices.ContainsFunc(upper.Program.Steps, func(step Step) bool { return strings.Contains(step.SQL, upper.Sources[0].View+" ") })
+	// Sums are read again so seldom that they can be fetched from the shards then.
+	if s.addsUp = s.addsUp && len(upper.Advice) == 0; rereads && !s.addsUp {
 		if copying, err = s.keepCopy(ctx, catalog, request, gathered); err != nil {
 			return err
 		}
@@ -168,7 +172,7 @@ func (withoutIndexTrials) CanIndex(context.Context, *schema.Relation, string) (b
 }
 
 // cutQuery takes what the shards can do out of a query, and leaves a scan of their partial results in its place.
-func cutQuery(ctx context.Context, catalog schema.Catalog, keys DistributionKeys, query *parse.Query) (lower rel.Node, gathered *rel.Scan, err error) {
+func (s *Split) cutQuery(ctx context.Context, catalog schema.Catalog, keys DistributionKeys, query *parse.Query) (lower rel.Node, gathered *rel.Scan, err error) {
 	places, readers, reason := keys.findCut(&query.Root, func(rel.Node) bool { return true })
 	if reason != "" {
 		// Of several operators over one input, as in grouping sets, the shards may be able to work out only some.
@@ -190,7 +194,7 @@ func cutQuery(ctx context.Context, catalog schema.Catalog, keys DistributionKeys
 		halved = h.halve(readers[0])
 	}
 	if halved != nil {
-		lower = halved.lower
+		lower, s.addsUp = halved.lower, halved.addsUp
 	}
 	if len(lower.Columns()) == 0 {
 		one := rel.Verbatim("1")
@@ -250,6 +254,15 @@ func (d DistributionKeys) findCut(root *rel.Node, may func(rel.Node) bool) (plac
 		reason = cmp.Or(reason, "it reads no distributed table")
 	}
 	return places, readers, reason
+}
+
+// Take is Source.Net for the source of one of the Gathering plans. Changes that are only added up need no netting.
+func (s *Split) Take(source Source, rows string, budget Budget) string {
+	if !s.addsUp {
+		return source.Net(rows, budget)
+	}
+	p := &rel.Printer{}
+	return budget.collect(pack(p, p.Nest(rows, withWeight(source.columns())...), source.ChangeType), "Take the changes of "+source.Relation.Name, source.outran)
 }
 
 // AliasQuery selects what a source's alias view shows from a table of the same columns.

@@ -130,6 +130,8 @@ type Aggregate struct {
 	Operands []*Expr
 	// Call is set for a call that has arguments, and neither DISTINCT nor an order.
 	Call *AggregateCall
+	// MayGiveZero is set on a sum of exact numbers that may be 0 or NULL where it has no values, and so needs no count of those.
+	MayGiveZero bool
 }
 
 // AggregateCall names an aggregate of any kind. An empty schema is pg_catalog.
