@@ -25,8 +25,10 @@ func (p *Plan) access() []string {
 	for _, c := range p.ShardColumns {
 		names, declarations = append(names, c.Name), append(declarations, c.Name+" "+c.Type.Declaration())
 	}
-	holes := sqltext.Holes{"columns": sqltext.List(names), "result": p.shared(resultName), "outbox": p.shared(outboxName)}
-	rows := func(name, traits, query string, first ...string) []string {
+	holes := sqltext.Holes{
+		"columns": sqltext.List(names), "result": p.shared(resultName), "outbox": p.shared(outboxName), "gathering": p.gatheringSetting(), "over_budget": planner.OverBudget,
+	}
+	rows := func(name, traits, body string, first ...string) []string {
 		var casts []string
 		for _, c := range p.ShardColumns {
 			casts = append(casts, c.Type.Cast(c.Name))
@@ -35,12 +37,21 @@ func (p *Plan) access() []string {
 		return []string{
 			"CREATE TYPE " + p.local(name+"_row") + " AS " + sqltext.Parens(strings.Join(slices.Concat(first, declarations), ",\n")),
 			"CREATE FUNCTION " + p.local(name+"_rows") + "() RETURNS SETOF " + p.local(name+"_row") + " LANGUAGE plpgsql " + traits + " AS " +
-				sqltext.Dollar("BEGIN\n  RETURN QUERY "+sqltext.Fill(query, holes)+";\nEND"),
+				sqltext.Dollar(sqltext.Fill(body, holes)),
 		}
 	}
 	return slices.Concat(statements,
-		rows("partial", "STABLE ROWS 100000", "SELECT {columns} FROM {result}"),
-		rows("outbox", "VOLATILE", "DELETE FROM {outbox} WHERE true RETURNING mqtd_weight, {casts}", "mqtd_weight integer"))
+		rows("partial", "STABLE ROWS 100000", `
+			BEGIN
+			  IF current_setting('{gathering}', true) = 'yes' THEN
+			    RAISE SQLSTATE '{over_budget}' USING MESSAGE = 'the merge needs the results of all shards';
+			  END IF;
+			  RETURN QUERY SELECT {columns} FROM {result};
+			END`),
+		rows("outbox", "VOLATILE", `
+			BEGIN
+			  RETURN QUERY DELETE FROM {outbox} WHERE true RETURNING mqtd_weight, {casts};
+			END`, "mqtd_weight integer"))
 }
 
 // visitFunction refreshes every shard, and sums up their tickets. A node has lost commits if those disagree with the tally.
@@ -139,7 +150,7 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 				  DELETE FROM {outbox} WHERE true;
 				  {recomputing}
 				END`, sqltext.Holes{"outbox": p.shared(outboxName), "recomputing": strings.Join(recomputing, "\n")}))}))
-		merging = p.gather()
+		merging, holes["gathering"] = p.gather(), p.gatheringSetting()
 		holes["merging"], holes["clock"] = strings.Join(merging, "\n"), strconv.FormatBool(p.Whole.Clock)
 		holes["regather"] = sqltext.Fill("mqtd_result := {recompute}(mqtd_result);", holes)
 		holes["gather"] = sqltext.Fill(`
@@ -149,7 +160,9 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 			  mqtd_result.gap := 'a node has lost commits, as in a failover';
 			ELSIF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
 			  BEGIN
+			    PERFORM set_config('{gathering}', 'yes', true);
 			    {merging}
+			    PERFORM set_config('{gathering}', '', true);
 			    mqtd_result.mixed := mqtd_result.mixed OR mqtd_read.mixed;
 			    mqtd_result.updated := coalesce(mqtd_counts.mqtd_updated, 0);
 			    mqtd_result.deleted := coalesce(mqtd_counts.mqtd_deleted, 0);
@@ -185,6 +198,9 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 			mqtd_result.observed := mqtd_found.observed;`, holes)),
 		p.replaceJob(settings))
 }
+
+// gatheringSetting is 'yes' while the coordinator merges the shards' changes.
+func (p *Plan) gatheringSetting() string { return "mqtd.gathering_" + p.m.ID.String() }
 
 // gather passes the changes of the partial results through each of the coordinator's plans. The first takes all their columns.
 func (p *Plan) gather() []string {

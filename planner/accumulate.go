@@ -94,6 +94,7 @@ func (a *accumulation) maintain(b *builder) {
 		if len(a.rereads) > 0 {
 			how += "; a group's rows are read again when " + strings.Join(slices.Compact(a.rereads), " or ")
 			b.needIndex(group.Input, group.Keys)
+			b.plan.rereadsGroups = true
 		}
 	}
 	b.describe(b.words.group(a.keys, a.asked)+" over "+b.words.sources(group.Input), Accumulated, how)

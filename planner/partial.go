@@ -14,8 +14,15 @@ import (
 type partial struct {
 	lower rel.Node
 	upper func(gathered rel.Node) rel.Node
-	// addsUp is set if the upper half only adds exact numbers. Then only a NaN or an infinity that leaves makes it read its input again.
-	addsUp bool
+	// group is the upper half's GROUP BY, if it has one, without its input.
+	group *rel.Group
+}
+
+// hasOnly tells whether the upper half is a GROUP BY whose keys have one spelling each, and whose aggregates all pass a test.
+func (p *partial) hasOnly(test func(rel.Aggregate) bool) bool {
+	return p != nil && p.group != nil &&
+		!slices.ContainsFunc(p.group.Keys, func(key *rel.Column) bool { return !key.Type.EqualMeansIdentical }) &&
+		!slices.ContainsFunc(p.group.Aggregates, func(a rel.Aggregate) bool { return !test(a) })
 }
 
 // halver cuts operators in two.
@@ -77,14 +84,17 @@ func (h halver) halveGroup(group *rel.Group) *partial {
 		h.keys = nil
 		return h.halveGroup(group)
 	}
+	// A shard keeps the number of a group's rows in any case. If its result shows that too, it needs no other store.
+	if slices.ContainsFunc(g.lower, func(a rel.Aggregate) bool { return a.Function == "count" }) {
+		g.call(&g.lower, "count", false, nil)
+	}
 	lower := rel.NewGroup(rel.NewMap(group.Input, g.distinct...), rel.Merge(group.Keys, rel.Defined(g.distinct)), g.lower)
 	return &partial{
 		lower: lower,
 		upper: func(gathered rel.Node) rel.Node {
 			return narrowed(rel.NewGroup(gathered, group.Keys, g.upper), results, group.Columns())
 		},
-		addsUp: !slices.ContainsFunc(g.upper, func(a rel.Aggregate) bool { return !a.MayGiveZero }) &&
-			!slices.ContainsFunc(group.Keys, func(key *rel.Column) bool { return !key.Type.EqualMeansIdentical }),
+		group: &rel.Group{Keys: group.Keys, Aggregates: g.upper},
 	}
 }
 

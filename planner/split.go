@@ -29,6 +29,7 @@ type SplitRequest struct {
 	// ShardPrefix is the Prefix of the shards' plan, and ShardTable its Table.
 	ShardPrefix, ShardTable string
 	// Partials is a query for the partial results of all shards, with the columns of Split.ShardColumns.
+	// A merge hardly ever runs it, and may then do so for each of many keys. So it should fail there, for the caller to recompute.
 	Partials string
 }
 
@@ -44,8 +45,8 @@ type Split struct {
 	// Gathering are the plans through which the coordinator takes changes of the partial results, each from its only
 	// source, and in this order. The last writes the result. One before it keeps a copy in which that can look rows up.
 	Gathering []*Plan
-	// addsUp is as in partial.
-	addsUp bool
+	// halved is the operator that is cut in two, if one is.
+	halved *partial
 	// Whole describes all that is on the coordinator. It has no Sources, and its Parts and Advice include the shards'.
 	Whole *Plan
 }
@@ -124,9 +125,7 @@ func (s *Split) planHalves(ctx context.Context, catalog schema.Catalog, request 
 	s.Gathering, s.Whole, whole.Sources = []*Plan{upper}, &whole, nil
 	rows := request.Partials
 	var copying []string
-	rereads := slices.ContainsFunc(upper.Program.Steps, func(step Step) bool { return strings.Contains(step.SQL, upper.Sources[0].View+" ") })
-	// Sums are read again so seldom that they can be fetched from the shards then.
-	if s.addsUp = s.addsUp && len(upper.Advice) == 0; rereads && !s.addsUp {
+	if s.needsCopy(upper) {
 		if copying, err = s.keepCopy(ctx, catalog, request, gathered); err != nil {
 			return err
 		}
@@ -134,6 +133,20 @@ func (s *Split) planHalves(ctx context.Context, catalog schema.Catalog, request 
 	}
 	whole.Code = slices.Concat(copying, overRows(upper, request.Request, rows))
 	return nil
+}
+
+// needsCopy tells whether the upper plan reads the partial results in an everyday merge. Totals do that only when a NaN or an
+// infinity leaves them, and a maximum when all its spares have left. It is cheaper to recompute the upper half then.
+func (s *Split) needsCopy(upper *Plan) bool {
+	isTotal := func(a rel.Aggregate) bool {
+		return a.MayGiveZero || slices.Contains([]string{"min", "max", "bool_and", "bool_or", "every"}, a.Function)
+	}
+	// The parts of the GROUP BY come first.
+	group := slices.IndexFunc(upper.Parts, func(part Part) bool { return part.Rule != InOrder })
+	if s.halved.hasOnly(isTotal) && group >= 0 && upper.Parts[group].Rule == Accumulated && !upper.rereadsGroups {
+		return false
+	}
+	return slices.ContainsFunc(upper.Program.Steps, func(step Step) bool { return strings.Contains(step.SQL, upper.Sources[0].View+" ") })
 }
 
 // overRows is the code of a plan whose only source is a query.
@@ -194,7 +207,7 @@ func (s *Split) cutQuery(ctx context.Context, catalog schema.Catalog, keys Distr
 		halved = h.halve(readers[0])
 	}
 	if halved != nil {
-		lower, s.addsUp = halved.lower, halved.addsUp
+		lower, s.halved = halved.lower, halved
 	}
 	if len(lower.Columns()) == 0 {
 		one := rel.Verbatim("1")
@@ -258,7 +271,7 @@ func (d DistributionKeys) findCut(root *rel.Node, may func(rel.Node) bool) (plac
 
 // Take is Source.Net for the source of one of the Gathering plans. Changes that are only added up need no netting.
 func (s *Split) Take(source Source, rows string, budget Budget) string {
-	if !s.addsUp {
+	if len(s.Gathering) > 1 || !s.halved.hasOnly(func(a rel.Aggregate) bool { return a.MayGiveZero }) {
 		return source.Net(rows, budget)
 	}
 	p := &rel.Printer{}

@@ -73,7 +73,8 @@ func (f *firstRows) maintain(b *builder) {
 	if f.isSingle() {
 		hint, constants = "first_row", f.constants()
 	}
-	s := b.newStore(f.Top, hint, f.columns(), f.Keys, constants...)
+	s := b.newTable(f.Top, hint, f.columns(), f.Keys, constants...)
+	f.index(b, s)
 	s.rowsPerKey, s.keyCount = f.capacity(), rel.CountValues(f.Input, f.Keys)
 	s.shown, s.onePerKey = f.hidden.Name+" < 1", f.isSingle()
 	if !s.onePerKey {
@@ -86,6 +87,17 @@ func (f *firstRows) maintain(b *builder) {
 	about := "Merge those into " + s.title
 	b.assign(s.changes, within.guard().String(), about, f.merge(b, within, about))
 	b.recomputeMarked(f.Top, "Pick the keys that have too few rows left")
+}
+
+// index finds the rows of a key. Where it has spares, the last is found without reading them all, if the order allows.
+func (f *firstRows) index(b *builder, s *store) {
+	if order := rel.Sorted(rel.WithinKeys(f.Order, f.Keys)); f.spares > 0 && len(f.Keys) > 0 && len(order) > 0 {
+		if of := order[0].Type; of.Short && of.Sortable && of.EqualMeansIdentical {
+			b.indexInOrder(s.table, f.Keys, order[0].Name)
+			return
+		}
+	}
+	b.indexHash(s.onDisk(), f.Keys, rel.NamesOf(s.spelledOnDisk(f.Keys...)))
 }
 
 // touchedKeys selects each key of some rows once, under its keyNames.
