@@ -226,6 +226,6 @@ func onWorkers(m *catalog.MQT, statements ...[]string) []string {
 	return pg.Propagated(slices.Concat(
 		// An EXPLAIN turns local execution off, and the coordinator's own copy of a reference table needs it.
 		[]string{"SET LOCAL citus.enable_local_execution = on", "SET LOCAL citus.enable_unsafe_triggers = on"},
-		[]string{"CREATE SCHEMA " + name, "CALL mqtd_internal.close_schema(" + sqltext.Literal(name) + ")"},
+		[]string{"CREATE SCHEMA " + name, "CALL mqtd_internal.close_schema(" + sqltext.Literal(name) + ")", splitCheck(m)},
 		slices.Concat(statements...))...)
 }

@@ -151,8 +151,7 @@ BEGIN
   END IF;
   FOR routine IN
     SELECT oid FROM pg_proc
-    WHERE oid = ANY ('{mqtd.refresh, mqtd_internal.restore_definitions, mqtd_internal.subscribe, mqtd_internal.unsubscribe,
-                       mqtd_internal.take_changes, mqtd_internal.reserve_changes}'::regproc[]::oid[])
+    WHERE oid = ANY ('{mqtd.refresh, mqtd_internal.restore_definitions}'::regproc[]::oid[])
       AND ('citus.enable_ddl_propagation=off' = ANY (proconfig)) IS NOT TRUE
   LOOP
     EXECUTE format('ALTER FUNCTION %s SET citus.enable_ddl_propagation = off', routine);

@@ -139,6 +139,7 @@ func (p *Plan) indexes() (indexes []planner.Index) {
 }
 
 // guard keeps others from writing a distributed MQT. Citus puts no trigger for TRUNCATE on a shard, so that shows in its ticket.
+// It also stops a complete refresh through the plain query during a split, as that does not pass through refresh_shard.
 // The second trigger only stands in the place of the one that a local MQT has: what it would see are the rows of a shard move.
 func guard(m *catalog.MQT) []string {
 	function := m.ID.ShardSchema() + ".guard()"
@@ -147,15 +148,30 @@ func guard(m *catalog.MQT) []string {
 		BEGIN
 		  IF current_setting('{writing}', true) IS DISTINCT FROM 'yes' THEN
 		    RAISE wrong_object_type USING MESSAGE = 'cannot change a materialized query table', HINT = 'Change the tables that its query reads.';
+		  ELSIF pg_trigger_depth() = 1 THEN
+		    PERFORM {schema}.check_not_splitting(TG_RELID);
 		  END IF;
 		  RETURN NULL;
-		END $$`, sqltext.Holes{"function": function, "path": catalog.SafePath, "writing": writingSetting(m)})},
+		END $$`, sqltext.Holes{"function": function, "schema": m.ID.ShardSchema(), "path": catalog.SafePath, "writing": writingSetting(m)})},
 		staging.Trigger{
 			Name: catalog.GuardTrigger, Events: "BEFORE INSERT OR UPDATE OR DELETE", Table: m.Stored, Level: staging.EachStatement, Call: function, Firing: staging.Always,
 		}.Create(),
 		staging.Trigger{
 			Name: catalog.ReplicaGuardTrigger, Events: "AFTER INSERT", Table: m.Stored, Level: staging.EachStatement, Call: function, Firing: staging.InReplica,
 		}.Create())
+}
+
+// splitCheck creates the function that a refresh calls before it writes a shard. An online split cannot replay
+// changes to a table without a key, and would wait for ever. One that starts later waits for the transaction's id.
+func splitCheck(m *catalog.MQT) string {
+	return sqltext.Fill(`
+		CREATE FUNCTION {schema}.check_not_splitting(part oid) RETURNS void LANGUAGE plpgsql AS $$
+		BEGIN
+		  PERFORM pg_current_xact_id();
+		  IF EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication ON pg_publication.oid = prpubid WHERE prrelid = part AND starts_with(pubname, 'citus_shard_split_')) THEN
+		    RAISE object_in_use USING MESSAGE = 'one of its shards is being split', HINT = 'Refresh it when that is done. No change is lost.';
+		  END IF;
+		END $$`, sqltext.Holes{"schema": m.ID.ShardSchema()})
 }
 
 // writingSetting is 'yes' on a worker while mqtd writes the MQT. routines.sql has the same name.

@@ -119,11 +119,7 @@ DECLARE
   shard bigint := substring(TG_TABLE_NAME FROM '\d+$');
 BEGIN
   PERFORM pg_advisory_xact_lock('pg_class'::regclass::oid::integer, TG_RELID::integer);
-  -- An online split cannot replay changes to a table without a key, and would wait for ever. One that starts later waits for this transaction's id.
-  PERFORM pg_current_xact_id();
-  IF EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication ON pg_publication.oid = prpubid WHERE prrelid = TG_RELID AND starts_with(pubname, 'citus_shard_split_')) THEN
-    RAISE object_in_use USING MESSAGE = 'one of its shards is being split', HINT = 'Refresh it when that is done. No change is lost.';
-  END IF;
+  PERFORM mqtd_shards.check_not_splitting(TG_RELID);
   IF to_regproc(format('mqtd_shards.shard_%s_watched', shard)) IS NULL THEN
     PERFORM mqtd_shards.create_code(shard);
   END IF;

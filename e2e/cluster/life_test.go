@@ -250,8 +250,9 @@ func TestCitusComesAfterMqtd(t *testing.T) {
 	if err := s.Servers.AddWorker(t.Context(), s.Name, 0); err != nil {
 		t.Fatal(err)
 	}
+	s.Exec(t, "SELECT mqtd.subscribe('buyer_count', 'cache'); SELECT mqtd.subscribe('sale_count', 'brief'); SELECT mqtd.unsubscribe('brief')")
+	s.expect(t, "SELECT identity FROM pg_dist_object, pg_identify_object(classid, objid, 0) WHERE identity LIKE '%mqtd%'", "")
 	s.Exec(t, "SELECT mqtd.drop_triggers('sales'); SELECT create_distributed_table('sales', 'buyer')")
-	s.Exec(t, "SELECT mqtd.subscribe('buyer_count', 'cache')")
 	s.write(t)
 	s.refresh(t, "complete", "incremental")
 	s.Mqtd(t, "uninstall")

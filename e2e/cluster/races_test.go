@@ -130,3 +130,62 @@ func awaitLockTimeout(t *testing.T, servers []*pgtemp.Server) {
 		return nil
 	})
 }
+
+func TestAutovacuumOnAWorkerGivesWay(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	worker := s.On(s.Servers.Workers[0]).AsRole(pgtemp.Superuser)
+	worker.Script(t, "ALTER SYSTEM SET autovacuum = on;\nALTER SYSTEM SET autovacuum_naptime = 1;\nSELECT pg_reload_conf()")
+	// The throttle makes a vacuum last for many minutes.
+	s.Script(t, `
+		CREATE TABLE "Long notes" (id int, pad text) WITH (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
+		SELECT create_distributed_table('"Long notes"', 'id');
+		INSERT INTO "Long notes" SELECT n, repeat('x', 1500) FROM generate_series(1, 40000) AS n`)
+	const vacuuming = "EXISTS (SELECT FROM pg_stat_progress_vacuum WHERE relid::regclass::text LIKE '%Long notes%')"
+	worker.WaitUntil(t, vacuuming)
+	s.create(t, "notes", `SELECT count(*) FROM "Long notes"`)
+	s.refresh(t, "incremental")
+	worker.WaitUntil(t, vacuuming)
+	s.Mqtd(t, "drop", "table", "notes")
+	s.expectNothingLeft(t)
+}
+
+// The publication stands for the one through which Citus replays a shard's changes to its halves.
+func TestNoRefreshWritesAShardThatIsBeingSplit(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	s.create(t, "by_buyer", byBuyer)
+	worker := s.On(s.Servers.Workers[0]).AsRole(pgtemp.Superuser)
+	const local = "SET citus.enable_ddl_propagation = off; "
+	worker.Exec(t, local+"CREATE PUBLICATION citus_shard_split_test FOR TABLE "+s.Value(t, fmt.Sprintf(`
+		SELECT string_agg(shard_name, ', ') FROM citus_shards WHERE nodeport = %d AND table_name::text ~ 'by_buyer|calls'`, s.Servers.Workers[0].Port())))
+	s.write(t)
+	s.refuses(t, "being split", "refresh", "table", "by_buyer")
+	s.fails(t, "being split", "SELECT mqtd_internal.run_job(id, 'replace') FROM mqtd.tables")
+	worker.Exec(t, local+"DROP PUBLICATION citus_shard_split_test")
+	s.refresh(t, "incremental")
+}
+
+// A maximum's spares run out on the coordinator only if more shards have the group than it keeps spares.
+func TestTheCoordinatorFetchesWhatItKeepsNoCopyOf(t *testing.T) {
+	t.Parallel()
+	s := shop{pgtest.NewCluster(t, 2), map[string]string{}}
+	s.Script(t, `
+		CREATE TABLE readings (sensor int, kind int, level int, exact numeric(6,2), loose numeric);
+		SELECT create_distributed_table('readings', 'sensor', shard_count => 36);
+		INSERT INTO readings SELECT n, 1, n, n, n FROM generate_series(1, 400) AS n;
+		INSERT INTO readings VALUES (1, 2, 1, 'NaN', 'Infinity'), (2, 2, NULL, 1.5, 1.500), (3, 2, NULL, NULL, 2), (4, 3, 4, 4, 4), (4, 3, NULL, NULL, NULL)`)
+	const totals = "SELECT kind, sum(exact) AS exact, sum(loose)::text AS loose, avg(level), max(level) FROM readings GROUP BY 1"
+	s.create(t, "totals", totals)
+	for _, step := range []struct{ change, method string }{
+		{"DELETE FROM readings WHERE kind = 3 AND level = 4", "incremental"},
+		{"DELETE FROM readings WHERE kind = 2 AND sensor = 1", "mixed"},
+		{"DELETE FROM readings WHERE kind = 2 AND sensor = 2", "incremental"},
+		{"DELETE FROM readings WHERE level > 5", "mixed"},
+		{"UPDATE readings SET level = level + 1", "incremental"},
+	} {
+		t.Log(step.change)
+		s.Exec(t, step.change)
+		s.refresh(t, step.method)
+	}
+}

@@ -18,34 +18,57 @@ const autovacuumLocks = `
 	FROM pg_catalog.pg_locks JOIN pg_catalog.pg_stat_activity USING (pid)
 	WHERE granted AND locktype = 'relation' AND mode = 'ShareUpdateExclusiveLock' AND usesysid IS NULL AND datname = pg_catalog.current_database()`
 
-// watchForAutovacuum notes the tables on which autovacuum keeps mqtd waiting, until the function
+// keptOut continues a SELECT of the locks that autovacuum stands in the way of, and of the sessions that want them.
+const keptOut = `
+	FROM pg_catalog.pg_locks JOIN pg_catalog.pg_stat_activity USING (pid)
+	WHERE NOT granted AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock') AND (database, relation) IN (` + autovacuumLocks + `)`
+
+// isOurs holds in pg_stat_activity for mqtd's sessions.
+const isOurs = "usename = session_user AND application_name = pg_catalog.current_setting('application_name')"
+
+// outlastingAutovacuum is a lock_timeout within which it gives way.
+const outlastingAutovacuum = "(SELECT setting::bigint + 1000 FROM pg_catalog.pg_settings WHERE name = 'deadlock_timeout')"
+
+// vacuumed are the tables on which autovacuum has kept an attempt out: here, or on their shards on the workers of a Citus cluster.
+type vacuumed struct{ here, onWorkers []uint32 }
+
+// watchForAutovacuum adds the tables on which autovacuum keeps mqtd waiting, until the function
 // that it returns is called. A lock timeout does not name its table, so the wait must be seen as it happens.
 // A query that fails here only means that mqtd waits for autovacuum to finish.
-func (db *DB) watchForAutovacuum(ctx context.Context) (stop func() (tables []uint32)) {
-	if running, _ := Column[bool](ctx, db, "SELECT EXISTS ("+autovacuumLocks+")"); !slices.Contains(running, true) {
-		return func() []uint32 { return nil }
+func (db *DB) watchForAutovacuum(ctx context.Context, tables *vacuumed) (stop func()) {
+	here, onWorkers := db.holds(ctx, "EXISTS ("+autovacuumLocks+")"), db.workersVacuum(ctx)
+	if !here && !onWorkers {
+		return func() {}
 	}
-	stopped, found := make(chan struct{}), make(chan []uint32)
+	stopped, ended := make(chan struct{}), make(chan vacuumed)
 	go func() {
-		var tables []uint32
-		defer func() { found <- tables }()
-		for len(tables) == 0 {
+		var found vacuumed
+		defer func() { ended <- found }()
+		for len(found.here)+len(found.onWorkers) == 0 {
 			select {
 			case <-stopped:
 				return
 			case <-time.After(40 * time.Millisecond):
 			}
-			tables, _ = Column[uint32](ctx, db, `
-				SELECT relation
-				FROM pg_catalog.pg_locks JOIN pg_catalog.pg_stat_activity USING (pid)
-				WHERE NOT granted AND usename = session_user AND application_name = pg_catalog.current_setting('application_name')
-				  AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock') AND (database, relation) IN (`+autovacuumLocks+`)`)
+			if here {
+				found.here, _ = Column[uint32](ctx, db, "SELECT relation"+keptOut+" AND "+isOurs)
+			}
+			if onWorkers {
+				found.onWorkers = db.keptOutOnWorkers(ctx)
+			}
 		}
 	}()
-	return func() []uint32 {
+	return func() {
 		close(stopped)
-		return <-found
+		found := <-ended
+		tables.here, tables.onWorkers = append(tables.here, found.here...), append(tables.onWorkers, found.onWorkers...)
 	}
+}
+
+// holds is false too if the condition cannot be tested.
+func (db *DB) holds(ctx context.Context, condition string, arguments ...any) bool {
+	answer, _ := Column[bool](ctx, db, "SELECT "+condition, arguments...)
+	return slices.Contains(answer, true)
 }
 
 // displaceAutovacuum returns the statements that take its place on those of the tables that mqtd may lock.
@@ -56,7 +79,7 @@ func (db *DB) displaceAutovacuum(ctx context.Context, tables []uint32) string {
 	type lock struct{ Tables, Timeout string }
 	locks, _ := Rows[lock](ctx, db, `
 		SELECT pg_catalog.string_agg('ONLY ' || (pg_catalog.pg_identify_object(tableoid, oid, 0)).identity, ', ' ORDER BY oid),
-		       (SELECT setting::bigint + 1000 FROM pg_catalog.pg_settings WHERE name = 'deadlock_timeout')::text
+		       `+outlastingAutovacuum+`::text
 		FROM pg_catalog.pg_class
 		WHERE oid = ANY ($1::oid[]) AND relkind IN ('r', 'p')
 		  AND pg_catalog.has_table_privilege(coalesce(nullif($2, ''), current_user), oid, 'UPDATE, DELETE, TRUNCATE')

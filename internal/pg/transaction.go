@@ -46,17 +46,16 @@ type Subject interface {
 // failure, until the context ends. No snapshot has been taken when work starts.
 func (db *DB) Do(ctx context.Context, t Transaction, work func(pgx.Tx) error) error {
 	var before []holder
-	// vacuumed are the tables on which autovacuum has kept an attempt out.
-	var vacuumed []uint32
+	var tables vacuumed
 	lockedOut := false
 	asked, reported, started := t.LockTimeout, "", time.Now()
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longestPause) {
-		stopWatching := func() []uint32 { return nil }
+		stopWatching := func() {}
 		if lockedOut {
-			stopWatching = db.watchForAutovacuum(ctx)
+			stopWatching = db.watchForAutovacuum(ctx, &tables)
 		}
-		err := db.attempt(ctx, t, db.displaceAutovacuum(ctx, vacuumed), work)
-		vacuumed = append(vacuumed, stopWatching()...)
+		err := db.attempt(ctx, t, db.displaceAutovacuum(ctx, tables.here)+db.displaceOnWorkers(ctx, t, tables.onWorkers), work)
+		stopWatching()
 		lockedOut = Code(err) == pgerrcode.LockNotAvailable
 		switch Code(err) {
 		case pgerrcode.LockNotAvailable:

@@ -150,6 +150,7 @@ DECLARE
   definition mqtd_internal.mqts := (SELECT mqts FROM mqtd_internal.mqts WHERE id = target);
   own_log integer;
   statement text;
+  callers_settings jsonb;
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     RAISE feature_not_supported USING
@@ -166,6 +167,7 @@ BEGIN
   END IF;
   SELECT id INTO own_log FROM mqtd_internal.logs WHERE (relation, alone, capture) = (definition.stored, false, 'statements') ORDER BY id FOR NO KEY UPDATE;
   PERFORM mqtd_internal.stop_writers(definition);
+  callers_settings := mqtd_internal.propagate_ddl(false);
   IF own_log IS NULL THEN
     INSERT INTO mqtd_internal.logs VALUES (mqtd_internal.new_log_id(definition.stored), definition.stored, false, 'statements') RETURNING id INTO own_log;
     EXECUTE array_to_string(mqtd_internal.log_creation(own_log), '; ');
@@ -186,6 +188,7 @@ BEGIN
     EXECUTE statement;
   END LOOP;
   PERFORM mqtd_internal.restore_firing(target);
+  PERFORM mqtd_internal.exchange_settings(callers_settings);
   IF NOT mqtd_internal.is_logged(target) THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('the triggers that log the changes to %s are disabled', definition.relation), HINT = 'Enable them again.';
@@ -207,9 +210,12 @@ END $$;
 -- It runs too when the MQT is dropped.
 CREATE OR REPLACE FUNCTION mqtd_internal.leave_log() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  callers_settings jsonb := mqtd_internal.propagate_ddl(false);
 BEGIN
   PERFORM mqtd_internal.fit_log(OLD.log);
   CALL mqtd_internal.drop_hidden('m' || OLD.mqt || '_s0_', '{}');
+  PERFORM mqtd_internal.exchange_settings(callers_settings);
   RETURN NULL;
 END $$;
 
