@@ -1,6 +1,7 @@
 package deferred
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/mqtd/mqtd/internal/catalog"
@@ -21,6 +22,8 @@ func PendingFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Sourc
 			IF NOT mqtd_verifying AND mqtd_internal.has_current_rows({id}) THEN
 			  RETURN;
 			END IF;`, sqltext.Holes{"id": m.ID.String()})
+	} else if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.IsHypertable }) {
+		trusted = "(gap IS NULL AND NOT mqtd_internal.has_sleeping_chunk(" + m.ID.String() + ") OR mqtd_verifying)"
 	}
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_verifying boolean DEFAULT false) RETURNS SETOF {type}

@@ -37,6 +37,7 @@ DECLARE
   planned_for mqtd_internal.fact[] := CASE WHEN job <> 'merge' THEN mqtd_internal.present_members(target) END;
   workers_settings jsonb;
 BEGIN
+  PERFORM mqtd_internal.refuse_hypertable(target);
   IF job = 'replace' THEN
     workers_settings := mqtd_internal.send_settings(mqtd_internal.settings_for_workers(target));
   END IF;

@@ -178,6 +178,9 @@ func (r *caseRun) checkTables(t *testing.T, refreshFirst bool) {
 			r.db.Exec(t, "SELECT mqtd.refresh($n$"+table.Name+"$n$, 'incremental')")
 		}
 		r.compare(t, table, oracleView(i))
+		if r.mendsTriggers && !r.mode.Deferred() && r.mode != casefile.Realtime && compareMerged(t, r.db, table.Name, oracleView(i)) {
+			r.db.Mqtd(t, refresh...)
+		}
 	}
 }
 

@@ -60,6 +60,19 @@ func TestRetentionOfHypertable(t *testing.T) {
 		s.check(t)
 	})
 
+	s.branch(t, "a recompute reads only the chunks that it needs", func(t *testing.T, s *shopDB) {
+		const begin = "BEGIN; SET LOCAL max_parallel_workers_per_gather = 0;"
+		isRead := func(chunks string) string {
+			return "EXISTS (SELECT FROM pg_stat_xact_user_tables WHERE seq_tup_read + idx_tup_fetch > 0 AND relid IN (SELECT show_chunks('sales', " + chunks + ")))"
+		}
+		recent, old := isRead("newer_than => interval '30 days'"), isRead("older_than => interval '15 days'")
+		s.Mqtd(t, "create", "table", "frozen", "--freeze", "day < now() - interval '10 days'", "--as", readingsDaily)
+		s.expect(t, begin+"SELECT mqtd.refresh('frozen', 'complete'); SELECT "+recent+", "+old, "t|f")
+		s.create(t, "daily", readingsDaily, casefile.Deferred)
+		s.Exec(t, "SELECT drop_chunks('sales', older_than => interval '55 days')")
+		s.expect(t, begin+"SELECT mqtd.refresh('daily'); SELECT "+recent, "f")
+	})
+
 	for _, mode := range casefile.AllModes {
 		s.branch(t, "frozen rows outlive their chunks/"+string(mode), func(t *testing.T, s *shopDB) {
 			s.Mqtd(t, append(shopCreation("daily", readingsDaily, mode), "--freeze", "day < now() - interval '10 days'")...)

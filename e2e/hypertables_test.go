@@ -43,10 +43,34 @@ func (s *shopDB) chunkOf(t *testing.T, day string) string {
 	return s.Value(t, "SELECT show_chunks('sales', newer_than => "+day+", older_than => "+day+" + 10)")
 }
 
+// compareMerged compares the stored rows of an inline table whose reads pass them by only because a chunk's triggers sleep.
+// It tells whether that is so.
+func compareMerged(t *testing.T, db *pgtest.DB, table, oracle string) bool {
+	t.Helper()
+	stored := db.Value(t, `
+		SELECT stored FROM mqtd_internal.mqts
+		WHERE relation = '`+table+`'::regclass AND refresh <> 'deferred' AND (mqtd_internal.condition(id)).detail ~ '^reads run the whole query'`)
+	if stored != "" {
+		db.AssertEqual(t, stored, "TABLE "+oracle)
+	}
+	return stored != ""
+}
+
+// compareFreshAndMerged is compareFresh where a chunk may be new.
+func (s *shopDB) compareFreshAndMerged(t *testing.T) {
+	t.Helper()
+	s.compareFresh(t)
+	for _, table := range s.tables {
+		if slices.Contains(shopInlineModes, table.mode) {
+			compareMerged(t, s.DB, table.name, "oracle."+table.name)
+		}
+	}
+}
+
 // checkDoubting is check, but lets a table be recomputed for one cause.
 func (s *shopDB) checkDoubting(t *testing.T, cause string) {
 	t.Helper()
-	s.compareFresh(t)
+	s.compareFreshAndMerged(t)
 	s.Mqtd(t, "refresh", "table", "--all", "--incremental")
 	s.compare(t, casefile.AllModes...)
 	s.Exec(t, "DELETE FROM mqtd_internal.runs WHERE reason ~ '"+cause+"'")
@@ -137,9 +161,19 @@ func TestHypertableSource(t *testing.T) {
 		s.checkRecovers(t)
 	})
 
+	s.branch(t, "attached, and then the other side changes", func(t *testing.T, s *shopDB) {
+		s.Exec(t, `
+			CREATE TABLE loaded (LIKE sales INCLUDING CONSTRAINTS); INSERT INTO loaded (till, day, store, amount) VALUES (0, 40, 20, 5);
+			CALL attach_chunk('sales', 'loaded', '{"day": [40, 50]}')`)
+		s.compareFresh(t)
+		s.Exec(t, "INSERT INTO stores VALUES (20, 'r1')")
+		s.Exec(t, shopWrites)
+		s.checkDoubting(t, slept)
+	})
+
 	s.branch(t, "come and gone within a transaction", func(t *testing.T, s *shopDB) {
 		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (90, 1, 5), (1, 1, 5); SELECT drop_chunks('sales', newer_than => 90)")
-		s.compareFresh(t)
+		s.compareFreshAndMerged(t)
 		s.checkRecovers(t)
 	})
 
@@ -196,12 +230,20 @@ func TestHypertableSource(t *testing.T) {
 	}
 
 	s.branch(t, "replica mode names a new chunk", func(t *testing.T, s *shopDB) {
+		for _, lower := range []string{"realtime", "commit"} {
+			s.Mqtd(t, shopCreation("over_"+lower, "SELECT sum(total) FROM totals_"+lower, casefile.Realtime)...)
+			s.judge(t, "over_"+lower, "SELECT sum(amount)::numeric FROM sales", casefile.Realtime)
+		}
 		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (40, 1, 1), (41, 2, 2); SELECT mqtd.refresh_all()")
 		chunk, admin := s.chunkOf(t, "40"), s.AsRole(pgtemp.Superuser)
 		admin.Exec(t, "SET session_replication_role = replica; UPDATE "+chunk+" SET amount = 70")
+		s.compareFresh(t)
+		s.expect(t, "SELECT name FROM mqtd.tables WHERE state = 'fresh' AND name !~ '^over'", "")
 		s.Exec(t, "SELECT mqtd.refresh_all()")
 		s.compare(t, casefile.AllModes...)
 		admin.Exec(t, "SET session_replication_role = replica; DELETE FROM "+chunk+" WHERE store = 1")
+		s.Exec(t, shopWrites)
+		s.compareFresh(t)
 		s.repair(t)
 		admin.Exec(t, "SET session_replication_role = replica; DELETE FROM "+chunk)
 		s.check(t)
@@ -281,16 +323,18 @@ func TestHypertableSource(t *testing.T) {
 
 	s.branch(t, "under load", func(t *testing.T, s *shopDB) {
 		s.Exec(t, "ALTER TABLE sales ALTER day SET DEFAULT 30 + nextval('days') / 4")
+		// Writers of an immediate table deadlock, as over any source. Each time, all would stand still for a second.
+		s.AsRole(pgtemp.Superuser).Exec(t, "ALTER DATABASE "+s.Name+" SET deadlock_timeout = '20ms'")
 		load := shopStartLoad(t, s.DB, shopReadCommitted(3)...)
 		for _, chore := range []string{"SELECT", "SELECT compress_chunk(show_chunks('sales', older_than => 20))", "SELECT drop_chunks('sales', older_than => 10)"} {
 			load.await(t, 10)
-			s.Exec(t, "LOCK sales IN EXCLUSIVE MODE;"+chore)
+			// A weaker lock would let in a writer of stores, which reads the chunks, and would then deadlock with their drop.
+			s.Exec(t, "LOCK sales;"+chore)
 			load.await(t, 10)
 			s.Mqtd(t, "refresh", "table", "--all")
 		}
-		// Writers of an immediate table can deadlock, as over any source.
 		load.stop(t, "40P01")
-		s.compareFresh(t)
+		s.compareFreshAndMerged(t)
 		s.checkRecoversWithNewChunk(t)
 	})
 
@@ -368,11 +412,31 @@ func TestTableBecomesHypertable(t *testing.T) {
 
 	s.branch(t, "empty", func(t *testing.T, s *shopDB) {
 		s.Exec(t, "DELETE FROM sales")
+		s.Mqtd(t, "refresh", "table", "--all", "--complete")
 		s.Exec(t, "SELECT create_hypertable('sales', by_range('day', 10))")
+		s.checkGap(t, "has become a hypertable")
 		s.repair(t)
 		s.Exec(t, compressing+shopWrites)
 		s.checkDoubting(t, slept)
 	})
+
+	for _, mode := range []casefile.Mode{casefile.Deferred, casefile.Immediate, casefile.Commit} {
+		s.branch(t, "an MQT itself/"+string(mode), func(t *testing.T, s *shopDB) {
+			const cause, sale = "has become a hypertable", "INSERT INTO sales (day, store, amount) VALUES (1, 1, 500), (11, 1, 600)"
+			s.Mqtd(t, shopCreation("large", "SELECT day, sum(amount) FROM sales WHERE amount > 100 GROUP BY day", mode)...)
+			s.Exec(t, "SELECT create_hypertable('large', by_range('day', 10))")
+			shopMentions(t, s.Value(t, "SELECT detail FROM mqtd.tables WHERE name = 'large'"), cause)
+			if mode == casefile.Deferred {
+				s.Exec(t, sale)
+			} else {
+				shopFails(t, s.Try(sale), "0A000", cause)
+			}
+			s.refused(t, []string{"refresh", "table", "large"}, cause, "drop it")
+			s.Mqtd(t, "drop", "table", "large")
+			s.Exec(t, sale)
+			s.check(t)
+		})
+	}
 }
 
 func TestHypertableOptions(t *testing.T) {

@@ -21,7 +21,9 @@ BEGIN
     FROM (SELECT DISTINCT id FROM mqtd_internal.beneath(target) JOIN mqtd_internal.mqts USING (id) WHERE refresh <> 'deferred' AND NOT inserts_only) AS inline
     LEFT JOIN mqtd_internal.duties ON mqt = id, mqtd_internal.find_gap(id)
   LOOP
-    IF seen.duty IS DISTINCT FROM 'merge' OR seen.gap IS NOT NULL OR seen.truncated OR mqtd_internal.note('postponed', seen.id) <> '' THEN
+    IF seen.duty IS DISTINCT FROM 'merge' OR seen.gap IS NOT NULL OR seen.truncated OR mqtd_internal.note('postponed', seen.id) <> ''
+      OR mqtd_internal.has_sleeping_chunk(seen.id)
+    THEN
       RETURN false;
     END IF;
     CONTINUE WHEN seen.observed = seen.before;
@@ -113,6 +115,8 @@ BEGIN
     PERFORM mqtd_internal.refresh_from_staged(target, wanted, false, false, why);
     UPDATE mqtd_internal.duties SET duty = mqtd_internal.duty_after_refresh(target) WHERE mqt = target;
   ELSIF why.reason IS NOT NULL OR NOT mqtd_internal.writers_keep_up(target) THEN
+    -- A writer cannot let go of its locks. If it tried again and again, as a refresh does, the server would not see that it is deadlocked.
+    EXECUTE format('LOCK %s IN ACCESS SHARE MODE; LOCK %s IN EXCLUSIVE MODE', mqtd_internal.hidden_name(target, 'anchor'), mqtd_internal.hidden_name(target, 'locks'));
     PERFORM mqtd_internal.refresh_stopping_writers(target, wanted, false, false, why);
   END IF;
 EXCEPTION WHEN OTHERS THEN

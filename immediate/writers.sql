@@ -85,6 +85,7 @@ DECLARE
   result oid := (SELECT stored FROM mqtd_internal.mqts WHERE id = target);
   added pg_index;
 BEGIN
+  PERFORM mqtd_internal.refuse_hypertable(target);
   FOR added IN SELECT * FROM pg_index WHERE indrelid = result LOOP
     CONTINUE WHEN starts_with((pg_identify_object('pg_class'::regclass, added.indexrelid, 0)).name, 'mqtd_');
     IF added.indexprs IS NOT NULL OR added.indpred IS NOT NULL OR added.indisexclusion THEN

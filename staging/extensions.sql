@@ -9,10 +9,14 @@ BEGIN
   RETURN EXISTS (SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid = source);
 END $$;
 
+CREATE OR REPLACE FUNCTION mqtd_internal.has_timescale() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN to_regclass('_timescaledb_catalog.hypertable') IS NOT NULL;
+
 CREATE OR REPLACE FUNCTION mqtd_internal.is_hypertable(source oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF to_regclass('_timescaledb_catalog.hypertable') IS NULL THEN
+  IF NOT mqtd_internal.has_timescale() THEN
     RETURN false;
   END IF;
   RETURN EXISTS (

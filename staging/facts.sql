@@ -136,7 +136,8 @@ CREATE OR REPLACE FUNCTION mqtd_internal.guard_fact(target integer) RETURNS mqtd
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN (
-    SELECT CASE WHEN string_agg(tgenabled::text, '' ORDER BY tgname) = 'AR'
+    SELECT CASE WHEN mqtd_internal.is_hypertable(stored) THEN mqtd_internal.new_fact('in hierarchy', stored)
+      WHEN string_agg(tgenabled::text, '' ORDER BY tgname) = 'AR'
       THEN mqtd_internal.new_fact('guard', stored, NULL, string_agg(concat(pg_trigger.oid, ':', pg_trigger.xmin), ',' ORDER BY tgname))
       ELSE mqtd_internal.new_fact('guard off', stored) END
     FROM mqtd_internal.mqts
@@ -151,6 +152,12 @@ LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
   stamp bigint;
 BEGIN
+  -- An empty table can become a hypertable with no change to those rows.
+  IF mqtd_internal.has_timescale() THEN
+    IF EXISTS (SELECT FROM unnest(relations) AS relation WHERE mqtd_internal.is_hypertable(relation)) THEN
+      RETURN NULL;
+    END IF;
+  END IF;
   stamp := (
     SELECT bit_xor(hashtextextended(version, 0))
     FROM (

@@ -10,7 +10,7 @@
 CREATE OR REPLACE FUNCTION mqtd_internal.hypertable_of(chunk oid) RETURNS regclass
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF to_regclass('_timescaledb_catalog.hypertable') IS NULL THEN
+  IF NOT mqtd_internal.has_timescale() THEN
     RETURN NULL;
   END IF;
   RETURN (SELECT inhparent FROM pg_inherits WHERE inhrelid = chunk AND mqtd_internal.is_hypertable(inhparent));
@@ -30,6 +30,20 @@ BEGIN
     SELECT FROM timescaledb_information.continuous_aggregates
     WHERE ARRAY[materialization_hypertable_schema::text, materialization_hypertable_name::text]
       = (pg_identify_object_as_address('pg_class'::regclass, source, 0)).object_names);
+END $$;
+
+-- mqtd finds an MQT's rows by their ctids, which would repeat from chunk to chunk. Its guard keeps only a table with rows from becoming a hypertable.
+CREATE OR REPLACE FUNCTION mqtd_internal.refuse_hypertable(target integer) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  result regclass;
+BEGIN
+  IF mqtd_internal.has_timescale() THEN
+    SELECT stored INTO result FROM mqtd_internal.mqts WHERE id = target AND mqtd_internal.is_hypertable(stored);
+  END IF;
+  IF result IS NOT NULL THEN
+    RAISE feature_not_supported USING MESSAGE = format('%s has become a hypertable, which a materialized query table cannot be; drop it and create it again', result);
+  END IF;
 END $$;
 
 -- A FROM item of a member's own rows. On a chunk, ONLY would leave out those that are compressed.
@@ -159,14 +173,14 @@ END $$;
 CREATE OR REPLACE FUNCTION mqtd_internal.has_sleeping_chunk(target integer) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  IF to_regclass('_timescaledb_catalog.hypertable') IS NULL THEN
+  IF NOT mqtd_internal.has_timescale() THEN
     RETURN false;
   END IF;
   RETURN EXISTS (SELECT FROM mqtd_internal.states, unnest((observed).facts) WHERE mqt = target AND kind = 'member' AND definition = 'asleep');
 END $$;
 
 -- Nothing tells of a statement that names such a chunk. So a refresh puts it in doubt, by a fact that cannot hold.
--- Readers and writers leave that to the refresh, or each of them would recompute.
+-- Writers leave that to the refresh, or each of them would recompute. Readers run the whole query meanwhile.
 CREATE OR REPLACE FUNCTION mqtd_internal.doubt_sleeping_chunks(INOUT state mqtd_internal.states)
 LANGUAGE plpgsql AS $$
 BEGIN

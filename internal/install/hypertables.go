@@ -65,7 +65,12 @@ func sourceTriggerRepairs(m *catalog.MQT, members []catalog.Member) (statements 
 		created, enabled := chunkRepairs(members[0], member, wantedTriggers(m, member))
 		statements, enablings = append(statements, created...), append(enablings, enabled...)
 	}
-	return append(statements, slices.Compact(slices.Sorted(slices.Values(enablings)))...)
+	if len(enablings) == 0 {
+		return statements
+	}
+	// Writers lock the hypertable before its chunks. In the other order, any that writes several chunks would keep this out.
+	lock := []string{"LOCK ONLY " + members[0].Table + " IN SHARE ROW EXCLUSIVE MODE"}
+	return slices.Concat(lock, statements, slices.Compact(slices.Sorted(slices.Values(enablings))))
 }
 
 // groupBySource splits the members of an MQT's sources, which come in order.

@@ -21,6 +21,7 @@ func TestTriggersOfChunks(t *testing.T) {
 		return member("sales", map[string]string{"mqtd_l7_row": row, "mqtd_l7_after_truncate": "A", "mqtd_l7_replica": "R"})
 	}
 	fresh := func(table string) catalog.Member { return member(table, map[string]string{"mqtd_l7_row": "O"}) }
+	const lock = "LOCK ONLY sales IN SHARE ROW EXCLUSIVE MODE"
 	gist := regexp.MustCompile(`(?s)^CREATE OR REPLACE TRIGGER (\S+) .*? ON (\S+).*`)
 
 	for name, c := range map[string]struct {
@@ -28,11 +29,11 @@ func TestTriggersOfChunks(t *testing.T) {
 		want    []string
 	}{
 		"new chunks are enabled once, through the hypertable": {[]catalog.Member{root("A"), fresh("a"), fresh("b")}, []string{
-			"mqtd_l7_after_truncate on a", "mqtd_l7_after_truncate on b",
+			lock, "mqtd_l7_after_truncate on a", "mqtd_l7_after_truncate on b",
 			"ALTER TABLE sales ENABLE ALWAYS TRIGGER mqtd_l7_after_truncate", "ALTER TABLE sales ENABLE ALWAYS TRIGGER mqtd_l7_row",
 		}},
 		"a disabled trigger stays so": {[]catalog.Member{root("D"), fresh("a")}, []string{
-			"mqtd_l7_after_truncate on a", "ALTER TABLE sales ENABLE ALWAYS TRIGGER mqtd_l7_after_truncate",
+			lock, "mqtd_l7_after_truncate on a", "ALTER TABLE sales ENABLE ALWAYS TRIGGER mqtd_l7_after_truncate",
 		}},
 		"a chunk that has them all needs nothing": {
 			[]catalog.Member{root("A"), member("a", map[string]string{"mqtd_l7_row": "A", "mqtd_l7_after_truncate": "A"})}, nil,

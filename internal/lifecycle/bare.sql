@@ -58,6 +58,7 @@ BEGIN
   IF mqtd_internal.is_distributed(definition.stored) THEN
     RAISE feature_not_supported USING MESSAGE = format('%s is a distributed table that has lost its plan; run mqtd refresh table %1$s', definition.relation);
   END IF;
+  PERFORM mqtd_internal.refuse_hypertable(target);
   statement := mqtd_internal.recomputation(definition);
   PERFORM mqtd_internal.set_note('writing', target, 'yes');
   workers_settings := mqtd_internal.send_settings(mqtd_internal.settings_for_workers(target));

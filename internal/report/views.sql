@@ -7,7 +7,7 @@ DECLARE
   has_unstaged_rows boolean;
   shards record;
 BEGIN
-  SELECT published, refresh, realtime, capture, paused, generator, full_refresh_reason, reads_clock, last_success, last_error INTO this
+  SELECT published, refresh, realtime, inserts_only, capture, paused, generator, full_refresh_reason, reads_clock, last_success, last_error INTO this
   FROM mqtd_internal.mqts JOIN mqtd_internal.states ON states.mqt = id JOIN mqtd_internal.plans USING (mqt) WHERE id = target;
   IF NOT this.published THEN
     state := 'creating';
@@ -38,6 +38,11 @@ BEGIN
     detail := coalesce(detail, shards.gap);
     IF this.refresh <> 'deferred' AND detail IS NULL AND NOT mqtd_internal.writers_keep_up(target) THEN
       detail := 'it has changes to catch up with';
+    END IF;
+    IF NOT this.inserts_only AND mqtd_internal.has_sleeping_chunk(target) THEN
+      has_unstaged_rows := true;
+      detail := coalesce(detail, CASE WHEN this.realtime OR this.refresh <> 'deferred'
+        THEN 'reads run the whole query until the daemon or mqtd refresh table has mended the triggers of a new chunk' END);
     END IF;
   END IF;
   state := CASE
