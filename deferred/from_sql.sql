@@ -64,7 +64,8 @@ BEGIN
   IF wanted IS NULL OR wanted NOT IN ('auto', 'incremental', 'complete') THEN
     RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', method);
   END IF;
-  SELECT id, freeze_when <> '' AND reads <> '{}' INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
+  -- Each operator has exactly its operands' types. To find any other, a new connection reads all operators of that name.
+  SELECT id, freeze_when <> '' AND cardinality(reads) > 0 INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation::oid = refresh.name::oid AND published;
   IF NOT FOUND THEN
     PERFORM mqtd_internal.restore_definitions();
     SELECT id, freeze_when <> '' AND reads <> '{}' INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;

@@ -65,7 +65,7 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 	}))
 	jobs := []string{merge(m, plan, sources, settings), rebuild, replace}
 	if hasQuickRefresh(m, sources) {
-		jobs = append(jobs, readLogs(m, plan, sources), mergeLogs(m, plan, settings))
+		jobs = append(jobs, quickMerge{m, plan, sources}.code(settings)...)
 	}
 	if plan.RangeRebuild != nil {
 		jobs = append(jobs, shed(m, plan, sources, settings))

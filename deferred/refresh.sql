@@ -275,19 +275,20 @@ CREATE OR REPLACE FUNCTION mqtd_internal.refresh_table(
 ) RETURNS mqtd_internal.runs
 LANGUAGE plpgsql AS $$
 DECLARE
+  own_function text := mqtd_internal.hidden_name(target, 'refresh');
   run mqtd_internal.runs;
 BEGIN
   IF mqtd_internal.is_broken(target) THEN
     PERFORM mqtd_internal.rebind(target);
   END IF;
-  IF pg_catalog.to_regproc(mqtd_internal.hidden_name(target, 'refresh')) IS NULL THEN
+  IF pg_catalog.to_regproc(own_function) IS NULL THEN
     -- A bare MQT has no such function, unless it has been planned by the time that its state is free.
     PERFORM FROM mqtd_internal.states WHERE mqt = target FOR NO KEY UPDATE;
     IF mqtd_internal.is_bare(target) THEN
       RETURN mqtd_internal.refresh_bare(target, wanted);
     END IF;
   END IF;
-  EXECUTE 'SELECT * FROM ' || mqtd_internal.hidden_name(target, 'refresh') || '($1, $2, $3, $4)' INTO run USING wanted, quiet, force, wal_staged;
+  EXECUTE 'SELECT * FROM ' || own_function || '($1, $2, $3, $4)' INTO run USING wanted, quiet, force, wal_staged;
   RETURN run;
 END $$;
 

@@ -24,7 +24,7 @@ func TestHistoryTellsWhichStepWasSlow(t *testing.T) {
 		       steps @? '$[1 to last - 1] ? (@.ms >= 200)'
 		FROM mqtd.refreshes ORDER BY started_at`, "complete|Run the whole query, and write|5|5|t|f\nincremental|Take the captured changes|3|2|t|t")
 	wantText(t, db.Mqtd(t, "history"), "slowest step")
-	wantText(t, db.Mqtd(t, "history", "--steps"), "Take the captured changes (3 rows)", "Add the changes to the totals by account (4 rows)",
+	wantText(t, db.Mqtd(t, "history", "--steps"), "Take the captured changes (3 rows)", "Sum up the changes to the totals by account (2 rows)",
 		"Write the table and its hidden state (2 rows)")
 }
 

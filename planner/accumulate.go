@@ -20,7 +20,12 @@ import (
 func (a *accumulation) maintain(b *builder) {
 	group := a.totals
 	b.delta(group.Input) // The stores beneath come first.
-	s := b.newStore(group, "totals", group.Columns(), group.Keys)
+	// Statistics may change the choice, and a store that counts padding must not be taken for one that does not.
+	hint := "totals"
+	if a.isPadded {
+		hint = "padded_totals"
+	}
+	s := b.newStore(group, hint, group.Columns(), group.Keys)
 	s.onePerKey = true
 
 	partials, grouping := rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))

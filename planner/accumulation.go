@@ -15,6 +15,9 @@ type accumulation struct {
 	// mayReread is set when an aggregate should not get a branch just to spare its group being read again.
 	mayReread bool
 
+	// isPadded is set when padEveryRow has rewritten the input.
+	isPadded bool
+
 	// asked are the aggregates as the query has them.
 	asked []rel.Aggregate
 	keys  []*rel.Column
@@ -39,9 +42,11 @@ type accumulation struct {
 }
 
 // chooseForGroup returns the group itself if one of its aggregates has no accumulator, or if its totals are too wide.
-func (c chooser) chooseForGroup(group *rel.Group) rel.Node {
+func (c chooser) chooseForGroup(group *rel.Group) rel.Node { return c.chooseForTotals(group, false) }
+
+func (c chooser) chooseForTotals(group *rel.Group, isPadded bool) rel.Node {
 	a := &accumulation{
-		chooser: c, asked: group.Aggregates, keys: group.Keys, insertsOnly: c.request.InsertsOnly,
+		chooser: c, isPadded: isPadded, asked: group.Aggregates, keys: group.Keys, insertsOnly: c.request.InsertsOnly,
 		distinct: map[*rel.Column]*rel.Column{}, tallies: map[*rel.Column]*tally{},
 	}
 	branching, _ := rel.Split(group.Aggregates, needsMoreThanTotals)

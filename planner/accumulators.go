@@ -91,6 +91,7 @@ func (a *accumulation) sum(argument *rel.Column, hint, term string) *rel.Expr {
 		}
 	case "money":
 	case "numeric":
+		f.came = "sum(" + term + " * mqtd_weight::numeric)"
 		// NaN and the infinities go into a sum, but do not come out again.
 		f.went, f.stale = anyWent, "{went} AND {new} IN ('NaN', 'Infinity', '-Infinity')"
 	case "float4", "float8":

@@ -103,6 +103,10 @@ func (a *accumulation) only(column *rel.Column) *rel.Expr {
 
 // valuesOf keeps the keys and an argument, of the rows in which that is not NULL.
 func (a *accumulation) valuesOf(input rel.Node, argument *rel.Column) rel.Node {
+	// The server would parse the other aggregates' arguments, only to drop them.
+	if mapped, ok := input.(*rel.Map); ok && !a.insertsOnly && !mapped.TestsClock && rel.Within(rel.Merge(a.keys, []*rel.Column{argument}), mapped.Input.Columns()) {
+		input = mapped.Input
+	}
 	return rel.With(&rel.Filter{Input: input, Conditions: []*rel.Expr{rel.NotNull(argument)}}, a.keys, []*rel.Column{argument})
 }
 

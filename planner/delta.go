@@ -94,9 +94,22 @@ func (b *builder) held(n rel.Node) *variable {
 		return b.streamedVariable(n, d)
 	case b.netted[n] == nil:
 		b.netted[n] = b.declareFor(n, d.when, "netted", []*rel.Column{weightColumn}, n.Columns())
-		b.assign(b.netted[n], d.when.String(), "Net the changes of "+b.words.sources(n), net(b.printer, d.rows, n.Columns()))
+		b.assign(b.netted[n], d.when.String(), "Net the changes of "+b.words.sources(n), net(b.printer, d.rows, n.Columns())).Selects = onlySelects(n)
 	}
 	return b.netted[n]
+}
+
+// onlySelects tells whether an operator's changes are some of those of a source or a store, and no longer than they are.
+func onlySelects(n rel.Node) bool {
+	switch n := n.(type) {
+	case *rel.Filter:
+		return onlySelects(n.Input)
+	case *rel.Map:
+		return !slices.ContainsFunc(n.Defs, func(def rel.Def) bool { return !def.Column.Type.Short }) && onlySelects(n.Input)
+	case *rel.Scan:
+		return true
+	}
+	return keepsRows(n)
 }
 
 // readNow gives the new state of a scan, or of an operator that has a store.

@@ -71,7 +71,7 @@ func (p Program) assignment(s Step) string {
 		rows = p.collected(s)
 	}
 	if s.Appends {
-		rows = s.Into + " || " + rows
+		rows = "array_cat(" + s.Into + ", " + rows + ")"
 	}
 	holes := sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "before": "", "grown": "", "lap": lap(s.About, "cardinality("+s.Into+")")}
 	if s.Appends || s.Replaces {
@@ -84,6 +84,9 @@ func (p Program) assignment(s Step) string {
 		mqtd_bytes_left := mqtd_bytes_left{grown} - pg_column_size({into});
 		{lap}`, holes)
 }
+
+// FirstStep names the first lap of every merge.
+const FirstStep = "Take the captured changes"
 
 // lap notes that a step has ended, and how many rows its variable holds by then.
 func lap(about, rows string) string {
@@ -168,15 +171,14 @@ func (b *builder) changesFunction(name string, program Program) string {
 			  {steps}
 			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
 			END`, sqltext.Holes{
-			"variables": program.declarations(""), "bookkeeping": program.bookkeeping(), "first_lap": lap("Take the captured changes", total(program.Parameters)), "changeset": b.plan.Changeset,
+			"variables": program.declarations(""), "bookkeeping": program.bookkeeping(), "first_lap": lap(FirstStep, total(program.Parameters)), "changeset": b.plan.Changeset,
 			"written": sqltext.List(rel.Each(b.writtenStores(), func(s *store) string { return s.changes.Name })),
-			"steps": lines(rel.Each(program.Steps, func(s Step) string {
-				statements := []string{program.run(s)}
+			"steps": nested(program.Steps, nil, func(s Step) string {
 				if s.Whole {
-					statements = append(statements, "mqtd_mixed := true;")
+					return program.run(s) + "\nmqtd_mixed := true;"
 				}
-				return s.guarded(statements...)
-			})),
+				return program.run(s)
+			}),
 		})),
 	})
 }

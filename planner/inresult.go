@@ -85,7 +85,7 @@ func (s *store) spelledOnDisk(columns ...*rel.Column) []*rel.Column {
 func (b *builder) passOn(from *store) {
 	s, paired := b.plan.Output.store, "false"
 	key := rel.Each(s.keys, func(key *rel.Column) *rel.Column { return from.inResult.shown[slices.Index(s.columns, key)] })
-	if s.updatable != "" && sortable(from.keys) && rel.Within(key, from.keys) {
+	if s.updatable != "" && sortable(from.keys) && rel.Within(key, rel.Merge(from.keys, from.steady)) {
 		paired = "mqtd_paired AND " + s.updatable
 	}
 	rows := b.read(from.changes)

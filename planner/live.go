@@ -216,7 +216,8 @@ func CheckFreeze(ctx context.Context, catalog schema.Catalog, request Request) e
 		return err
 	}
 	query.Root = rel.Arrange(query.Root)
-	key, _ := keyPositions(query)
+	whole, isKnown := rel.Key(query.Root)
+	key, _ := keyPositions(query, whole, isKnown)
 	for _, h := range freezing {
 		for _, position := range h.Positions() {
 			column := query.Columns[position]

@@ -49,7 +49,7 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 	stored.Where = append([]string{"(mqtd_weight < 0 OR mqtd_paired)"}, sameHash(s.keys, qualify("mqtd_stored", s.keys), rel.Each(s.keys, own))...)
 	stored.Tail = "OFFSET 0"
 	if len(from.keys) > 0 {
-		stored.Where = append(stored.Where, "record_eq("+row(rel.Each(from.keys, shown))+", "+row(qualify("mqtd_change", from.keys))+")")
+		stored.Where = append(stored.Where, sameValues(from.keys, rel.Each(from.keys, shown), qualify("mqtd_change", from.keys)))
 	}
 
 	b.step(Step{About: "Find the rows of the table that change", When: from.changes.guard().String(), Into: s.changes.Name, SQL: sqltext.Fill(`

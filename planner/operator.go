@@ -105,7 +105,7 @@ func (c chooser) choose(n rel.Node) rel.Node {
 		if presummed := c.presum(n); presummed != nil {
 			return presummed
 		}
-		return c.chooseForGroup(n)
+		return c.chooseForTotals(n, padEveryRow(n))
 	case *rel.Top:
 		return c.chooseForTop(n)
 	case *rel.Window:

@@ -17,9 +17,8 @@ func outputColumns(request Request) []*rel.Column {
 	return rel.Each(request.Columns, func(column rel.Column) *rel.Column { return names.Column(column.Name, column.Type) })
 }
 
-// keyPositions tells which columns of the result find a row: its key if it shows one, else all.
-func keyPositions(query *parse.Query) (positions []int, isKey bool) {
-	key, known := rel.Key(query.Root)
+// keyPositions tells which columns of the result find a row: a key, if it is known and shown, else all.
+func keyPositions(query *parse.Query, key []*rel.Column, known bool) (positions []int, isKey bool) {
 	if !known || !rel.Within(key, query.Columns) {
 		key, known = query.Columns, false
 	}

@@ -35,7 +35,7 @@ func (b *builder) recountedDelta(group *rel.Group) *delta {
 
 	matches := p.Where(p.Select(group.Input), value.Name+" "+value.Type.Equals+" "+wanted[last]).Only()
 	if last > 0 {
-		matches = p.Where(matches, "record_eq("+row(rel.NamesOf(group.Keys[:last]))+", "+row(wanted[:last])+")")
+		matches = p.Where(matches, sameValues(group.Keys[:last], rel.NamesOf(group.Keys[:last]), wanted[:last]))
 	}
 	matches.Tail = "LIMIT greatest(mqtd_weight, 0) + 1"
 	counted := p.Nest(matches.String())

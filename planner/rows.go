@@ -61,6 +61,14 @@ func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having stri
 	return rows
 }
 
+// sortedByImage has the server group identical rows one after the other. To hash them, it would hold all groups' arrays at once, at a kilobyte or more each.
+func sortedByImage(p *rel.Printer, rows rel.Select, columns []*rel.Column) rel.Select {
+	if rows = p.Open(rows); len(columns) > 0 && sortable(columns) {
+		rows.Tail = "ORDER BY " + sqltext.List(rel.NamesOf(columns))
+	}
+	return rows
+}
+
 // image gives the terms that are equal in identical rows. Identical is more than equal: 1.0 and 1.00
 // differ, and json, which has no equality, is compared by its text.
 func image(columns []*rel.Column) []rel.Item {
@@ -164,5 +172,20 @@ func sameKey(keys []*rel.Column, left, right []string) []string {
 	if len(keys) == 0 {
 		return nil
 	}
-	return append(sameHash(keys, left, right), "record_eq("+row(left)+", "+row(right)+")")
+	return append(sameHash(keys, left, right), sameValues(keys, left, right))
 }
+
+// sameValues holds when the values of some columns are equal, NULL to NULL. Comparing rows suits every type, but is slower to start and to run.
+// The server expects either to hold for many rows. With IS NOT DISTINCT FROM it would expect one, and sort rather than read an index in order.
+func sameValues(columns []*rel.Column, left, right []string) string {
+	if len(columns) > maxShortColumns || slices.ContainsFunc(columns, func(c *rel.Column) bool { return !plainType.MatchString(c.Type.Base) }) {
+		return sameRow(left, right)
+	}
+	tests := make([]string, len(columns))
+	for i := range tests {
+		tests[i] = left[i] + " IS NOT DISTINCT FROM " + right[i]
+	}
+	return "coalesce(" + strings.Join(tests, " AND ") + ", false)"
+}
+
+func sameRow(left, right []string) string { return "record_eq(" + row(left) + ", " + row(right) + ")" }

@@ -134,7 +134,7 @@ func (w *sliding) countPeers(p *rel.Printer, s *store, changes rel.Select) rel.S
 	changes = p.Extend(changes, item("mqtd_net", "sum(mqtd_weight)"+peers), item("mqtd_leads", "row_number()"+peers+" = 1"))
 
 	stored := s.rows().Only()
-	stored.Where = append(w.ofKey(), w.position.value()+" = mqtd_at", "record_eq("+row(qualify("mqtd_stored", order))+", "+row(qualify("mqtd_change", order))+")")
+	stored.Where = append(w.ofKey(), w.position.value()+" = mqtd_at", sameValues(order, qualify("mqtd_stored", order), qualify("mqtd_change", order)))
 	stored.Tail = "LIMIT abs(mqtd_net) + 1"
 	gained := selecting(p, stored, nil, item("mqtd_gained", "(count(*) + mqtd_net > 0)::integer - (count(*) > 0)::integer"))
 	return rel.Select{

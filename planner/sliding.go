@@ -25,6 +25,8 @@ type sliding struct {
 	// local holds the calls that see no further than that, and running the others.
 	local   []rel.WindowCall
 	running []running
+	// before holds a column for what was stored of each call.
+	before []*rel.Column
 }
 
 var spanColumn = &rel.Column{Name: "mqtd_span", Type: bigint}
@@ -54,15 +56,18 @@ func (w *sliding) compute(p *rel.Printer, input rel.Select) rel.Select {
 
 func (w *sliding) maintain(b *builder) {
 	changed := b.held(w.Input)
+	for i, call := range w.Calls {
+		w.before = append(w.before, &rel.Column{Name: "mqtd_before_" + strconv.Itoa(i+1), Type: call.Column.Type})
+	}
 	s := b.newTable(w.Window, "sorted_rows", w.Columns(), w.Keys)
-	s.updatable = ""
+	s.updatable, s.steady = "", w.Input.Columns()
 	onDisk := w.position
 	onDisk.Column = s.spelledOnDisk(onDisk.Column)[0]
 	b.indexInOrder(s.onDisk(), s.spelledOnDisk(w.Keys...), "("+onDisk.value()+")")
 	b.describe("window functions"+b.words.columns(" by ", w.Keys)+" in order of "+b.words.column(w.position.Column, false)+" over "+b.words.sources(w.Input), InOrder,
 		"the rows around a change are recomputed, as far as their results may differ")
 
-	p, inputs, about := b.printer, w.Input.Columns(), "Recompute "+s.title+" around the changes"
+	p, about := b.printer, "Recompute "+s.title+" around the changes"
 	changes := named{"mqtd_changes", w.inSpans(p, s, b.read(changed))}
 	spans := named{"mqtd_spans", w.spans(p, changes.read(p))}
 	near := s.rows()
@@ -70,18 +75,16 @@ func (w *sliding) maintain(b *builder) {
 	near = p.Lateral(rel.Inner, spans.read(p).Only(spanColumn.Name), p.Nest(near.String()).From, near.Names()...)
 	read := named{"mqtd_near", b.metered(p.Extend(near, item("mqtd_affected", w.position.between("mqtd_first", "mqtd_last"))), about)}
 
-	spanned := rel.Merge([]*rel.Column{spanColumn}, inputs)
-	affected := func() rel.Select { return p.Where(read.read(p), "mqtd_affected") }
-	rows := copied(p, net(p, p.UnionAll([]rel.Select{weighted(p, affected(), "1", spanned), changes.read(p).Only(withWeight(spanned)...)}), spanned))
-	rows = selecting(p, rows, spanned, item("mqtd_affected", "true"))
+	merged := named{"mqtd_merged", w.merged(p, read.read(p), changes.read(p))}
+	rows := selecting(p, p.Where(merged.read(p), "mqtd_stays"), w.carried(), item("mqtd_affected", "true"))
 	if len(w.local) > 0 {
-		rows = p.UnionAll([]rel.Select{rows, p.Where(read.read(p), "NOT mqtd_affected").Only(rows.Names()...)})
-		rows = p.Where(p.Windowed(rows, []*rel.Column{spanColumn}, w.localCalls(), inputs), "mqtd_affected")
+		rows = p.UnionAll([]rel.Select{rows, w.asBefore(p, p.Where(read.read(p), "NOT mqtd_affected"), item("mqtd_affected", ""))})
+		rows = p.Where(p.Windowed(rows, []*rel.Column{spanColumn}, w.localCalls(), w.ties()), "mqtd_affected")
 	}
 	if len(w.running) > 0 {
 		rows = w.resume(p, s, spans, rows)
 	}
-	b.assign(s.changes, changed.guard().String(), about, with(p, s.difference(p, affected(), rows), changes, spans, read))
+	b.step(Step{About: about, When: changed.guard().String(), Into: s.changes.Name, SQL: with(p, w.compared(p, s, rows, merged.read(p)), changes, spans, read, merged).String()})
 }
 
 // nthColumn keeps identical rows in the order in which the local calls saw them.
@@ -156,17 +159,18 @@ func (w *sliding) resume(p *rel.Printer, s *store, spans named, rows rel.Select)
 	seed.Where = append(w.ofKey(), back.after(back.value(), "mqtd_first"))
 	seed.Tail = strings.Replace(rel.OrderBy(rel.Each(sequence, rel.Sort.Reversed), nil), "ORDER BY ", "ORDER BY "+back.sorted(back.value())+", ", 1) + "\nLIMIT 1"
 
-	kept := rel.Merge([]*rel.Column{spanColumn}, w.Input.Columns(), rel.Each(w.local, func(call rel.WindowCall) *rel.Column { return call.Column }))
-	seeded, plain, ties := []rel.Item{item("mqtd_seed", "true")}, []rel.Item{item("mqtd_seed", "false")}, w.Input.Columns()
+	kept := rel.Merge(w.carried(), rel.Each(w.local, func(call rel.WindowCall) *rel.Column { return call.Column }))
+	seeded, plain, ties := []rel.Item{item("mqtd_seed", "true")}, []rel.Item{item("mqtd_seed", "false")}, w.ties()
 	for _, carry := range rel.Merge(rel.Each(w.running, func(call running) *rel.Column { return call.carry })) {
 		seeded, plain = append(seeded, item(carry.Name, "")), append(plain, item(carry.Name, carry.Type.Cast("NULL")))
 	}
 	if len(w.local) > 0 {
 		seeded, plain, ties = append(seeded, item(nthColumn.Name, "0")), append(plain, item(nthColumn.Name, "")), []*rel.Column{nthColumn}
 	}
+	seeds := w.withCounts(p, s, p.Lateral(rel.Inner, spans.read(p), p.Nest(seed.String()).From, seed.Names()...))
 	rows = p.Open(p.UnionAll([]rel.Select{
 		selecting(p, rows, kept, plain...),
-		selecting(p, w.withCounts(p, s, p.Lateral(rel.Inner, spans.read(p), p.Nest(seed.String()).From, seed.Names()...)), kept, seeded...),
+		selecting(p, p.Extend(seeds, w.noneBefore()...), kept, seeded...),
 	}))
 	rows.Tail = rel.OrderBy(slices.Concat(rel.Ascending([]*rel.Column{spanColumn}), sequence), ties)
 	results := rel.Each(w.running, func(call running) rel.Item {

@@ -23,6 +23,8 @@ type store struct {
 	// updatable is the condition under which a row that goes and one that comes, alone in having
 	// their key, are written as one UPDATE.
 	updatable string
+	// steady, if set, are columns that no UPDATE changes. Its operator then pairs the changes itself.
+	steady []*rel.Column
 	// unwatched is the condition that nothing reads which rows are written, and indexes counts the table's.
 	unwatched, indexes string
 	// changes holds the rows to write: Weight (1 or -1), Tid, pairedColumn and the columns.
@@ -137,7 +139,7 @@ func (s *store) holding(alias string, columns []*rel.Column) []string {
 		return c.Type.EqualMeansIdentical && s.domains[slices.Index(s.columns, c)] == ""
 	})
 	if len(byValue) > 0 {
-		conditions = append(conditions, "record_eq("+row(qualify("mqtd_stored", byValue))+", "+row(qualify(alias, byValue))+")")
+		conditions = append(conditions, sameValues(byValue, qualify("mqtd_stored", byValue), qualify(alias, byValue)))
 	}
 	if len(byText) > 0 {
 		conditions = append(conditions, row(qualify("mqtd_stored", byText))+`::text COLLATE "C" = `+row(qualify(alias, byText))+"::text")

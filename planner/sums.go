@@ -40,7 +40,7 @@ type Sums struct {
 	Most string
 	// IgnoresSettings is set if Of and Update give the same under any settings but the search_path, and row_security over a join.
 	IgnoresSettings bool
-	// Changes is Plan.Changes for such an array.
+	// Changes is Plan.Changes for such an array. It sets mixed if it may have read the sources.
 	Changes string
 	// Find follows PERFORM, and finds the stored row of Sum's group. LockKey is that group's key in Plan.LockKeys.
 	Find, LockKey string
@@ -48,8 +48,9 @@ type Sums struct {
 	InLockOrder func(sums string) string
 	// Update writes a sum in place, where the table shows every group. It is nil otherwise.
 	Update func(Lookup) SumUpdate
-	// OneRow may be set where Update is.
-	OneRow *OneRow
+	// OneRow and InPlace may be set where Update is.
+	OneRow  *OneRow
+	InPlace *InPlace
 }
 
 // Call is a call of Changes.
@@ -114,7 +115,7 @@ func (b *builder) defineSums(query *parse.Query) {
 	sums.InLockOrder = s.inLockOrder
 	sums.Code = []string{createType(sums.Type, s.fields()), s.changesFunction(sums)}
 	if !slices.ContainsFunc(between, func(n rel.Node) bool { _, filters := n.(*rel.Filter); return filters }) {
-		sums.Update, sums.OneRow = s.update, s.oneRow(facts)
+		sums.Update, sums.OneRow, sums.InPlace = s.update, s.oneRow(facts), s.inPlace(sums, facts)
 	}
 	b.plan.Sums = sums
 }
@@ -183,6 +184,10 @@ func (s summing) changesFunction(sums *Sums) string {
 	program.Steps = slices.Concat([]Step{{
 		About: "Add the sums to " + s.stored.title, When: always, Into: s.stored.changes.Name, SQL: s.sum.addSums("unnest(" + Input + ")"),
 	}}, program.Steps[s.sum.stepsAfter:])
+	for i, step := range program.Steps {
+		// Only recomputing a group adds to the changes that the totals gave.
+		program.Steps[i].Whole = step.Into == s.stored.changes.Name && step.Appends
+	}
 	return s.builder.changesFunction(sums.Changes, program)
 }
 
@@ -225,8 +230,6 @@ func (s summing) storedRow(alias string) keyedRow {
 	return keyedRow{s.stored.table + " AS " + alias, alias + "." + s.stored.tid, hashOf(keys, own), hashOf(keys, wanted), sameRow(own, wanted), s.sameKeys(own, Sum)}
 }
 
-func sameRow(left, right []string) string { return "record_eq(" + row(left) + ", " + row(right) + ")" }
-
 // sameKeys is the condition that some values are the keys of a row. Comparing rows suits every type, but takes far longer to start.
 func (s summing) sameKeys(values []string, alias string) string {
 	wanted := qualify(alias, s.stored.keys)
@@ -239,21 +242,31 @@ func (s summing) sameKeys(values []string, alias string) string {
 	return strings.Join(wanted, "\n  AND ")
 }
 
-func (s summing) shownRow() keyedRow {
+// shownRow is the table's row for the keys of an alias.
+func (s summing) shownRow(alias string) keyedRow {
 	output := s.plan.Output.store
 	shown := rel.Each(s.stored.keys, func(key *rel.Column) string { return shownKey(output, s.query, key) })
 	wanted := rel.Each(output.keys, func(key *rel.Column) string {
-		return Sum + "." + s.query.Columns[slices.Index(output.columns, key)].Name
+		return alias + "." + s.query.Columns[slices.Index(output.columns, key)].Name
 	})
 	return keyedRow{
 		output.table + " AS mqtd_stored", "mqtd_stored." + Tid, hashOf(output.keys, qualify("mqtd_stored", output.keys)), hashOf(output.keys, wanted),
-		sameRow(shown, qualify(Sum, s.stored.keys)), s.sameKeys(shown, Sum),
+		sameRow(shown, qualify(alias, s.stored.keys)), s.sameKeys(shown, alias),
 	}
 }
 
 var newTotal = regexp.MustCompile(`mqtd_new\.\w+`)
 
 func (s summing) update(lookup Lookup) SumUpdate {
+	update := SumUpdate{Store: s.updateStore(lookup, ""), StoreIsTable: s.stored.inResult != nil}
+	if !update.StoreIsTable {
+		update.Table, update.Trial = s.updateTable(lookup, "")
+	}
+	return update
+}
+
+// updateStore adds Sum, which is a variable unless a FROM clause gives it.
+func (s summing) updateStore(lookup Lookup, from string) string {
 	merged := map[string]string{}
 	var assignments []string
 	conditions := []string{"mqtd_new." + s.sum.rows.Name + " > 0"}
@@ -265,22 +278,19 @@ func (s summing) update(lookup Lookup) SumUpdate {
 		}
 	}
 	stored := s.storedRow("mqtd_old")
-	update := SumUpdate{Store: sqltext.Fill(`
+	return sqltext.Fill(`
 		UPDATE {table}
 		SET {assignments}
+		{from}
 		WHERE {row}
 		  AND {settled}`, sqltext.Holes{
-		"table": stored.from, "assignments": sqltext.List(assignments), "row": stored.where(lookup),
+		"table": stored.from, "assignments": sqltext.List(assignments), "from": from, "row": stored.where(lookup),
 		"settled": newTotal.ReplaceAllStringFunc(strings.Join(conditions, "\nAND "), func(total string) string { return merged[total] }),
-	})}
-	update.StoreIsTable = s.stored.inResult != nil
-	if !update.StoreIsTable {
-		update.Table, update.Trial = s.updateTable(lookup)
-	}
-	return update
+	})
 }
 
-func (s summing) updateTable(lookup Lookup) (statement, trial string) {
+// updateTable shows Totals, which is a variable unless a query is named to give it.
+func (s summing) updateTable(lookup Lookup, totals string) (statement, trial string) {
 	p, output := &rel.Printer{Read: s.readSource}, s.plan.Output.store
 	fresh := rel.Select{Items: rel.Each(s.stored.columns, func(c *rel.Column) rel.Item { return item(c.Name, Totals+"."+c.Name) })}
 	mayFail, computes := len(output.domains) > 0, false
@@ -304,9 +314,13 @@ func (s summing) updateTable(lookup Lookup) (statement, trial string) {
 	if len(assignments) == 0 {
 		return "", ""
 	}
-	// A sum nearly always changes a row that shows the aggregates as they are, so to look first would be a waste.
-	shown, differs := s.shownRow(), ""
-	if computes {
+	// A sum nearly always changes a row that shows the aggregates as they are, so for a writer to look first would be a waste.
+	// A refresh reports how many rows changed.
+	shown, from, differs := s.shownRow(Sum), parens(fresh), ""
+	if totals != "" {
+		shown, from = s.shownRow(Totals), totals+" AS "+Totals+", LATERAL "+from
+	}
+	if computes || totals != "" {
 		differs = "\n  AND NOT record_image_eq(" + row(before) + ", " + row(after) + ")"
 	}
 	return sqltext.Fill(`
@@ -314,6 +328,6 @@ func (s summing) updateTable(lookup Lookup) (statement, trial string) {
 		SET {assignments}
 		FROM {fresh} AS mqtd_fresh
 		WHERE {row}`, sqltext.Holes{
-		"table": shown.from, "assignments": sqltext.List(assignments), "fresh": parens(fresh), "row": shown.where(lookup) + differs,
+		"table": shown.from, "assignments": sqltext.List(assignments), "fresh": from, "row": shown.where(lookup) + differs,
 	}), trial
 }

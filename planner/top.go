@@ -126,7 +126,7 @@ func (f *firstRows) merge(b *builder, within *variable, step string) rel.Select 
 	if f.isSingle() {
 		copies = "(sum(mqtd_weight) > 0)::integer"
 	}
-	rows := byImage(p, both, carried, "", item("mqtd_copies", copies), item("mqtd_had_more", "bool_or("+more+")"),
+	rows := byImage(p, sortedByImage(p, both, carried), carried, "", item("mqtd_copies", copies), item("mqtd_had_more", "bool_or("+more+")"),
 		item("mqtd_going", "array_agg(mqtd_going)"+isStored), item("mqtd_had_copies", "sum(mqtd_weight)"+isStored),
 		item("mqtd_had_shown", "count(*) FILTER (WHERE "+f.hidden.Name+" = 0)"), item("mqtd_had_place", "min(mqtd_place)"))
 
@@ -144,7 +144,7 @@ func (f *firstRows) merge(b *builder, within *variable, step string) rel.Select 
 	rows.Items = []rel.Item{item("mqtd_change", sqltext.Fill(`
 		unnest(CASE
 		  WHEN {is_short} THEN ARRAY[{marker}]
-		  ELSE mqtd_going || ARRAY{coming}
+		  ELSE array_cat(mqtd_going, ARRAY{coming})
 		END)`, sqltext.Holes{"is_short": isShort, "marker": change("0", "NULL", s.keysAlone()), "coming": parens(coming)}))}
 	changes := selecting(p, rows, nil, rel.Each(s.changes.fields, func(field string) rel.Item { return item(field, "(mqtd_change)."+field) })...)
 	if s.onePerKey {

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
@@ -12,9 +13,11 @@ import (
 func (s *store) update(changes string) string {
 	var assignments []string
 	for i, column := range s.columns {
-		assignments = append(assignments, column.Name+" = "+s.value(i, "mqtd_change."))
+		if !slices.Contains(s.steady, column) {
+			assignments = append(assignments, column.Name+" = "+s.value(i, "mqtd_change."))
+		}
 	}
-	if s.updatable == "" || len(assignments) == 0 {
+	if s.updatable == "" && s.steady == nil || len(assignments) == 0 {
 		return ""
 	}
 	return sqltext.Fill(`

@@ -77,7 +77,10 @@ BEGIN
       ORDER BY 1);
   END IF;
   IF state.definitions <> '' THEN
-    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('whole row', relation, NULL, version, shape) FROM mqtd_internal.source_shapes(state.mqt));
+    -- Asking first spares a new connection the planning of a large join.
+    IF (SELECT whole_rows FROM mqtd_internal.plans WHERE mqt = state.mqt) THEN
+      facts := facts || ARRAY(SELECT mqtd_internal.new_fact('whole row', relation, NULL, version, shape) FROM mqtd_internal.source_shapes(state.mqt));
+    END IF;
   END IF;
   RETURN facts;
 END $$;

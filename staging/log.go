@@ -11,7 +11,6 @@ import (
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/pg"
 	"github.com/mqtd/mqtd/internal/sqltext"
-	"github.com/mqtd/mqtd/planner"
 )
 
 // findLog gives each column in use its name in the source's log, which may have it already.
@@ -83,18 +82,17 @@ func (s Source) beyond(position string) string {
 	return s.Log.Table() + "\nWHERE mqtd_internal.is_beyond(xid, " + position + ") AND " + s.MQT.ID.String() + " <> ALL (taken_by)"
 }
 
-// Tally is a query for how many changes the log has beyond a position, and their bytes. Its is_unusual is set
-// if they do not tell all: there is a marker, a row of the transaction itself, or one in the staging table.
+// Tally is a query for how many changes the log has beyond a position, their bytes, and whether they do not tell all:
+// there is a marker, or a row of the transaction itself.
 func (s Source) Tally(position string) string {
 	return sqltext.Fill(`
-		SELECT coalesce(sum(changes), '0') AS changes, coalesce(sum(pg_column_size(went) + pg_column_size(came)), '0') AS bytes,
-		  bool_or(changes = 0 OR xid = pg_current_xact_id()) OR EXISTS (SELECT FROM {staged}) AS is_unusual
-		FROM {beyond}`, sqltext.Holes{"staged": s.ID.StagingTable(), "beyond": s.beyond(position)})
+		SELECT coalesce(sum(changes), '0'), coalesce(sum(pg_column_size(went) + pg_column_size(came)), '0'), bool_or(changes = 0 OR xid = pg_current_xact_id())
+		FROM {beyond}`, sqltext.Holes{"beyond": s.beyond(position)})
 }
 
-// NetLog is an expression for the source's array in the plan's Input, made from all that the log has beyond a position.
-func (s Source) NetLog(position string) string {
-	return s.Net("WITH mqtd_logged AS MATERIALIZED "+sqltext.Parens("SELECT went, came FROM "+s.beyond(position))+"\n"+s.unpacked("mqtd_logged", ""), planner.Budget{})
+// LogRows is a query for the changes that the log has beyond a position, not netted.
+func (s Source) LogRows(position string) string {
+	return "WITH mqtd_logged AS MATERIALIZED " + sqltext.Parens("SELECT went, came FROM "+s.beyond(position)) + "\n" + s.unpacked("mqtd_logged", "")
 }
 
 // takeOwn marks the rows that the refresh's own transaction has logged so far. No position tells them from those that it logs later:

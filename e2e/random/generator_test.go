@@ -250,6 +250,7 @@ func (g *generator) query(depth int) string {
 		"SELECT y.a, y.b, x.c FROM <from> AS x LEFT JOIN LATERAL (@) AS y ON y.b <op> <n>",
 		"SELECT x.a, <aggregate> AS b, x.c FROM <from> AS x GROUP BY 1, 3",
 		"SELECT y.a, <aggregate> AS b, y.c FROM <from> AS x <join> <from> AS y ON <on> GROUP BY 1, 3",
+		"SELECT y.a, ("+g.pick("count(x.c)", "sum(x.b + y.b)", "max(x.a) + count(x.b) FILTER (WHERE y.b > 1)")+")::int AS b, y.c FROM <from> AS y LEFT JOIN <from> AS x ON <on> GROUP BY 1, 3",
 		"SELECT z.a, <aggregate> AS b, y.c FROM <from> AS x <join> <from> AS y ON <on> <join> <from> AS z ON z.a = y.b GROUP BY 1, 3",
 		"SELECT x.a, <aggregate> AS b, max(x.c) AS c FROM <from> AS x GROUP BY 1 HAVING <aggregate> <op> <n>",
 		"SELECT <aggregate> AS a, <aggregate> AS b, min(x.c) AS c FROM <from> AS x",

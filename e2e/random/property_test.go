@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	queriesPerCheck = 8
+	queriesPerCheck = 10
 	// maxNestedRows is for a table that later queries may read.
 	maxNestedRows = 20
 )
@@ -23,11 +23,14 @@ const (
 // TestRandomQueries draws schemas, queries, modes and changes, and compares with the plain query.
 // Without flags it is a short run from a fixed seed. For a long one:
 //
-//	go test ./e2e/random -run TestRandomQueries -rapid.checks 2500 -timeout 0
+//	go test ./e2e/random -run TestRandomQueries -rapid.checks 2000 -timeout 0
 func TestRandomQueries(t *testing.T) {
 	shortByDefault(t)
+	original, installer := plannertest.Installed(t)
+	installer.Close()
+	original.Exec(t, "CREATE EXTENSION citext")
 	rapid.Check(t, func(r *rapid.T) {
-		_, db := plannertest.Installed(check{t, r})
+		db := plannertest.Connect(check{t, r}, original.Copy(check{t, r}))
 		g := &generator{t: r}
 		(&trial{r: r, ctx: t.Context(), db: db, g: g, subject: g.subject()}).run()
 	})
@@ -71,7 +74,7 @@ func (t *trial) number(query string) (number int) {
 }
 
 func (t *trial) run() {
-	t.exec("CREATE EXTENSION IF NOT EXISTS citext; " + t.subject.schema())
+	t.exec(t.subject.schema())
 	for i := range queriesPerCheck {
 		t.create(fmt.Sprintf("v%d", i))
 	}

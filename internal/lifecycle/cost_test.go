@@ -29,6 +29,7 @@ var keyedQueries = map[string]string{
 	"extreme":     "SELECT parent, max(size) FROM children GROUP BY parent",
 	"inner_join":  "SELECT kind, size FROM parents p JOIN children ON parent = p.id",
 	"left_join":   "SELECT kind, size FROM parents p LEFT JOIN children ON parent = p.id AND size > 3",
+	"padded":      "SELECT p.id, count(size), max(at) FROM parents p LEFT JOIN children ON parent = p.id GROUP BY p.id",
 	"full_join":   "SELECT kind, size FROM parents p FULL JOIN children ON parent = p.id",
 	"anti_join":   "SELECT id FROM parents p WHERE NOT EXISTS (SELECT FROM children WHERE parent = p.id AND size = 4)",
 	"not_in":      "SELECT id FROM parents WHERE id NOT IN (SELECT parent FROM children WHERE size = 4)",

@@ -19,15 +19,22 @@ func (Silent) Notice(string) {}
 func Installed(t testing.TB) (*pgtest.DB, *pg.DB) {
 	t.Helper()
 	test := pgtest.New(t)
+	db := Connect(t, test)
+	if err := install.Shared(t.Context(), db, install.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	return test, db
+}
+
+// Connect connects as mqtd does, until the test ends.
+func Connect(t testing.TB, test *pgtest.DB) *pg.DB {
+	t.Helper()
 	db, err := pg.Connect(t.Context(), test.URL, 3, Silent{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(db.Close)
-	if err := install.Shared(t.Context(), db, install.Options{}); err != nil {
-		t.Fatal(err)
-	}
-	return test, db
+	return db
 }
 
 // Incremental defines a deferred table that must have a plan.
