@@ -53,7 +53,7 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 	for _, store := range plan.Stores {
 		emptying = append(emptying, "DELETE FROM "+store.Table+" WHERE true;")
 	}
-	rebuild := job(m.ID.RebuildFunction(), settings, "", sqltext.Fill(`
+	rebuild := JobFunction(m.ID.RebuildFunction(), settings, "", sqltext.Fill(`
 		IF EXISTS (SELECT FROM {table}) THEN
 		  {rebuild}
 		ELSE
@@ -71,7 +71,7 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 		jobs = append(jobs, shed(m, plan, sources, settings))
 	}
 	if restore := plan.Restore; restore != nil {
-		jobs = append(jobs, job(m.ID.RestoreFunction(), settings, "", sqltext.Fill(`
+		jobs = append(jobs, JobFunction(m.ID.RestoreFunction(), settings, "", sqltext.Fill(`
 			WITH {writes}
 			SELECT {counts}
 			INTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;`, sqltext.Holes{"writes": restore.With, "counts": restore.Counts})))
@@ -85,12 +85,7 @@ func ReplaceJob(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, se
 	if m.Method == config.MethodAppend {
 		fromQuery = plan.Output.Append()
 	}
-	return job(m.ID.ReplaceFunction(), settings, "", recompute(m, sources, fromQuery))
-}
-
-// JobFunction creates a job whose body sets mqtd_result.
-func JobFunction(name string, settings catalog.Settings, declarations, body string) string {
-	return job(name, settings, declarations, body)
+	return JobFunction(m.ID.ReplaceFunction(), settings, "", recompute(m, sources, fromQuery))
 }
 
 func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings catalog.Settings) string {
@@ -106,7 +101,7 @@ func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, setting
 		declarations += "\nmqtd_single boolean := coalesce(upper(mqtd_limits.slice) - lower(mqtd_limits.slice) = 1, false);"
 	}
 	worthMerging := "gap IS NULL AND (changes > mqtd_limits.changes AND changes - " + staging.Unfelt(sources) + " > mqtd_limits.changes) IS NOT TRUE"
-	return job(m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
+	return JobFunction(m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
 		{changes};
 		mqtd_counts := {apply}(mqtd_read.changeset);
 		mqtd_result := ROW(mqtd_read.observed, mqtd_read.gap, mqtd_read.truncated, (mqtd_read.changeset).mixed, mqtd_read.changes,
@@ -115,7 +110,8 @@ func merge(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, setting
 		sqltext.Holes{"changes": changes(m, plan, sources, selection, worthMerging), "apply": plan.Apply}))
 }
 
-func job(name string, settings catalog.Settings, declarations, body string) string {
+// JobFunction creates a job whose body sets mqtd_result.
+func JobFunction(name string, settings catalog.Settings, declarations, body string) string {
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_limits mqtd_internal.merge_limits) RETURNS mqtd_internal.job_result LANGUAGE plpgsql
 		{settings}

@@ -18,7 +18,7 @@ func shed(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 	selection := staging.Selection{Takes: true, Budget: planner.DefaultBudget()}
 	// With its bounds as constants, the server plans for the few partitions that are left to read.
 	settings = settings.ForMerging().With("plan_cache_mode", "force_custom_plan")
-	return job(m.ID.ShedFunction(), settings, "mqtd_read record;\nmqtd_counts record;\n"+planner.LostRange+" record;", sqltext.Fill(`
+	return JobFunction(m.ID.ShedFunction(), settings, "mqtd_read record;\nmqtd_counts record;\n"+planner.LostRange+" record;", sqltext.Fill(`
 		{lost} := mqtd_internal.lost_range({arguments}, (mqtd_internal.find_gap({id})).observed);
 		IF NOT {lost}.is_known THEN
 		  RETURN mqtd_result;

@@ -34,9 +34,9 @@ type builder struct {
 	stores    map[rel.Node]*store
 	stored    []rel.Node
 	operators map[rel.Node]operator
-	// top is the node whose topColumns are the query's, if the query computes none of them above it.
-	top        rel.Node
-	topColumns []*rel.Column
+	// uppermost is the node whose shownColumns are the query's, if the query computes none of them above it.
+	uppermost    rel.Node
+	shownColumns []*rel.Column
 	// reread holds the alias views that some step reads.
 	reread map[string]bool
 	// sourceLookups are what Advice is made from.
@@ -104,7 +104,7 @@ func buildTranslated(ctx context.Context, catalog schema.Catalog, request Reques
 	passed := b.keepLive(query)
 	b.words.learn(query.Root) // Choosing adds columns, and takes others out.
 	b.findStreamable(query.Root)
-	b.findTop(query)
+	b.findUppermost(query)
 	b.deltaOfOutput(query)
 	b.listStores()
 	b.defineForgetting(passed)

@@ -20,9 +20,9 @@ type inResult struct {
 	names []string
 }
 
-// findTop notes the operator, if there is one, whose columns are the query's under other names.
+// findUppermost notes the operator, if there is one, whose columns are the query's under other names.
 // Frozen rows and those of an inserts-only table outlive their plan, so they are no place for its state.
-func (b *builder) findTop(query *parse.Query) {
+func (b *builder) findUppermost(query *parse.Query) {
 	if b.request.InsertsOnly || len(b.request.Horizons) > 0 || len(b.plan.Output.store.domains) > 0 {
 		return
 	}
@@ -35,18 +35,18 @@ func (b *builder) findTop(query *parse.Query) {
 		}
 		n = mapped.Input
 	}
-	b.top, b.topColumns = n, columns
+	b.uppermost, b.shownColumns = n, columns
 }
 
 // keepInResult makes a store a view of the result, if that shows all its columns but the constants.
 func (b *builder) keepInResult(n rel.Node, s *store, constants []rel.Item) {
-	if n != b.top {
+	if n != b.uppermost {
 		return
 	}
 	output := b.plan.Output.store
 	view := rel.Select{Items: []rel.Item{{Name: Tid}}, From: output.table}
 	for _, column := range s.columns {
-		shown := slices.Index(b.topColumns, column)
+		shown := slices.Index(b.shownColumns, column)
 		constant := slices.IndexFunc(constants, func(c rel.Item) bool { return c.Name == column.Name })
 		switch {
 		case shown >= 0 && output.columns[shown].Type.Declaration() == column.Type.Declaration():
@@ -57,7 +57,7 @@ func (b *builder) keepInResult(n rel.Node, s *store, constants []rel.Item) {
 			return
 		}
 	}
-	s.inResult = &inResult{b.request.Table, b.topColumns, rel.Each(b.request.Columns, func(c rel.Column) string { return sqltext.Ident(c.Name) })}
+	s.inResult = &inResult{b.request.Table, b.shownColumns, rel.Each(b.request.Columns, func(c rel.Column) string { return sqltext.Ident(c.Name) })}
 	s.table, s.tid = b.object(s.name+"_shown"), Tid
 	b.addCode("CREATE VIEW " + s.table + " AS\n" + view.String())
 }

@@ -73,11 +73,7 @@ func (j joining) flipped(shifted *variable, own []*rel.Column) rel.Select {
 		changed = "greatest(-mqtd_gained, 0)"
 	}
 	if j.isIndexed(j.right, rel.Equated(j.right, j.conditions)) {
-		matches := j.printer.Where(right, j.on()...).Only()
-		matches.Tail = "LIMIT " + changed + " + 1"
-		counted := j.printer.Nest(matches.String())
-		counted.Head = "count(*)"
-		return j.printer.Where(j.read(shifted), changed+" = "+parens(counted))
+		return j.printer.Where(j.read(shifted), areJust(j.printer, j.printer.Where(right, j.on()...), changed))
 	}
 	right = j.printer.Extend(right, rel.Item{Name: "mqtd_match", SQL: "true"})
 	matched := j.metered(j.printer.Join(rel.Left, j.read(shifted), right, j.on()), "Count the matches in "+j.words.sources(j.right))

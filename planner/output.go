@@ -95,7 +95,7 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 	if d == nil {
 		return
 	}
-	if from := b.stores[b.top]; from != nil && from.inResult != nil {
+	if from := b.stores[b.uppermost]; from != nil && from.inResult != nil {
 		b.passOn(from)
 		return
 	}

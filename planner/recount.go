@@ -33,19 +33,17 @@ func (b *builder) recountedDelta(group *rel.Group) *delta {
 	what := "the distinct values of " + b.words.column(value, false)
 	b.describe(what+" in "+b.words.sources(group.Input), ByKey, "the few rows that have a changed value are counted again")
 
-	matches := p.Where(p.Select(group.Input), value.Name+" "+value.Type.Equals+" "+wanted[last]).Only()
+	matches := p.Where(p.Select(group.Input), value.Name+" "+value.Type.Equals+" "+wanted[last])
 	if last > 0 {
 		matches = p.Where(matches, sameValues(group.Keys[:last], rel.NamesOf(group.Keys[:last]), wanted[:last]))
 	}
-	matches.Tail = "LIMIT greatest(mqtd_weight, 0) + 1"
-	counted := p.Nest(matches.String())
-	counted.Head = "count(*)"
+	isFlipped := areJust(p, matches, "greatest(mqtd_weight, 0)")
 
 	about := "Find " + what + " that came or went"
 	changes := b.metered(p.Extend(net(p, input.rows, group.Keys), asWanted(group.Keys)...), about)
 	flipped := b.declareRows("distinct", []*rel.Column{weightColumn}, group.Keys)
 	b.assign(flipped, input.when.String(), about,
-		weighted(p, p.Where(changes, "greatest(mqtd_weight, 0) = "+parens(counted)), "sign(mqtd_weight)::integer", group.Keys))
+		weighted(p, p.Where(changes, isFlipped), "sign(mqtd_weight)::integer", group.Keys))
 	return b.deltaIn(flipped)
 }
 

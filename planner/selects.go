@@ -59,3 +59,12 @@ func copied(p *rel.Printer, rows rel.Select) rel.Select {
 }
 
 func item(name, sql string) rel.Item { return rel.Item{Name: name, SQL: sql} }
+
+// areJust is the condition that a query has just so many rows. It reads at most one more.
+func areJust(p *rel.Printer, rows rel.Select, count string) string {
+	rows = rows.Only()
+	rows.Tail = "LIMIT " + count + " + 1"
+	counted := p.Nest(rows.String())
+	counted.Head = "count(*)"
+	return count + " = " + parens(counted)
+}

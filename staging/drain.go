@@ -54,6 +54,9 @@ func (c Selection) rows(s Source) string {
 	return "SELECT * FROM " + from
 }
 
+// logged names the query of a Batch that has the unread rows of the source's log.
+func (s Source) logged() string { return "mqtd_logged_" + strconv.Itoa(s.ID.Number) }
+
 // Of makes the batch for some sources.
 func (c Selection) Of(sources []Source) Batch {
 	var b Batch
@@ -66,7 +69,7 @@ func (c Selection) Of(sources []Source) Batch {
 		number := strconv.Itoa(s.ID.Number)
 		name, selected := "mqtd_staged_"+number, "SELECT mqtd_weight"+s.Fields()+" FROM "
 		queries, weights = append(queries, name+" AS ("+c.rows(s)+")"), append(weights, "SELECT mqtd_weight FROM "+name)
-		rows, logged := selected+name, "mqtd_logged_"+number
+		rows, logged := selected+name, s.logged()
 		if s.Log != 0 {
 			queries, weights = append(queries, logged+" AS MATERIALIZED "+sqltext.Parens(s.unread())), append(weights, "SELECT changes FROM "+logged)
 			if c.Takes {

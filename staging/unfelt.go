@@ -1,7 +1,6 @@
 package staging
 
 import (
-	"strconv"
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
@@ -22,7 +21,7 @@ func Unfelt(sources []Source) string {
 			  SELECT coalesce(sum(changes), 0) FROM mqtd_large
 			  WHERE NOT EXISTS (SELECT FROM {rows} AS mqtd_sampled GROUP BY ROW(0{fields})::text HAVING sum(mqtd_weight) <> 0)
 			)`, sqltext.Holes{
-			"logged": "mqtd_logged_" + strconv.Itoa(s.ID.Number), "went": ends("went"), "came": ends("came"),
+			"logged": s.logged(), "went": ends("went"), "came": ends("came"),
 			"rows": sqltext.Parens(s.unpacked("mqtd_sample", "")), "fields": s.Fields(),
 		}))
 	}
