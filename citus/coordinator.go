@@ -133,55 +133,35 @@ func (p *Plan) standingFunction() string {
 
 // Jobs creates the functions among which a refresh picks, as deferred.Jobs does for one server.
 func (p *Plan) Jobs(settings catalog.Settings) []string {
-	var recomputing, merging []string
-	for _, plan := range p.Gathering {
-		recomputing = append(recomputing, recompute(plan, func(statement planner.Statement) string {
-			return "WITH " + statement.With + "\nSELECT " + statement.Counts + "\nINTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;"
-		}))
-	}
-	holes := sqltext.Holes{"id": p.m.ID.String(), "visit": p.local("visit_shards"), "gather": "", "regather": "", "recompute": p.local("regather")}
+	holes := sqltext.Holes{"id": p.m.ID.String(), "visit": p.local("visit_shards"), "gather": "", "regather": ""}
 	var statements []string
-	if !p.DistributesResult() {
+	// define returns a call of the function that it creates.
+	define := func(name string, settings catalog.Settings, body string) string {
 		statements = append(statements, sqltext.Fill(`
 			CREATE FUNCTION {name}(INOUT mqtd_result mqtd_internal.job_result) LANGUAGE plpgsql
 			{settings}
-			AS {body}`, sqltext.Holes{"name": holes["recompute"], "settings": settings.With("work_mem", catalog.WorkMemory).Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
-				BEGIN
-				  DELETE FROM {outbox} WHERE true;
-				  {recomputing}
-				END`, sqltext.Holes{"outbox": p.shared(outboxName), "recomputing": strings.Join(recomputing, "\n")}))}))
-		merging, holes["gathering"] = p.gather(), p.gatheringSetting()
-		holes["merging"], holes["clock"] = strings.Join(merging, "\n"), strconv.FormatBool(p.Whole.Clock)
-		holes["regather"] = sqltext.Fill("mqtd_result := {recompute}(mqtd_result);", holes)
+			AS {body}`, sqltext.Holes{"name": p.local(name), "settings": settings.Clauses(), "body": sqltext.Dollar(body)}))
+		return "mqtd_result := " + p.local(name) + "(mqtd_result);"
+	}
+	if !p.DistributesResult() {
+		holes["regather"] = define("regather", settings.With("work_mem", catalog.WorkMemory), p.regather())
+		holes["merge"] = orElse(p.whileGathering(define("gather", settings.ForMerging(), p.gather())), holes["regather"]+"\nmqtd_result.mixed := true;")
+		if first := p.Gathering[0]; len(p.Gathering) == 1 && addsInPlace(first) {
+			statements = append(statements, sumsCode(first)...)
+			holes["merge"] = orElse(p.whileGathering(define("add_up", forSums(settings), p.coordinatorSums())), holes["merge"])
+		}
+		holes["clock"] = strconv.FormatBool(p.Whole.Clock)
 		holes["gather"] = sqltext.Fill(`
 			IF mqtd_visit.lost_commits THEN
 			  {regather}
 			  mqtd_result.mixed := true;
 			  mqtd_result.gap := 'a node has lost commits, as in a failover';
 			ELSIF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
-			  BEGIN
-			    PERFORM set_config('{gathering}', 'yes', true);
-			    {merging}
-			    PERFORM set_config('{gathering}', '', true);
-			    mqtd_result.mixed := mqtd_result.mixed OR mqtd_read.mixed;
-			    mqtd_result.updated := coalesce(mqtd_counts.mqtd_updated, 0);
-			    mqtd_result.deleted := coalesce(mqtd_counts.mqtd_deleted, 0);
-			    mqtd_result.inserted := coalesce(mqtd_counts.mqtd_inserted, 0);
-			  EXCEPTION WHEN OTHERS THEN
-			    IF NOT mqtd_internal.recoverable(SQLSTATE) THEN
-			      RAISE;
-			    END IF;
-			    {regather}
-			    mqtd_result.mixed := true;
-			  END;
+			  {merge}
 			END IF;`, holes)
 	}
-	declarations := "mqtd_found record;\nmqtd_visit record;\nmqtd_read record;\nmqtd_counts record;"
-	if len(p.Gathering) > 0 {
-		declarations += "\nmqtd_taken " + p.Gathering[0].Sources[0].ChangeType + "[];"
-	}
 	return append(statements,
-		deferred.JobFunction(p.m.ID.MergeFunction(), settings.ForMerging(), declarations, sqltext.Fill(`
+		deferred.JobFunction(p.m.ID.MergeFunction(), settings.ForMerging(), "mqtd_found record;\nmqtd_visit record;", sqltext.Fill(`
 			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
 			IF mqtd_found.gap IS NULL THEN
 			  mqtd_visit := {visit}(false);
@@ -202,17 +182,34 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 // gatheringSetting is 'yes' while the coordinator merges the shards' changes.
 func (p *Plan) gatheringSetting() string { return "mqtd.gathering_" + p.m.ID.String() }
 
-// gather passes the changes of the partial results through each of the coordinator's plans. The first takes all their columns.
-func (p *Plan) gather() []string {
+func (p *Plan) whileGathering(statement string) string {
+	return sqltext.Fill(`
+		PERFORM set_config('{gathering}', 'yes', true);
+		{statement}
+		PERFORM set_config('{gathering}', '', true);`, sqltext.Holes{"gathering": p.gatheringSetting(), "statement": statement})
+}
+
+// regather is the body of a function that recomputes each of the coordinator's plans from the partial results.
+func (p *Plan) regather() string {
+	var statements []string
+	for _, plan := range p.Gathering {
+		statements = append(statements, recompute(plan, func(statement planner.Statement) string {
+			return "WITH " + statement.With + "\nSELECT " + statement.Counts + "\nINTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;"
+		}))
+	}
+	return sqltext.Fill(`
+		BEGIN
+		  DELETE FROM {outbox} WHERE true;
+		  {statements}
+		END`, sqltext.Holes{"outbox": p.shared(outboxName), "statements": strings.Join(statements, "\n")})
+}
+
+// gather is the body of a function that passes the changes of the partial results through each of those plans. The first takes all their columns.
+func (p *Plan) gather() string {
 	budget, rows := planner.DefaultBudget(), p.local("outbox_rows")+"()"
 	var statements []string
 	for i, plan := range p.Gathering {
-		s := plan.Sources[0]
-		selected := "SELECT mqtd_weight"
-		for _, c := range s.Columns {
-			selected += ", " + c.Name + " AS " + c.As
-		}
-		input := p.Take(s, selected+" FROM "+rows, budget)
+		input := plan.Sources[0].Net(changesIn(plan, rows), budget)
 		if i == 0 {
 			names, _ := namesAndTypes(p.ShardColumns)
 			statements, input = append(statements, "mqtd_taken := "+input+";"), "mqtd_taken"
@@ -220,7 +217,25 @@ func (p *Plan) gather() []string {
 		}
 		statements = append(statements, "mqtd_read := "+plan.Call(plan.Program.Input([]string{input}), budget)+";", "mqtd_counts := "+plan.Apply+"(mqtd_read);")
 	}
-	return statements
+	return sqltext.Fill(`
+		DECLARE
+		  mqtd_taken {type}[];
+		  mqtd_read record;
+		  mqtd_counts record;
+		BEGIN
+		  {statements}
+		  mqtd_result.mixed := mqtd_result.mixed OR mqtd_read.mixed;
+		  {counts}
+		END`, sqltext.Holes{"type": p.Gathering[0].Sources[0].ChangeType, "statements": strings.Join(statements, "\n"), "counts": keepCounts("mqtd_result")})
+}
+
+// changesIn selects, from changes of the partial results, those of a plan's source.
+func changesIn(plan *planner.Plan, rows string) string {
+	selected := "SELECT " + planner.Weight
+	for _, c := range plan.Sources[0].Columns {
+		selected += ", " + c.Name + " AS " + c.As
+	}
+	return selected + " FROM " + rows
 }
 
 func (p *Plan) replaceJob(settings catalog.Settings) string {

@@ -97,7 +97,10 @@ func (p *Plan) shardCode(settings catalog.Settings) []string {
 		}
 		code = append(code, "CREATE TYPE "+store.Table+"_columns AS ("+strings.Join(columns, ", ")+")")
 	}
-	code = slices.Concat(code, p.Shard.Code, []string{
+	if code = append(code, p.Shard.Code...); addsInPlace(p.Shard) {
+		code = append(append(code, sumsCode(p.Shard)...), p.ticketFunction("add_up", forSums(settings), p.shardSums()))
+	}
+	code = slices.Concat(code, []string{
 		p.mergeFunction(settings), p.rebuildFunction(settings), p.shardRefreshFunction(settings),
 		// This follows renames, and goes when the shard leaves the worker.
 		"CREATE FUNCTION " + p.watchedTables() + " RETURNS regclass[] LANGUAGE sql IMMUTABLE\nRETURN ARRAY[" + sqltext.List(watched) + "]",
@@ -164,7 +167,7 @@ func (p *Plan) ticketFunction(name string, settings catalog.Settings, body strin
 func (p *Plan) mergeFunction(settings catalog.Settings) string {
 	var arguments, distributed []string
 	for i, s := range p.sources {
-		arguments = append(arguments, s.Net("SELECT mqtd_weight"+castFields(s.Source)+" FROM mqtd_"+stagedName(i), planner.DefaultBudget()))
+		arguments = append(arguments, s.Net(p.stagedRows(i), planner.DefaultBudget()))
 		if !s.isReference() {
 			distributed = append(distributed, sqltext.Literal(p.token(sourceName(i)))+"::regclass")
 		}
@@ -191,25 +194,25 @@ func (p *Plan) mergeFunction(settings catalog.Settings) string {
 		  IF (mqtd_read.changeset).mixed IS NOT NULL THEN
 		    mqtd_counts := {apply}(mqtd_read.changeset);
 		    mqtd_ticket.mixed := (mqtd_read.changeset).mixed;
-		    mqtd_ticket.updated := coalesce(mqtd_counts.mqtd_updated, 0);
-		    mqtd_ticket.deleted := coalesce(mqtd_counts.mqtd_deleted, 0);
-		    mqtd_ticket.inserted := coalesce(mqtd_counts.mqtd_inserted, 0);
+		    {counts}
 		  END IF;
 		END`, sqltext.Holes{
 		"batch": p.batch(), "clock": strconv.FormatBool(p.Shard.Clock), "distributed": strings.Join(distributed, ", "), "outran": p.Shard.Program.Outran,
 		"changeset": p.Shard.Changeset, "changes": p.Shard.Call(p.Shard.Program.Input(arguments), planner.DefaultBudget()), "apply": p.Shard.Apply, "moved": unfitTicket,
+		"counts": keepCounts("mqtd_ticket"),
 	}))
 }
 
 // unfitTicket is the SQLSTATE with which a shard's merge gives up on other facts than its ticket has.
 const unfitTicket = "MQ010"
 
-// castFields is fields with the modifiers that a staging table leaves out.
-func castFields(s planner.Source) (list string) {
-	for _, c := range s.Columns {
+// stagedRows selects a source's changes from the batch, with the modifiers that a staging table leaves out.
+func (p *Plan) stagedRows(i int) string {
+	list := planner.Weight
+	for _, c := range p.sources[i].Columns {
 		list += ", " + c.Type.Cast(c.As) + " AS " + c.As
 	}
-	return list
+	return "SELECT " + list + " FROM mqtd_" + stagedName(i)
 }
 
 func (p *Plan) rebuildFunction(settings catalog.Settings) string {
@@ -255,6 +258,15 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 	if p.DistributesResult() {
 		keys = append(keys, "(SELECT "+p.Shard.Output.Columns[p.ResultKey].Name+" FROM "+p.Shard.Output.View+" LIMIT 1)")
 	}
+	merge := orElse("mqtd_ticket := "+p.ofShard("merge")+"(mqtd_ticket);", sqltext.Fill(`
+		mqtd_ticket.recomputed := CASE SQLSTATE
+		  WHEN '{unfit}' THEN 'a shard was moved, split, truncated or altered'
+		  WHEN '{over_budget}' THEN 'a shard had too many changes to merge'
+		  ELSE 'merging the changes of a shard raised the error ' || SQLSTATE
+		END;`, sqltext.Holes{"unfit": unfitTicket, "over_budget": planner.OverBudget}))
+	if addsInPlace(p.Shard) {
+		merge = orElse("mqtd_ticket := "+p.ofShard("add_up")+"(mqtd_ticket);", merge)
+	}
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_afresh boolean) RETURNS void LANGUAGE plpgsql
 		{settings}
@@ -279,18 +291,7 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 			  mqtd_ticket := ROW({shard}, CASE WHEN NOT mqtd_afresh THEN mqtd_ticket.facts END, mqtd_ticket.taken, NULL, false, 0, 0, 0, 0,
 			    coalesce(mqtd_ticket.written, 0), mqtd_ticket.{key});
 			  IF mqtd_ticket.facts IS NOT NULL THEN
-			    BEGIN
-			      mqtd_ticket := {merge}(mqtd_ticket);
-			    EXCEPTION WHEN OTHERS THEN
-			      IF left(SQLSTATE, 2) IN ('25', '40', '55', '57', '58') THEN
-			        RAISE;
-			      END IF;
-			      mqtd_ticket.recomputed := CASE SQLSTATE
-			        WHEN '{unfit}' THEN 'a shard was moved, split, truncated or altered'
-			        WHEN '{over_budget}' THEN 'a shard had too many changes to merge'
-			        ELSE 'merging the changes of a shard raised the error ' || SQLSTATE
-			      END;
-			    END;
+			    {merge}
 			  END IF;
 			  IF mqtd_ticket.facts IS NULL OR mqtd_ticket.recomputed IS NOT NULL THEN
 			    mqtd_ticket := {rebuild}(mqtd_ticket);
@@ -304,6 +305,6 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 			END`, sqltext.Holes{
 		"tickets": p.token(ticketsName), "tables": sqltext.List(tables), "check_snapshot": p.shared("check_snapshot"), "watched": p.watchedTables(),
 		"key": keyColumn, "keys": strings.Join(keys, ",\n  "), "writing": writingSetting(p.m), "shard": p.token("shard"),
-		"merge": p.ofShard("merge"), "rebuild": p.ofShard("rebuild"), "unfit": unfitTicket, "forget_taken": p.forgetTaken(), "over_budget": planner.OverBudget,
+		"merge": merge, "rebuild": p.ofShard("rebuild"), "forget_taken": p.forgetTaken(),
 	}))})
 }

@@ -269,15 +269,6 @@ func (d DistributionKeys) findCut(root *rel.Node, may func(rel.Node) bool) (plac
 	return places, readers, reason
 }
 
-// Take is Source.Net for the source of one of the Gathering plans. Changes that are only added up need no netting.
-func (s *Split) Take(source Source, rows string, budget Budget) string {
-	if len(s.Gathering) > 1 || !s.halved.hasOnly(func(a rel.Aggregate) bool { return a.MayGiveZero }) {
-		return source.Net(rows, budget)
-	}
-	p := &rel.Printer{}
-	return budget.collect(pack(p, p.Nest(rows, withWeight(source.columns())...), source.ChangeType), "Take the changes of "+source.Relation.Name, source.outran)
-}
-
 // AliasQuery selects what a source's alias view shows from a table of the same columns.
 func (s Source) AliasQuery(table string) string {
 	return rel.Select{Items: rel.Each(s.Columns, SourceColumn.item), From: table}.String()
