@@ -16,7 +16,7 @@ import (
 // simple statements, and the server plans what is around them as it does any other query.
 func (p *Plan) access() []string {
 	statements := []string{
-		"CREATE TABLE " + p.shared(tallyName) + " AS SELECT 0::bigint AS written", p.visitFunction(), p.factsFunction(), p.standingFunction(),
+		"CREATE TABLE " + p.shared(tallyName) + " AS SELECT 0::bigint AS written, NULL::bigint AS stamp", p.visitFunction(), p.factsFunction(), p.standingFunction(),
 	}
 	if p.DistributesResult() {
 		return statements
@@ -86,7 +86,7 @@ func (p *Plan) visitFunction() string {
 		  INTO result.gap, result.mixed, result.changes, result.updated, result.deleted, result.inserted, ever_written
 		  FROM {tickets};
 		  result.truncated := false;
-		  lost_commits := ever_written <> (TABLE {tally}) + result.updated + result.deleted + result.inserted;
+		  lost_commits := ever_written <> (SELECT written FROM {tally}) + result.updated + result.deleted + result.inserted;
 		  UPDATE {tally} SET written = ever_written WHERE written <> ever_written;
 		  {forget_taken}
 		END`, holes))
@@ -125,7 +125,7 @@ func (p *Plan) standingFunction() string {
 		  {counts}
 		  SELECT coalesce(bool_and({is_current}(shard, facts)), true), coalesce(sum(written), 0) INTO is_current, ever_written FROM {tickets};
 		  -- This is no gap, as it is also so for a moment while a refresh commits.
-		  IF pending = 0 AND ever_written <> (TABLE {tally}) THEN
+		  IF pending = 0 AND ever_written <> (SELECT written FROM {tally}) THEN
 		    pending := 1;
 		  END IF;
 		END`, sqltext.Holes{"counts": strings.Join(counts, "\n"), "tickets": p.shared(ticketsName), "tally": p.shared(tallyName), "is_current": p.shared("is_current")}))
@@ -133,7 +133,7 @@ func (p *Plan) standingFunction() string {
 
 // Jobs creates the functions among which a refresh picks, as deferred.Jobs does for one server.
 func (p *Plan) Jobs(settings catalog.Settings) []string {
-	holes := sqltext.Holes{"id": p.m.ID.String(), "visit": p.local("visit_shards"), "gather": "", "regather": ""}
+	holes := sqltext.Holes{"visit": p.local("visit_shards"), "gather": "", "regather": ""}
 	var statements []string
 	// define returns a call of the function that it creates.
 	define := func(name string, settings catalog.Settings, body string) string {
@@ -160,19 +160,24 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 			  {merge}
 			END IF;`, holes)
 	}
-	return append(statements,
-		deferred.JobFunction(p.m.ID.MergeFunction(), settings.ForMerging(), "mqtd_found record;\nmqtd_visit record;", sqltext.Fill(`
-			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
+	holes["find_gap"], holes["merge"] = p.findGap(), define("merge_shards", settings.ForMerging(), sqltext.Fill(`
+		DECLARE
+		  mqtd_visit record := {visit}(false);
+		BEGIN
+		  mqtd_result := mqtd_visit.result;
+		  {gather}
+		END`, holes))
+	return append(statements, p.quickRefresh(holes["merge"]),
+		deferred.JobFunction(p.m.ID.MergeFunction(), settings, "mqtd_found record;", sqltext.Fill(`
+			{find_gap}
 			IF mqtd_found.gap IS NULL THEN
-			  mqtd_visit := {visit}(false);
-			  mqtd_result := mqtd_visit.result;
-			  {gather}
+			  {merge}
 			ELSE
 			  mqtd_result.gap := mqtd_found.gap;
 			END IF;
 			mqtd_result.observed := CASE WHEN mqtd_found.changed THEN mqtd_found.observed END;`, holes)),
 		deferred.JobFunction(p.m.ID.RebuildFunction(), settings, "mqtd_found record;", sqltext.Fill(`
-			SELECT * INTO mqtd_found FROM mqtd_internal.find_gap({id});
+			{find_gap}
 			mqtd_result := ({visit}(true)).result;
 			{regather}
 			mqtd_result.observed := mqtd_found.observed;`, holes)),

@@ -78,6 +78,29 @@ BEGIN
       WHERE attrelid = relation AND attname = ANY (columns || mqtd_internal.distribution_column(relation))))];
 END $$;
 
+-- A hash of an observation, and of the versions of all catalog rows that its facts come from, here and in citus_facts.
+-- While it is the same, so are they, and in a new connection it takes a third of the time.
+CREATE OR REPLACE FUNCTION mqtd_internal.citus_stamp(state mqtd_internal.states, observed mqtd_internal.observation) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  relations oid[] := ARRAY[to_regclass(mqtd_internal.shard_schema(state.mqt) || '.tickets'::text)::oid];
+  fact mqtd_internal.fact;
+  definitions text;
+BEGIN
+  FOREACH fact IN ARRAY coalesce(observed.facts, '{}') LOOP
+    relations := array_append(relations, fact.subject);
+  END LOOP;
+  IF cardinality(state.views) + cardinality(state.functions) + cardinality(state.enums) > 0 THEN
+    definitions := mqtd_internal.definition_facts(state);
+  END IF;
+  RETURN hashtextextended(concat(observed, definitions, ARRAY(
+    SELECT concat(xmin, ctid, oid::regclass, pg_has_role(relowner, 'USAGE'::text)) FROM pg_class WHERE oid = ANY (relations)
+    UNION ALL SELECT concat(xmin, ctid, atttypid::regtype, (SELECT xmin FROM pg_type WHERE oid = atttypid)) FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0::smallint
+    UNION ALL SELECT concat(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = ANY (relations)
+    UNION ALL SELECT concat(xmin, ctid) FROM pg_dist_partition WHERE logicalrelid::oid = ANY (relations)
+    UNION ALL SELECT concat(xmin, ctid) FROM pg_dist_node)), 0::bigint);
+END $$;
+
 -- The facts of an MQT's sources on the shards. Other MQTs have none.
 CREATE OR REPLACE FUNCTION mqtd_internal.shard_facts(target integer) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$

@@ -22,7 +22,7 @@ const (
 	// outboxName holds their changes, for the moment until the coordinator takes them.
 	outboxName = "outbox"
 	// tallyName is only on the coordinator. It has the number of rows that the shards have ever written, as their tickets do.
-	// The two differ once a node has lost commits, as in a failover.
+	// The two differ once a node has lost commits, as in a failover. It also has the stamp for a quick refresh.
 	tallyName = "tally"
 )
 
@@ -168,7 +168,10 @@ func splitCheck(m *catalog.MQT) string {
 		CREATE FUNCTION {schema}.check_not_splitting(part oid) RETURNS void LANGUAGE plpgsql AS $$
 		BEGIN
 		  PERFORM pg_current_xact_id();
-		  IF EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication ON pg_publication.oid = prpubid WHERE prrelid = part AND starts_with(pubname, 'citus_shard_split_')) THEN
+		  -- This is quicker to plan.
+		  IF NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = part) THEN
+		    RETURN;
+		  ELSIF EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication ON pg_publication.oid = prpubid WHERE prrelid = part AND starts_with(pubname, 'citus_shard_split_')) THEN
 		    RAISE object_in_use USING MESSAGE = 'one of its shards is being split', HINT = 'Refresh it when that is done. No change is lost.';
 		  END IF;
 		END $$`, sqltext.Holes{"schema": m.ID.ShardSchema()})

@@ -65,7 +65,7 @@ END $$;
 -- Changes when one of a shard's tables is moved, split, truncated or rewritten, or a trigger of the MQT on it is touched.
 -- It is NULL while one of those triggers is off.
 CREATE FUNCTION mqtd_shards.facts(shard bigint, tables regclass[]) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
   RETURN (
     SELECT CASE WHEN bool_and(tgenabled IN ('A', 'R')) THEN md5(concat(
@@ -114,7 +114,7 @@ END $$;
 
 -- Fires once on each shard of the table calls. The lock outlasts a crash in a prepared transaction, whose outcome the next refresh must wait for.
 CREATE FUNCTION mqtd_shards.refresh_shard() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   shard bigint := substring(TG_TABLE_NAME FROM '\d+$');
 BEGIN

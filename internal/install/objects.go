@@ -77,7 +77,7 @@ func anchor(id catalog.ID, anchored ...string) string {
 func (o objects) functions() []string {
 	m, plan, settings := o.MQT, o.Plan, pinnedFor(o.sources, o.Settings.For(o.request))
 	if o.shards != nil {
-		return append(o.shards.Jobs(settings), deferred.RefreshFunctions(m, nil, deferred.Routine)...)
+		return append(o.shards.Jobs(settings), deferred.RefreshFunctions(m, nil, o.shards.Routine())...)
 	} else if m.IsDistributed {
 		return append(citus.Unplanned(m, settings), deferred.RefreshFunctions(m, nil, deferred.Routine)...)
 	}
