@@ -74,18 +74,25 @@ func (p *Plan) visitFunction() string {
 	return "CREATE FUNCTION " + p.local("visit_shards") + "(afresh boolean, OUT result mqtd_internal.job_result, OUT lost_commits boolean)\n" +
 		"LANGUAGE plpgsql SET citus.executor_slow_start_interval = '100ms' AS " + sqltext.Dollar(sqltext.Fill(`
 		DECLARE
-		  ever_written bigint;
+		  ticket record;
+		  ever_written bigint := 0;
 		BEGIN
 		  IF afresh THEN
 		    UPDATE {calls} SET unused = true WHERE {mentions};
 		  ELSE
 		    DELETE FROM {calls} WHERE {mentions};
 		  END IF;
-		  SELECT min(recomputed), coalesce(bool_or(mixed OR recomputed IS NOT NULL), false), coalesce(sum(changes), 0),
-		    coalesce(sum(updated), 0), coalesce(sum(deleted), 0), coalesce(sum(inserted), 0), coalesce(sum(written), 0)
-		  INTO result.gap, result.mixed, result.changes, result.updated, result.deleted, result.inserted, ever_written
-		  FROM {tickets};
-		  result.truncated := false;
+		  result := ROW(NULL, NULL, false, false, 0, 0, 0, 0, NULL, NULL);
+		  -- Citus is slow to plan an aggregate.
+		  FOR ticket IN SELECT recomputed, mixed, changes, updated, deleted, inserted, written FROM {tickets} LOOP
+		    result.gap := least(result.gap, ticket.recomputed);
+		    result.mixed := result.mixed OR ticket.mixed OR ticket.recomputed IS NOT NULL;
+		    result.changes := result.changes + ticket.changes;
+		    result.updated := result.updated + ticket.updated;
+		    result.deleted := result.deleted + ticket.deleted;
+		    result.inserted := result.inserted + ticket.inserted;
+		    ever_written := ever_written + ticket.written;
+		  END LOOP;
 		  lost_commits := ever_written <> (SELECT written FROM {tally}) + result.updated + result.deleted + result.inserted;
 		  UPDATE {tally} SET written = ever_written WHERE written <> ever_written;
 		  {forget_taken}

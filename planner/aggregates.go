@@ -41,7 +41,10 @@ func (a *accumulation) result(aggregate rel.Aggregate, each *rel.Column) *rel.Ex
 	} else if aggregate.Distinct {
 		x = a.once(x)
 	}
-	if aggregate.MayGiveZero {
+	if aggregate.MayGiveZero && x.Type.Base == "int8" {
+		// These are mostly the shards' counts, which are far quicker to add as they are. An overflow only has them recomputed.
+		return rel.Ref(a.add(formula{hint: "sum", fresh: "sum({x})", came: "sum({x} * mqtd_weight)", merged: plus, linear: true}, x, nil))
+	} else if aggregate.MayGiveZero {
 		return a.exactSum(x, "sum", "{x}", "")
 	}
 

@@ -81,6 +81,7 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 func buildTranslated(ctx context.Context, catalog schema.Catalog, request Request, query *parse.Query) (*Plan, error) {
 	b := newBuilder(request, query.Names)
 	plan := b.plan
+	plan.reread = b.reread
 	plan.Clock, plan.WholeRows = rel.ReadsClock(query.Root), query.WholeRows
 	plan.Unordered, plan.Arbitrary = query.Unordered, query.Arbitrary
 	rel.Walk(query.Root, func(n rel.Node) {

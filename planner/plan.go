@@ -112,7 +112,8 @@ type Plan struct {
 	// Advice holds a CREATE INDEX statement for each index on a source that the plan lacks.
 	Advice []string
 
-	// rereadsGroups is set when an everyday change has a group's rows read again.
+	// reread holds the alias views that some step reads, and rereadsGroups is set when an everyday change has a group's rows read again.
+	reread        map[string]bool
 	rereadsGroups bool
 	// lineage is set if the request was InsertsOnly.
 	lineage *lineage

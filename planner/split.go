@@ -146,7 +146,7 @@ func (s *Split) needsCopy(upper *Plan) bool {
 	if s.halved.hasOnly(isTotal) && group >= 0 && upper.Parts[group].Rule == Accumulated && !upper.rereadsGroups {
 		return false
 	}
-	return slices.ContainsFunc(upper.Program.Steps, func(step Step) bool { return strings.Contains(step.SQL, upper.Sources[0].View+" ") })
+	return upper.reread[upper.Sources[0].View]
 }
 
 // overRows is the code of a plan whose only source is a query.
