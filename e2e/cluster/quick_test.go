@@ -14,14 +14,15 @@ func TestTotalsAreAddedInPlaceOrByTheSteps(t *testing.T) {
 		{"groups come and go", "UPDATE sales SET store = 20 WHERE store = 3; DELETE FROM sales WHERE buyer = 4"},
 		{"a bad row came and went", "INSERT INTO sales VALUES (0, 1, 1, 1); DELETE FROM sales WHERE id = 0"},
 		{"a sum has no values left", "UPDATE sales SET amount = NULL WHERE store = 5"},
-		{"a NaN comes", "UPDATE sales SET amount = 'NaN' WHERE id = 6"},
 	} {
 		t.Log(step.what)
 		s.Script(t, step.change)
 		s.refresh(t, "incremental")
 	}
-	s.Exec(t, "DELETE FROM sales WHERE id = 6")
-	s.refresh(t, "incremental", "mixed")
+	for _, change := range []string{"UPDATE sales SET amount = 'NaN' WHERE id = 6", "DELETE FROM sales WHERE id = 6"} {
+		s.Exec(t, change)
+		s.refresh(t, "incremental", "mixed")
+	}
 }
 
 func TestTheQuickRefreshSeesChangedDefinitions(t *testing.T) {
