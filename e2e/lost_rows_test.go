@@ -143,3 +143,22 @@ func TestSettingsOpenNoGuard(t *testing.T) {
 	loader.expect(t, "SELECT name FROM pg_settings WHERE name LIKE 'mqtd%'", "")
 	loader.expect(t, "SELECT mqtd.refresh('later'); SELECT (TABLE later), (TABLE at_once)", "5|5")
 }
+
+func TestInletKeepsTheRowsOfABrokenTable(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, "CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1 * 2")
+	db.Mqtd(t, "create", "inlet", "raw", "--columns", "n int")
+	db.Mqtd(t, "create", "table", "total", "--as", "SELECT sum(twice(n)) FROM raw")
+	db.Mqtd(t, "create", "table", "dropped", "--as", "SELECT count(*) FROM raw")
+	db.Exec(t, "DROP TABLE dropped CASCADE; INSERT INTO raw VALUES (1)")
+	wantValue(t, db, "SELECT count(*) FROM raw", "0")
+
+	db.Exec(t, "DROP FUNCTION twice CASCADE; INSERT INTO raw VALUES (10), (100)")
+	wantValue(t, db, "SELECT sum(n) FROM raw", "110")
+	wantText(t, db.Run(t, "refresh", "table", "total").Stderr, "--force")
+	db.Mqtd(t, "alter", "table", "total", "--force", "--as", "SELECT sum(n * 2) FROM raw")
+	db.Exec(t, "DELETE FROM raw; INSERT INTO raw VALUES (1000)")
+	db.Mqtd(t, "refresh", "table", "total")
+	wantValue(t, db, "SELECT sum, (SELECT count(*) FROM raw) FROM total", "2220|0")
+}

@@ -75,11 +75,16 @@ BEGIN
 END $$;
 
 -- An inlet's row is gone before its statement ends. Feeds and MQTs still find it in the transition table.
--- While one of its feeds is broken, the row stays, as that feed's copy would be lost.
+-- While one of those is broken, the row stays, as its copy would be lost.
 CREATE OR REPLACE FUNCTION mqtd_internal.empty_inlet() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  IF NOT EXISTS (SELECT FROM mqtd_internal.feeds WHERE source = TG_RELID::regclass AND to_regproc(mqtd_internal.feed_object(id, 'run')) IS NULL) THEN
+  IF NOT EXISTS (SELECT FROM mqtd_internal.feeds WHERE source = TG_RELID::regclass AND to_regproc(mqtd_internal.feed_object(id, 'run')) IS NULL)
+    AND NOT EXISTS (
+      SELECT FROM mqtd_internal.sources JOIN mqtd_internal.mqts ON id = mqt
+      WHERE sources.relation = TG_RELID::regclass
+        AND CASE WHEN mqtd_internal.is_broken(id) THEN EXISTS (SELECT FROM pg_class WHERE oid = mqts.relation) END)
+  THEN
     EXECUTE format('DELETE FROM %s WHERE ctid = $1', TG_RELID::regclass) USING NEW.ctid;
   END IF;
   RETURN NULL;

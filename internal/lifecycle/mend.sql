@@ -64,7 +64,8 @@ BEGIN
   EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR data_exception OR object_not_in_prerequisite_state THEN
     RAISE object_not_in_prerequisite_state USING
       MESSAGE = format('%s is broken: something that its query reads was dropped, and %s', definition.relation, SQLERRM),
-      HINT = 'Create that again, give the table a new query with mqtd alter table, or drop it.';
+      HINT = CASE WHEN definition.inserts_only THEN 'Copy the rows that you need. Then start it again with mqtd alter table --as … --force, or drop it.'
+        ELSE 'Create that again, give the table a new query with mqtd alter table, or drop it.' END;
   END;
   PERFORM mqtd_internal.install_bare(target, view);
 END $$;
