@@ -23,6 +23,9 @@ type generator struct {
 	aliases    int
 	// scans counts the tables named in the query so far.
 	scans int
+	// With drawsKeys, a table may have a primary key. The statements of keyRemoval drop those before any change, as no plan may count on one.
+	drawsKeys  bool
+	keyRemoval string
 }
 
 // Joins multiply rows, so a query stops nesting after maxScans tables, and is drawn again if it
@@ -311,6 +314,10 @@ func (g *generator) schema() string {
 			"CREATE TABLE @ (a int, b int, c <type>) PARTITION BY LIST (b); CREATE TABLE @_1 PARTITION OF @ FOR VALUES IN (1); CREATE TABLE @_rest PARTITION OF @ DEFAULT;",
 		)))
 		fmt.Fprintf(&script, " INSERT INTO %s VALUES %s;\n", table, g.rows())
+		if g.drawsKeys && !strings.Contains(script.String(), table+"_rest") && g.upTo(2) == 2 {
+			fmt.Fprintf(&script, "DELETE FROM %s WHERE ctid NOT IN (SELECT min(ctid) FROM %[1]s WHERE a IS NOT NULL GROUP BY a); ALTER TABLE %[1]s ADD PRIMARY KEY (a);\n", table)
+			g.keyRemoval += fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT %[1]s_pkey; ALTER TABLE %[1]s ALTER a DROP NOT NULL;", table)
+		}
 	}
 	return script.String()
 }

@@ -1,12 +1,12 @@
 package random
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/plannertest"
 	"github.com/mqtd/mqtd/planner"
 )
@@ -14,8 +14,12 @@ import (
 // Each plan that a connection holds slows down its DDL, so a check has few, and a connection of its own.
 const plansPerCheck = 10
 
+// A real-time read leaves its changes to the next round.
+var modes = []casefile.Mode{casefile.Commit, casefile.Immediate, casefile.Realtime, casefile.Deferred}
+
 // TestRandomPlans is TestRandomQueries for the planner alone. That makes it the quicker of the two, and lets
 // it move the clock at will and draw tiny budgets, under which joins stream and merges give way to rebuilds.
+// Each query takes a round of changes in each mode's way.
 //
 //	go test ./e2e/random -run TestRandomPlans -rapid.checks 10000 -timeout 0
 func TestRandomPlans(t *testing.T) {
@@ -28,7 +32,7 @@ func TestRandomPlans(t *testing.T) {
 		if checks++; checks%40 == 0 {
 			db.Exec(t, "VACUUM")
 		}
-		g, session := &generator{t: r}, plannertest.Begin(r, db.Connect(check{t, r}))
+		g, session := &generator{t: r, drawsKeys: true}, plannertest.Begin(r, db.Connect(check{t, r}))
 		subject := g.subject()
 		number := func(query string) int { return session.Number(r, query) }
 		session.Exec(r, "SET LOCAL TimeZone = '"+g.pick("UTC", "America/New_York", "Pacific/Kiritimati")+"'; "+subject.schema())
@@ -40,14 +44,28 @@ func TestRandomPlans(t *testing.T) {
 			session.Streams = g.upTo(1) == 1
 			queries, tables = append(queries, query), append(tables, session.Create(r, query))
 		}
-		for range subject.rounds() {
-			session.Exec(r, strings.Join(slices.Concat(subject.changes(), subject.changes()), "; "))
+		session.Exec(r, g.keyRemoval)
+		for round := range max(subject.rounds(), len(modes)) {
+			mode, changes := modes[round%len(modes)], subject.changes()
+			if mode == casefile.Immediate {
+				changes = changes[:1]
+			} else {
+				changes = append(changes, subject.changes()...)
+			}
+			session.Exec(r, strings.Join(changes, "; "))
 			session.SetClock(r, g.pick(times...))
 			for i, table := range tables {
-				if number(countUpTo(queries[i], maxGrownRows)) > maxGrownRows {
+				merge := table.MergeAsWriter
+				switch {
+				case number(countUpTo(queries[i], maxGrownRows)) > maxGrownRows:
 					continue
+				case mode == casefile.Realtime:
+					table.AssertReadsRight(r)
+					continue
+				case mode == casefile.Deferred:
+					merge = table.MergeAsRefresh
 				}
-				if merges++; table.Merge(r, g.budget()) != nil {
+				if merges++; merge(r, g.budget()) != nil {
 					overruns++
 					table.Rebuild(r)
 				}

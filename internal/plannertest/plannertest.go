@@ -142,7 +142,7 @@ func (s *Session) Create(t T, query string) *Table {
 	for _, index := range table.plan.Indexes {
 		rest = append(rest, index.Create(request.Table))
 	}
-	s.run(t, slices.Concat(tables, table.plan.Code, rest, []string{"RESET search_path"})...)
+	s.run(t, slices.Concat(tables, table.plan.Code, sumsCode(table.plan), rest, []string{"RESET search_path"})...)
 	return table
 }
 
@@ -164,14 +164,30 @@ func (table *Table) copySources() (statements []string) {
 func (table *Table) Merge(t T, budget planner.Budget) error {
 	t.Helper()
 	table.script = append(table.script, fmt.Sprintf("-- merge %s within %+v", table.Name, budget))
+	return table.write(t, "SELECT "+table.plan.Apply+"("+table.plan.Call(table.input(budget), budget)+")")
+}
+
+// changesOf takes all of a source's old rows for gone, and all its present ones for new.
+func changesOf(source planner.Source) string {
+	return "SELECT -1 AS " + planner.Weight + ", * FROM " + copyOf(source) + " UNION ALL SELECT 1, * FROM " + source.View
+}
+
+func (table *Table) input(budget planner.Budget) string {
 	var arrays []string
 	for _, source := range table.plan.Sources {
-		rows := "SELECT -1 AS " + planner.Weight + ", * FROM " + copyOf(source) + " UNION ALL SELECT 1, * FROM " + source.View
 		// Most of these rows cancel, and would never have been captured.
-		changes := "SELECT * FROM unnest(" + source.Net(rows, planner.Budget{}) + ")"
-		arrays = append(arrays, source.Net(changes, budget))
+		netted := source.Net(changesOf(source), planner.Budget{})
+		if budget != (planner.Budget{}) {
+			netted = source.Net("SELECT * FROM unnest("+netted+")", budget)
+		}
+		arrays = append(arrays, netted)
 	}
-	merge := "SELECT " + table.plan.Apply + "(" + table.plan.Call(table.plan.Program.Input(arrays), budget) + ")"
+	return table.plan.Program.Input(arrays)
+}
+
+// write runs a statement that merges all changes, unless it outruns its budget.
+func (table *Table) write(t T, merge string) error {
+	t.Helper()
 	_, err := table.tx.Exec(t.Context(), strings.Join(slices.Concat([]string{"SAVEPOINT merging", merge, "RELEASE merging"}, table.copySources()), ";\n"))
 	if pg.Code(err) == planner.OverBudget {
 		table.run(t, "ROLLBACK TO merging", "RELEASE merging")
@@ -207,15 +223,20 @@ func (s *Session) Number(t T, query string) (number int) {
 // AssertRight compares the table with its query.
 func (table *Table) AssertRight(t T) {
 	t.Helper()
+	table.assertRows(t, "TABLE "+table.Name)
+}
+
+func (table *Table) assertRows(t T, rows string) {
+	t.Helper()
 	var wrong *string
 	table.must(t, table.tx.QueryRow(t.Context(), fmt.Sprintf(`
-		WITH held AS (TABLE %s), fresh AS MATERIALIZED (%s)
+		WITH held AS MATERIALIZED (%s), fresh AS MATERIALIZED (%s)
 		SELECT string_agg(fault, ', ') FROM (
 		  SELECT 'extra ' || _::text FROM (TABLE held EXCEPT ALL TABLE fresh) AS _
 		  UNION ALL
 		  SELECT 'missing ' || _::text FROM (TABLE fresh EXCEPT ALL TABLE held) AS _
 		  LIMIT 20
-		) AS faults (fault)`, table.Name, onTestClock(table.query))).Scan(&wrong))
+		) AS faults (fault)`, rows, onTestClock(table.query))).Scan(&wrong))
 	if wrong != nil {
 		table.must(t, fmt.Errorf("%s: %s", table.Name, *wrong))
 	}
