@@ -86,8 +86,14 @@ func (p *Plan) shardCode(settings catalog.Settings) []string {
 				" AS ("+strings.Join(slices.Insert(s.Declarations(), 0, "mqtd_first integer"), ", ")+")")
 	}
 	var watched []string
-	for _, name := range p.watched() {
-		watched = append(watched, sqltext.Literal(p.token(name))+"::regclass")
+	for i, name := range p.watched() {
+		table := sqltext.Literal(p.token(name))
+		// Were the code of several shards to depend on one table, the connections through which Citus drops them could deadlock.
+		if i < len(p.sources) && p.sources[i].isReference() {
+			watched = append(watched, "to_regclass("+table+")")
+		} else {
+			watched = append(watched, table+"::regclass")
+		}
 	}
 	// A store has more columns here than the plan knows of.
 	for _, store := range p.Shard.Stores {
@@ -102,8 +108,8 @@ func (p *Plan) shardCode(settings catalog.Settings) []string {
 	}
 	code = slices.Concat(code, []string{
 		p.mergeFunction(settings), p.rebuildFunction(settings), p.shardRefreshFunction(settings),
-		// This follows renames, and goes when the shard leaves the worker.
-		"CREATE FUNCTION " + p.watchedTables() + " RETURNS regclass[] LANGUAGE sql IMMUTABLE\nRETURN ARRAY[" + sqltext.List(watched) + "]",
+		// This goes when the shard leaves the worker.
+		"CREATE FUNCTION " + p.watchedTables() + " RETURNS regclass[] LANGUAGE sql STABLE\nRETURN ARRAY[" + sqltext.List(watched) + "]",
 	})
 	for i := range code {
 		for _, store := range p.Shard.Stores {

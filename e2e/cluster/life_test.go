@@ -97,7 +97,8 @@ func TestDistributingASource(t *testing.T) {
 		"undistribute_table('sales'), undistribute_table('stores')",
 	} {
 		t.Log(change)
-		s.Exec(t, "SET citus.enable_unsafe_triggers = on; SELECT "+change)
+		// Each shard gets a connection of its own, as under load.
+		s.Exec(t, "SET citus.enable_unsafe_triggers = on; SET citus.force_max_query_parallelization = on; SELECT "+change)
 		s.write(t)
 		s.expect(t, "SELECT count(*) FROM mqtd.tables WHERE state = 'fresh'", "0")
 		s.refresh(t, "complete")
