@@ -32,7 +32,7 @@ func addInPlace(plan *planner.Plan, record string) string {
 		  RAISE SQLSTATE '{over_budget}';
 		END IF;
 		mqtd_counts := {add}(mqtd_sums);
-		IF NOT mqtd_counts.mqtd_is_whole THEN
+		IF NOT mqtd_counts.mqtd_is_done THEN
 		  RAISE SQLSTATE '{over_budget}';
 		END IF;
 		{counts}`, sqltext.Holes{"most": plan.Sums.Most, "over_budget": planner.OverBudget, "add": plan.Sums.InPlace.Function, "counts": keepCounts(record)})

@@ -41,7 +41,7 @@ func (q quickMerge) mergeLogs(settings catalog.Settings) string {
 			  {apply}
 			ELSE
 			  counts := {add}(read.mqtd_sums);
-			  IF NOT counts.mqtd_is_whole THEN
+			  IF NOT counts.mqtd_is_done THEN
 			    RAISE SQLSTATE '{declined}';
 			  END IF;
 			END IF;`, sqltext.Holes{"apply": write, "add": q.plan.Sums.InPlace.Function, "declined": declined})
@@ -156,6 +156,7 @@ func (q quickMerge) tally(s staging.Source) string {
 
 // sumUpOr sums the changes up if only the facts have any, and else merges them. Rows that come and go cancel in a sum, and one that
 // raises an error is netted away by the general routine. So they are netted only for a join, which is planned for their number.
+// After many rows, end_step also has the sums and their writes planned for their real sizes.
 func (q quickMerge) sumUpOr(merge, net string) string {
 	facts, sums := q.sources[q.plan.Facts], q.plan.Sums
 	rows := "unnest(" + facts.Parameter + ")"

@@ -85,3 +85,17 @@ func TestRanksAreUpdatedByAKeyThatFollowsFromAJoin(t *testing.T) {
 		db.AssertEqual(t, "ranks", query)
 	}
 }
+
+// The flag seems to be a constant, and so the day a key, but the join pads it with NULL.
+func TestLoadDoesNotGoByALikelyKey(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, `
+		CREATE TABLE members (id int PRIMARY KEY);
+		CREATE TABLE posts (author int, day date);
+		CREATE TABLE old (day date, count bigint); INSERT INTO old VALUES ('2001-01-01', 1), ('2001-01-01', 2)`)
+	db.Mqtd(t, "create", "table", "daily", "--freeze", "day < '2002-01-01'", "--as",
+		"SELECT day, count(*) FROM posts LEFT JOIN (SELECT id, true AS is_member FROM members) AS known ON id = author GROUP BY day, is_member")
+	db.Mqtd(t, "load", "table", "daily", "--from", "old")
+	db.AssertEqual(t, "daily", "TABLE old")
+}

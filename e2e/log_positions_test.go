@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/casefile"
@@ -56,4 +57,34 @@ func (s *shopDB) trimDuringRefresh(t *testing.T) {
 	refresher.Exec(t, "COMMIT")
 	s.Exec(t, "SELECT mqtd.refresh('totals', 'incremental')")
 	s.compare(t, casefile.Deferred)
+}
+
+func TestLogWaitsOnlyForOpenTransactionsThatWroteIt(t *testing.T) {
+	t.Parallel()
+	// Other tests' open transactions would hold the log's rows back.
+	db := pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{}))
+	const query = "SELECT store, count(*) FROM sales GROUP BY store"
+	db.Exec(t, "CREATE TABLE sales (store int)")
+	db.Mqtd(t, "create", "table", "totals", "--method", "incremental", "--as", query)
+	log := db.Log(t, "sales")
+	bystander := db.Session(t, "BEGIN; SELECT pg_current_xact_id()")
+	db.Exec(t, "INSERT INTO sales VALUES (1)")
+	writer := db.Session(t, "BEGIN; DO 'BEGIN FOR n IN 1..2000 LOOP INSERT INTO sales VALUES (2); END LOOP; END'")
+	db.Exec(t, "SELECT mqtd.refresh('totals')")
+	bystander.Exec(t, "COMMIT")
+	writer.Exec(t, "COMMIT")
+	db.WaitUntil(t, "SELECT concat(mqtd_internal.trim_log(id)) = '' AND NOT EXISTS (SELECT FROM "+log+" OFFSET 2000) FROM mqtd_internal.logs")
+
+	// With all rows from one transaction, the server expects to meet any transaction's at the start of the log.
+	db.Exec(t, "ANALYZE "+log)
+	const scans = "SELECT pg_stat_get_xact_numscans('%s'::regclass)"
+	trimmer := db.Session(t, "BEGIN")
+	before := trimmer.Value(t, fmt.Sprintf(scans, log))
+	trimmer.Exec(t, "SELECT mqtd_internal.trim_log(id) FROM mqtd_internal.logs")
+	if after := trimmer.Value(t, fmt.Sprintf(scans, log)); after != before {
+		t.Errorf("trimming took the scans of the whole log from %s to %s", before, after)
+	}
+	trimmer.Exec(t, "COMMIT")
+	db.Exec(t, "SELECT mqtd.refresh('totals')")
+	db.AssertEqual(t, "totals", query)
 }

@@ -92,8 +92,10 @@ func buildTranslated(ctx context.Context, catalog schema.Catalog, request Reques
 	})
 	b.defineOutran()
 	b.defineSources(query)
-	key, isKnown := rel.KeyAmong(query.Root, query.Columns)
-	b.defineOutput(keyPositions(query, key, isKnown))
+	b.defineOutput(likelyKeyPositions(query))
+	if key, isKey := keyPositions(query); isKey {
+		plan.OutputKey = key
+	}
 	plan.Canonical = b.canonical(query)
 	partition := b.partition(query)
 	b.startLineage(query.Root)

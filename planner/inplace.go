@@ -12,7 +12,7 @@ import (
 type InPlace struct {
 	// Code creates Function, after Sums.Code. It needs the settings of Plan.Changes.
 	Code string
-	// Function takes an array of sums, and returns what Plan.Apply does, and mqtd_is_whole. If that is not set, or if it raises an error,
+	// Function takes an array of sums, and returns what Plan.Apply does, and mqtd_is_done. If that is not set, or if it raises an error,
 	// its caller must undo what it wrote and take the steps: a sum had to read the sources, or a unique index cannot take an UPDATE.
 	Function string
 	// About names the step that makes the sums.
@@ -35,7 +35,7 @@ func (s summing) inPlace(sums *Sums, facts *rel.Scan) *InPlace {
 		writes = ", mqtd_shown AS " + sqltext.Parens(table+"\nRETURNING 1") + "\nSELECT count(*), ARRAY(SELECT mqtd_place FROM mqtd_added) FROM mqtd_shown"
 	}
 	return &InPlace{Function: name, About: "Sum up the changes to " + s.stored.title, Code: sqltext.Fill(`
-		CREATE FUNCTION {name}(mqtd_sums {type}[], OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint, OUT mqtd_is_whole boolean)
+		CREATE FUNCTION {name}(mqtd_sums {type}[], OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint, OUT mqtd_is_done boolean)
 		LANGUAGE plpgsql AS {body}`, sqltext.Holes{"name": name, "type": sums.Type, "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  mqtd_places bigint[];
@@ -47,8 +47,8 @@ func (s summing) inPlace(sums *Sums, facts *rel.Scan) *InPlace {
 			    RETURNING mqtd_place, mqtd_old.*
 			  ){writes}
 			  INTO mqtd_updated, mqtd_places;
-			  mqtd_is_whole := cardinality(mqtd_places) = cardinality(mqtd_sums);
-			  IF NOT mqtd_is_whole THEN
+			  mqtd_is_done := cardinality(mqtd_places) = cardinality(mqtd_sums);
+			  IF NOT mqtd_is_done THEN
 			    mqtd_sums := ARRAY(
 			      SELECT ROW({fields})::{type} FROM {each}
 			      WHERE NOT EXISTS (SELECT FROM unnest(mqtd_places) AS mqtd_added WHERE mqtd_added = mqtd_place));
@@ -57,7 +57,7 @@ func (s summing) inPlace(sums *Sums, facts *rel.Scan) *InPlace {
 			    mqtd_updated := mqtd_updated + coalesce(mqtd_counts.mqtd_updated, 0);
 			    mqtd_deleted := mqtd_counts.mqtd_deleted;
 			    mqtd_inserted := mqtd_counts.mqtd_inserted;
-			    mqtd_is_whole := NOT mqtd_changeset.mixed;
+			    mqtd_is_done := NOT mqtd_changeset.mixed;
 			  END IF;
 			END`, sqltext.Holes{
 		"changeset": s.plan.Changeset, "store": store, "writes": writes, "fields": sqltext.List(rel.NamesOf(s.fields())), "type": sums.Type, "each": each,

@@ -216,8 +216,7 @@ func CheckFreeze(ctx context.Context, catalog schema.Catalog, request Request) e
 		return err
 	}
 	query.Root = rel.Arrange(query.Root)
-	whole, isKnown := rel.Key(query.Root)
-	key, _ := keyPositions(query, whole, isKnown)
+	key, _ := keyPositions(query)
 	for _, h := range freezing {
 		for _, position := range h.Positions() {
 			column := query.Columns[position]

@@ -17,8 +17,19 @@ func outputColumns(request Request) []*rel.Column {
 	return rel.Each(request.Columns, func(column rel.Column) *rel.Column { return names.Column(column.Name, column.Type) })
 }
 
-// keyPositions tells which columns of the result find a row: a key, if it is known and shown, else all.
-func keyPositions(query *parse.Query, key []*rel.Column, known bool) (positions []int, isKey bool) {
+// keyPositions tells which columns of the result find a row: its key if it shows one, else all.
+func keyPositions(query *parse.Query) (positions []int, isKey bool) {
+	key, known := rel.Key(query.Root)
+	return positionsOrAll(query, key, known)
+}
+
+// likelyKeyPositions also takes columns from which the key seems to follow. Rows may agree in those, so they serve only to index and to pair rows.
+func likelyKeyPositions(query *parse.Query) (positions []int, isKey bool) {
+	key, known := rel.KeyAmong(query.Root, query.Columns)
+	return positionsOrAll(query, key, known)
+}
+
+func positionsOrAll(query *parse.Query, key []*rel.Column, known bool) (positions []int, isKey bool) {
 	if !known || !rel.Within(key, query.Columns) {
 		key, known = query.Columns, false
 	}
@@ -56,7 +67,6 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	if !isKey {
 		return
 	}
-	b.plan.OutputKey = positions
 	if b.request.Lookups {
 		b.indexColumns(b.request.Table, own)
 	}

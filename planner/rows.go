@@ -176,16 +176,25 @@ func sameKey(keys []*rel.Column, left, right []string) []string {
 }
 
 // sameValues holds when the values of some columns are equal, NULL to NULL. Comparing rows suits every type, but is slower to start and to run.
-// The server expects either to hold for many rows. With IS NOT DISTINCT FROM it would expect one, and sort rather than read an index in order.
+// The server expects either form to hold for many rows. Without the coalesce it would expect one, and sort rather than read an index in order.
 func sameValues(columns []*rel.Column, left, right []string) string {
-	if len(columns) > maxShortColumns || slices.ContainsFunc(columns, func(c *rel.Column) bool { return !plainType.MatchString(c.Type.Base) }) {
+	if len(columns) > maxShortColumns || !havePlainTypes(columns) {
 		return sameRow(left, right)
 	}
-	tests := make([]string, len(columns))
+	return "coalesce(" + strings.Join(notDistinct(left, right), " AND ") + ", false)"
+}
+
+func havePlainTypes(columns []*rel.Column) bool {
+	return !slices.ContainsFunc(columns, func(c *rel.Column) bool { return !plainType.MatchString(c.Type.Base) })
+}
+
+// notDistinct compares values of plain types. For any other, the search_path would pick the equality.
+func notDistinct(left, right []string) []string {
+	tests := make([]string, len(left))
 	for i := range tests {
 		tests[i] = left[i] + " IS NOT DISTINCT FROM " + right[i]
 	}
-	return "coalesce(" + strings.Join(tests, " AND ") + ", false)"
+	return tests
 }
 
 func sameRow(left, right []string) string { return "record_eq(" + row(left) + ", " + row(right) + ")" }

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -32,22 +33,32 @@ func (w *sliding) noneBefore() []rel.Item {
 	return rel.Each(w.before, func(column *rel.Column) rel.Item { return item(column.Name, column.Type.Cast("NULL")) })
 }
 
-// merged has the affected rows and each copy that comes. Among identical rows, those that go sort first, and the sum of the weights tells how many stay.
+// merged has the affected rows and each copy that comes, and tells which of them stay. Among identical rows,
+// those that go sort first, so each cancels one that is there:
+//
+//	weight   -2   1   1   1
+//	so far   -2  -1   0   1
+//	stays    no  no  no yes
 func (w *sliding) merged(p *rel.Printer, near, changes rel.Select) rel.Select {
-	changes = p.Extend(changes, append(w.noneBefore(), item(Tid, "NULL::tid"), item("mqtd_sign", "unnest(array_fill(least(mqtd_weight, 1), ARRAY[greatest(mqtd_weight, 1)]))"))...)
+	const oneForEachCopy = "unnest(array_fill(least(mqtd_weight, 1), ARRAY[greatest(mqtd_weight, 1)]))"
+	changes = p.Extend(changes, append(w.noneBefore(), item(Tid, "NULL::tid"), item("mqtd_sign", oneForEachCopy))...)
 	both := p.UnionAll([]rel.Select{
 		w.asBefore(p, p.Where(near, "mqtd_affected"), item(Weight, "1")), selecting(p, changes, w.carried(), item(Weight, "mqtd_sign")),
 	})
-	identical := rel.Each(image(rel.Merge([]*rel.Column{spanColumn, w.position.Column}, w.Input.Columns())), func(term rel.Item) string {
-		if i := slices.IndexFunc(w.Input.Columns(), func(c *rel.Column) bool { return c.Name == term.Name }); i >= 0 && !w.Input.Columns()[i].Type.Sortable {
-			return term.Name + "::text"
-		} else if term.SQL != "" {
-			return term.SQL
-		}
-		return term.Name
-	})
+	identical := sortableImage(rel.Merge([]*rel.Column{spanColumn, w.position.Column}, w.Input.Columns()))
 	return selecting(p, both, w.carried(), item("mqtd_stays",
 		"sum(mqtd_weight) OVER (PARTITION BY "+strings.Join(identical, ", ")+" ORDER BY mqtd_weight ROWS UNBOUNDED PRECEDING) > 0"))
+}
+
+// sortableImage is image for a window, which must sort. A type such as xid has equality but no order.
+func sortableImage(columns []*rel.Column) []string {
+	terms := rel.Each(image(columns), func(term rel.Item) string { return cmp.Or(term.SQL, term.Name) })
+	for i, column := range columns {
+		if !column.Type.Sortable {
+			terms[i] = column.Name + "::text"
+		}
+	}
+	return terms
 }
 
 // compared selects the store's changes, each as one value, from the rows with their new results and those that do not stay.

@@ -233,13 +233,10 @@ func (s summing) storedRow(alias string) keyedRow {
 // sameKeys is the condition that some values are the keys of a row. Comparing rows suits every type, but takes far longer to start.
 func (s summing) sameKeys(values []string, alias string) string {
 	wanted := qualify(alias, s.stored.keys)
-	if slices.ContainsFunc(s.stored.keys, func(key *rel.Column) bool { return !plainType.MatchString(key.Type.Base) }) {
+	if !havePlainTypes(s.stored.keys) {
 		return sameRow(values, wanted)
 	}
-	for i, value := range values {
-		wanted[i] = value + " IS NOT DISTINCT FROM " + wanted[i]
-	}
-	return strings.Join(wanted, "\n  AND ")
+	return strings.Join(notDistinct(values, wanted), "\n  AND ")
 }
 
 // shownRow is the table's row for the keys of an alias.

@@ -61,16 +61,15 @@ CREATE OR REPLACE FUNCTION mqtd_internal.is_beyond(xid xid8, reached mqtd_intern
 LANGUAGE sql IMMUTABLE
 RETURN xid >= reached.next AND xid <= '18446744073709551615' OR xid = ANY (reached.open);
 
--- Of the transactions that were open at a position and have ended since, only those that wrote this log count.
--- Any other would hold its rows back for as long as the reader has no cause to move on.
+-- The oldest transaction that a reader at a position has yet to read. Of those that were open then, only the ones that wrote this log count:
+-- any other would hold its rows back for as long as the reader has no cause to move on. One that is still open does not show, so the caller must allow for it.
 CREATE OR REPLACE FUNCTION mqtd_internal.oldest_to_read(log integer, reached mqtd_internal.log_position) RETURNS xid8
 LANGUAGE plpgsql AS $$
 DECLARE
   oldest xid8;
 BEGIN
-  EXECUTE format('SELECT least(min(open), $1) FROM unnest($2) AS open, LATERAL (SELECT FROM %s WHERE xid = open LIMIT 1) AS wrote', mqtd_internal.log_object(log, 'log'))
-  INTO oldest USING reached.next, reached.open;
-  RETURN oldest;
+  EXECUTE format('SELECT min(xid) FROM %s WHERE xid = ANY ($1)', mqtd_internal.log_object(log, 'log')) INTO oldest USING reached.open;
+  RETURN least(oldest, reached.next);
 END $$;
 
 -- A FROM item of the rows that a source has yet to read in its log.

@@ -48,7 +48,7 @@ func (table *Table) MergeAsRefresh(t T, budget planner.Budget) error {
 	t.Helper()
 	if sums := table.sums(t); sums != "" && table.plan.Sums.InPlace != nil {
 		table.Exec(t, "SAVEPOINT adding")
-		if table.Number(t, "SELECT mqtd_is_whole::int FROM "+table.plan.Sums.InPlace.Function+"("+sums+")") == 1 {
+		if table.Number(t, "SELECT mqtd_is_done::int FROM "+table.plan.Sums.InPlace.Function+"("+sums+")") == 1 {
 			table.run(t, append(table.copySources(), "RELEASE adding")...)
 			return nil
 		}

@@ -48,7 +48,9 @@ func dependencies(n Node) (found []dependency) {
 		}
 	case *Map:
 		for _, def := range n.Defs {
-			if alike(def.Column, def.Expr.Column); def.Expr.Column == nil && !def.Expr.HasSet() {
+			if def.Expr.Column != nil {
+				alike(def.Column, def.Expr.Column)
+			} else {
 				found = append(found, dependency{Uses(def.Expr), []*Column{def.Column}})
 			}
 		}
