@@ -59,6 +59,31 @@ func TestInlineWritersOfAJoin(t *testing.T) {
 	s.check(t)
 }
 
+// A migration creates its tables over empty sources, of which the first counts as the largest.
+func TestInlineWritersOfALeftJoinThatWasPlannedEmpty(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, `
+		CREATE TABLE orders (id int, at timestamp, product int);
+		CREATE TABLE products (id int PRIMARY KEY, weight int);
+		CREATE TABLE refunds (order_id int, amount int)`)
+	queries := map[string]string{
+		"shipped":  "SELECT at::date, sum(weight) FROM orders LEFT JOIN products ON products.id = product GROUP BY 1",
+		"refunded": "SELECT at::date, sum(amount) FROM orders LEFT JOIN refunds ON order_id = id GROUP BY 1",
+	}
+	for name, query := range queries {
+		db.Mqtd(t, "create", "table", name, "--refresh", "immediate", "--as", query)
+	}
+	wantText(t, db.Mqtd(t, "explain", "table", "shipped"), "LEFT JOIN")
+	db.Exec(t, "INSERT INTO products VALUES (1, 5); INSERT INTO refunds VALUES (1, 2), (1, 3); INSERT INTO orders VALUES (0, '2001-01-01', 1)")
+	first := db.Session(t, "BEGIN; INSERT INTO orders VALUES (1, '2001-01-02', 1)")
+	passes(t, db.Session(t, ""), "INSERT INTO orders VALUES (2, '2001-01-03', 2)")
+	first.Exec(t, "COMMIT")
+	for name, query := range queries {
+		db.AssertEqual(t, name, query)
+	}
+}
+
 func TestInlineWritersStayOutOfTheWay(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), shopSchema)

@@ -16,18 +16,18 @@ var skipsNulls = []string{
 //
 //	count(b.x) by a.k over a ⟕ b   =   count(b.x) by a.k over (a, NULL) UNION ALL a ⋈ b
 //
-// It tells whether it did. The left side is read twice, so it must be the smaller.
+// It tells whether it did.
 func padEveryRow(group *rel.Group) bool {
-	place, keys := &group.Input, group.Keys
-	if mapped, ok := (*place).(*rel.Map); ok && !mapped.TestsClock && len(rel.Inputs(mapped)) == 1 {
-		if !rel.Within(rel.Defined(mapped.Defs), keys) {
+	input, keys := group.Input, group.Keys
+	mapped, isMapped := input.(*rel.Map)
+	if isMapped {
+		if mapped.TestsClock || len(rel.Inputs(mapped)) > 1 || !rel.Within(rel.Defined(mapped.Defs), keys) {
 			return false
 		}
-		place, keys = &mapped.Input, rel.Uses(substituted(rel.Refs(keys), definitionsOf(mapped))...)
+		input, keys = mapped.Input, rel.Uses(substituted(rel.Refs(keys), definitionsOf(mapped))...)
 	}
-	join, ok := (*place).(*rel.Join)
-	if !ok || join.Kind != rel.Left || !isRowByRow(join.Left) || rel.LargestTable(join.Left) > rel.LargestTable(join.Right) ||
-		len(keys) == 0 || !rel.Within(keys, join.Left.Columns()) || len(rel.Inputs(group))+len(rel.Inputs(join)) > 3 {
+	join, ok := input.(*rel.Join)
+	if !ok || !gainsFromPadding(join) || len(keys) == 0 || !rel.Within(keys, join.Left.Columns()) || len(rel.Inputs(group)) > 1 {
 		return false
 	}
 	for _, aggregate := range group.Aggregates {
@@ -36,15 +36,31 @@ func padEveryRow(group *rel.Group) bool {
 			return false
 		}
 	}
+	group.Input = withEveryRowPadded(join)
+	if isMapped {
+		// The writers' lock keys come from the input as it was, so that must stay as it is.
+		group.Input = narrowed(group.Input, mapped.Defs, mapped.Columns())
+	}
+	return true
+}
+
+// gainsFromPadding wants the left side to be the smaller, as it is read twice. A join that looks one row up has
+// no matches to count, and may have Sums if it stays as it is.
+func gainsFromPadding(join *rel.Join) bool {
+	return join.Kind == rel.Left && len(rel.Inputs(join)) == 2 && isRowByRow(join.Left) &&
+		rel.LargestTable(join.Left) <= rel.LargestTable(join.Right) && !rel.Pinned(join.Right, join.Conditions)
+}
+
+func withEveryRowPadded(join *rel.Join) rel.Node {
 	padded, matched := map[*rel.Column]*rel.Expr{}, map[*rel.Column]*rel.Expr{}
 	for _, column := range join.Columns() {
-		if padded[column], matched[column] = rel.Ref(column), rel.Ref(column); !slices.Contains(join.Left.Columns(), column) {
+		padded[column], matched[column] = rel.Ref(column), rel.Ref(column)
+		if !slices.Contains(join.Left.Columns(), column) {
 			padded[column] = rel.Null(column.Type)
 		}
 	}
 	inner := rel.With(rel.NewJoin(rel.Inner, join.Left, join.Right, join.Conditions), join.Columns())
-	*place = rel.With(&rel.Union{Arms: []rel.Arm{{Input: join.Left, Values: padded}, {Input: inner, Values: matched}}}, join.Columns())
-	return true
+	return rel.With(&rel.Union{Arms: []rel.Arm{{Input: join.Left, Values: padded}, {Input: inner, Values: matched}}}, join.Columns())
 }
 
 // isNullWithout tells whether a value is NULL in a row that has NULL for all columns of a node.
