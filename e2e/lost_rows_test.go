@@ -162,3 +162,28 @@ func TestInletKeepsTheRowsOfABrokenTable(t *testing.T) {
 	db.Mqtd(t, "refresh", "table", "total")
 	wantValue(t, db, "SELECT sum, (SELECT count(*) FROM raw) FROM total", "2220|0")
 }
+
+func TestChangedRowKeepsTheRowsThatReferToIt(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	const query = "SELECT store, name, upper(name) AS code, max(amount) FROM sales GROUP BY store, name"
+	db.Exec(t, "CREATE TABLE sales AS SELECT 1 AS store, 'north' AS name, 5 AS amount")
+	for table, column := range map[string]string{"by_store": "store", "by_code": "code"} {
+		db.Mqtd(t, "create", "table", table, "--as", query)
+		db.Exec(t, fmt.Sprintf(`
+			CREATE UNIQUE INDEX ON %s (%s);
+			CREATE TABLE %[1]s_notes AS SELECT %[2]s FROM %[1]s;
+			ALTER TABLE %[1]s_notes ADD FOREIGN KEY (%[2]s) REFERENCES %[1]s (%[2]s) ON DELETE CASCADE`, table, column))
+		for _, method := range []string{"incremental", "complete"} {
+			db.Exec(t, "UPDATE sales SET amount = amount + 1")
+			db.Exec(t, "SELECT mqtd.refresh('"+table+"', '"+method+"')")
+			db.AssertEqual(t, table, query)
+			wantValue(t, db, "SELECT count(*) FROM "+table+"_notes", "1")
+		}
+	}
+
+	// With no foreign key, an index on a part of the key still lets the row be updated.
+	db.Exec(t, "DROP TABLE by_store_notes; UPDATE sales SET amount = 20")
+	db.Exec(t, "SELECT mqtd.refresh('by_store')")
+	wantValue(t, db, "SELECT updated, deleted FROM mqtd.refreshes WHERE name = 'by_store' ORDER BY started_at DESC LIMIT 1", "1|0")
+}

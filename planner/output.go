@@ -70,7 +70,8 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	if b.request.Lookups {
 		b.indexColumns(b.request.Table, own)
 	}
-	// Two UPDATEs can swap values, which a unique index refuses unless it covers the key that they keep.
+	// Two UPDATEs can swap values, which a unique index refuses unless it holds all of the key that they keep, or nothing else.
+	// But to delete a row and insert it again would take along the rows that refer to it, which is worse than a refresh that fails.
 	safe := b.object("takes_updates")
 	s.updatable = "(TABLE " + safe + ")"
 	b.addCode(sqltext.Fill(`
@@ -78,9 +79,12 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 		SELECT NOT EXISTS (
 		  SELECT FROM pg_index
 		  WHERE indrelid = {table}::regclass
-		    AND (indisexclusion OR indisunique AND NOT (indkey::int2[])[0:indnkeyatts - 1] @> '{{key}}')
+		    AND (indisexclusion OR indisunique AND NOT ({indexed} @> '{{key}}' OR {indexed} <@ '{{key}}' AND indpred IS NULL))
+		) OR EXISTS (
+		  SELECT FROM pg_trigger
+		  WHERE tgrelid = {table}::regclass AND tgfoid IN ('"RI_FKey_cascade_del"'::regproc, '"RI_FKey_setnull_del"'::regproc, '"RI_FKey_setdefault_del"'::regproc)
 		) AS safe`, sqltext.Holes{
-		"safe": safe, "table": sqltext.Literal(b.request.Table),
+		"safe": safe, "indexed": "(indkey::int2[])[0:indnkeyatts - 1]", "table": sqltext.Literal(b.request.Table),
 		"key": strings.Join(rel.Each(positions, func(i int) string { return strconv.Itoa(i + 1) }), ","),
 	}))
 }
