@@ -16,7 +16,7 @@ import (
 // simple statements, and the server plans what is around them as it does any other query.
 func (p *Plan) access() []string {
 	statements := []string{
-		"CREATE TABLE " + p.shared(tallyName) + " AS SELECT 0::bigint AS written, NULL::bigint AS stamp", p.visitFunction(), p.factsFunction(), p.standingFunction(),
+		"CREATE TABLE " + p.shared(tallyName) + " AS SELECT 0::bigint AS versions, NULL::bigint AS stamp", p.visitFunction(), p.factsFunction(), p.standingFunction(),
 	}
 	if p.DistributesResult() {
 		return statements
@@ -54,7 +54,7 @@ func (p *Plan) access() []string {
 			END`, "mqtd_weight integer"))
 }
 
-// visitFunction refreshes every shard, and sums up their tickets. A node has lost commits if those disagree with the tally.
+// visitFunction refreshes every shard, and sums up their tickets. A node has lost commits if the shards started from other versions than the tally has.
 //
 // A new connection to a worker costs more than a small merge, so Citus is told to wait longer than usual before it opens another.
 // Its write names the reference tables so that Citus picks the connections through which this transaction has written those, if it has.
@@ -75,7 +75,8 @@ func (p *Plan) visitFunction() string {
 		"LANGUAGE plpgsql SET citus.executor_slow_start_interval = '100ms' AS " + sqltext.Dollar(sqltext.Fill(`
 		DECLARE
 		  ticket record;
-		  ever_written bigint := 0;
+		  old_versions bigint := 0;
+		  new_versions bigint := 0;
 		BEGIN
 		  IF afresh THEN
 		    UPDATE {calls} SET unused = true WHERE {mentions};
@@ -84,17 +85,18 @@ func (p *Plan) visitFunction() string {
 		  END IF;
 		  result := ROW(NULL, NULL, false, false, 0, 0, 0, 0, NULL, NULL);
 		  -- Citus is slow to plan an aggregate.
-		  FOR ticket IN SELECT recomputed, mixed, changes, updated, deleted, inserted, written FROM {tickets} LOOP
+		  FOR ticket IN SELECT recomputed, mixed, changes, updated, deleted, inserted, old_version, version FROM {tickets} LOOP
 		    result.gap := least(result.gap, ticket.recomputed);
 		    result.mixed := result.mixed OR ticket.mixed OR ticket.recomputed IS NOT NULL;
 		    result.changes := result.changes + ticket.changes;
 		    result.updated := result.updated + ticket.updated;
 		    result.deleted := result.deleted + ticket.deleted;
 		    result.inserted := result.inserted + ticket.inserted;
-		    ever_written := ever_written + ticket.written;
+		    old_versions := old_versions + ticket.old_version;
+		    new_versions := new_versions + ticket.version;
 		  END LOOP;
-		  lost_commits := ever_written <> (SELECT written FROM {tally}) + result.updated + result.deleted + result.inserted;
-		  UPDATE {tally} SET written = ever_written WHERE written <> ever_written;
+		  lost_commits := old_versions <> (SELECT versions FROM {tally});
+		  UPDATE {tally} SET versions = new_versions WHERE versions <> new_versions;
 		  {forget_taken}
 		END`, holes))
 }
@@ -126,13 +128,13 @@ func (p *Plan) standingFunction() string {
 	}
 	return "CREATE FUNCTION " + p.local("shard_standing") + "(OUT pending bigint, OUT is_current boolean) LANGUAGE plpgsql STABLE AS " + sqltext.Dollar(sqltext.Fill(`
 		DECLARE
-		  ever_written bigint;
+		  shard_versions bigint;
 		BEGIN
 		  pending := 0;
 		  {counts}
-		  SELECT coalesce(bool_and({is_current}(shard, facts)), true), coalesce(sum(written), 0) INTO is_current, ever_written FROM {tickets};
+		  SELECT coalesce(bool_and({is_current}(shard, facts)), true), coalesce(sum(version), 0) INTO is_current, shard_versions FROM {tickets};
 		  -- This is no gap, as it is also so for a moment while a refresh commits.
-		  IF pending = 0 AND ever_written <> (SELECT written FROM {tally}) THEN
+		  IF pending = 0 AND shard_versions <> (SELECT versions FROM {tally}) THEN
 		    pending := 1;
 		  END IF;
 		END`, sqltext.Holes{"counts": strings.Join(counts, "\n"), "tickets": p.shared(ticketsName), "tally": p.shared(tallyName), "is_current": p.shared("is_current")}))
@@ -140,41 +142,22 @@ func (p *Plan) standingFunction() string {
 
 // Jobs creates the functions among which a refresh picks, as deferred.Jobs does for one server.
 func (p *Plan) Jobs(settings catalog.Settings) []string {
-	holes := sqltext.Holes{"visit": p.local("visit_shards"), "gather": "", "regather": ""}
+	holes := sqltext.Holes{"visit": p.local("visit_shards"), "find_gap": p.findGap(), "gather": "", "regather": ""}
 	var statements []string
-	// define returns a call of the function that it creates.
-	define := func(name string, settings catalog.Settings, body string) string {
-		statements = append(statements, sqltext.Fill(`
-			CREATE FUNCTION {name}(INOUT mqtd_result mqtd_internal.job_result) LANGUAGE plpgsql
-			{settings}
-			AS {body}`, sqltext.Holes{"name": p.local(name), "settings": settings.Clauses(), "body": sqltext.Dollar(body)}))
-		return "mqtd_result := " + p.local(name) + "(mqtd_result);"
-	}
 	if !p.DistributesResult() {
-		holes["regather"] = define("regather", settings.With("work_mem", catalog.WorkMemory), p.regather())
-		holes["merge"] = orElse(p.whileGathering(define("gather", settings.ForMerging(), p.gather())), holes["regather"]+"\nmqtd_result.mixed := true;")
-		if first := p.Gathering[0]; len(p.Gathering) == 1 && addsInPlace(first) {
-			statements = append(statements, sumsCode(first)...)
-			holes["merge"] = orElse(p.whileGathering(define("add_up", forSums(settings), p.coordinatorSums())), holes["merge"])
-		}
-		holes["clock"] = strconv.FormatBool(p.Whole.Clock)
-		holes["gather"] = sqltext.Fill(`
-			IF mqtd_visit.lost_commits THEN
-			  {regather}
-			  mqtd_result.mixed := true;
-			  mqtd_result.gap := 'a node has lost commits, as in a failover';
-			ELSIF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
-			  {merge}
-			END IF;`, holes)
+		statements, holes["gather"] = p.gatheringCode(settings)
+		holes["regather"] = p.updateResult("regather")
 	}
-	holes["find_gap"], holes["merge"] = p.findGap(), define("merge_shards", settings.ForMerging(), sqltext.Fill(`
-		DECLARE
-		  mqtd_visit record := {visit}(false);
-		BEGIN
-		  mqtd_result := mqtd_visit.result;
-		  {gather}
-		END`, holes))
-	return append(statements, p.quickRefresh(holes["merge"]),
+	holes["merge"] = p.updateResult("merge_shards")
+	return append(statements,
+		p.resultFunction("merge_shards", settings.ForMerging(), sqltext.Fill(`
+			DECLARE
+			  mqtd_visit record := {visit}(false);
+			BEGIN
+			  mqtd_result := mqtd_visit.result;
+			  {gather}
+			END`, holes)),
+		p.quickRefresh(holes["merge"]),
 		deferred.JobFunction(p.m.ID.MergeFunction(), settings, "mqtd_found record;", sqltext.Fill(`
 			{find_gap}
 			IF mqtd_found.gap IS NULL THEN
@@ -189,6 +172,41 @@ func (p *Plan) Jobs(settings catalog.Settings) []string {
 			{regather}
 			mqtd_result.observed := mqtd_found.observed;`, holes)),
 		p.replaceJob(settings))
+}
+
+// gatheringCode creates the ways in which the coordinator can take the shards' changes: it adds them up in place, merges
+// them, or recomputes its half. The statement that it returns follows a visit, and tries those in that order.
+func (p *Plan) gatheringCode(settings catalog.Settings) (code []string, statement string) {
+	code = []string{
+		p.resultFunction("regather", settings.With("work_mem", catalog.WorkMemory), p.regather()),
+		p.resultFunction("gather", settings.ForMerging(), p.gather()),
+	}
+	regather := p.updateResult("regather") + "\nmqtd_result.mixed := true;"
+	attempts := orElse(p.whileGathering(p.updateResult("gather")), regather)
+	if first := p.Gathering[0]; len(p.Gathering) == 1 && addsInPlace(first) {
+		code = slices.Concat(code, sumsCode(first), []string{p.resultFunction("add_up", forSums(settings), p.coordinatorSums())})
+		attempts = orElse(p.whileGathering(p.updateResult("add_up")), attempts)
+	}
+	return code, sqltext.Fill(`
+		IF mqtd_visit.lost_commits THEN
+		  {regather}
+		  mqtd_result.gap := 'a node has lost commits, as in a failover';
+		ELSIF mqtd_result.updated + mqtd_result.deleted + mqtd_result.inserted > 0 OR {clock} THEN
+		  {attempts}
+		END IF;`, sqltext.Holes{"regather": regather, "clock": strconv.FormatBool(p.Whole.Clock), "attempts": attempts})
+}
+
+// resultFunction creates a function on the coordinator that takes a job's result so far, and returns it with its own work.
+func (p *Plan) resultFunction(name string, settings catalog.Settings, body string) string {
+	return sqltext.Fill(`
+		CREATE FUNCTION {name}(INOUT mqtd_result mqtd_internal.job_result) LANGUAGE plpgsql
+		{settings}
+		AS {body}`, sqltext.Holes{"name": p.local(name), "settings": settings.Clauses(), "body": sqltext.Dollar(body)})
+}
+
+// updateResult is a statement that calls such a function.
+func (p *Plan) updateResult(name string) string {
+	return "mqtd_result := " + p.local(name) + "(mqtd_result);"
 }
 
 // gatheringSetting is 'yes' while the coordinator merges the shards' changes.

@@ -11,7 +11,8 @@
 // them from moving meanwhile, and commits on all workers or none.
 //
 // Each shard has a ticket: a row that says what its last refresh saw and did. A shard whose ticket does
-// not fit, as after a move, a split or a TRUNCATE, is recomputed on its own.
+// not fit, as after a move, a split or a TRUNCATE, is recomputed on its own. The ticket also has a version, which
+// is new whenever the shard's result changes. The coordinator keeps their sum, and so notices when a node has lost commits.
 package citus
 
 import (

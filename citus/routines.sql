@@ -52,7 +52,7 @@ BEGIN
   END IF;
 END $$;
 
--- The facts of one source whose changes the shards take. Its triggers stage nothing while a column in use, or its type, has another name.
+-- The facts of one source whose changes the shards take. Its triggers stage nothing while a column in use, its type or that type's schema has another name.
 CREATE OR REPLACE FUNCTION mqtd_internal.citus_facts(target integer, number integer, name text, columns text[], layout text) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -73,8 +73,8 @@ BEGIN
   RETURN ARRAY[
     mqtd_internal.new_fact('file', relation, number, pg_relation_filenode(relation)::text),
     mqtd_internal.new_fact('triggers', relation, number, triggers.versions || (
-      SELECT coalesce(string_agg(concat(' ', pg_attribute.xmin, ':', pg_type.xmin), '' ORDER BY attnum), '')
-      FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+      SELECT coalesce(string_agg(concat(' ', pg_attribute.xmin, ':', pg_type.xmin, ':', pg_namespace.xmin), '' ORDER BY attnum), '')
+      FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid JOIN pg_namespace ON pg_namespace.oid = typnamespace
       WHERE attrelid = relation AND attname = ANY (columns || mqtd_internal.distribution_column(relation))))];
 END $$;
 
@@ -95,7 +95,8 @@ BEGIN
   END IF;
   RETURN hashtextextended(concat(observed, definitions, ARRAY(
     SELECT concat(xmin, ctid, oid::regclass, pg_has_role(relowner, 'USAGE'::text)) FROM pg_class WHERE oid = ANY (relations)
-    UNION ALL SELECT concat(xmin, ctid, atttypid::regtype, (SELECT xmin FROM pg_type WHERE oid = atttypid)) FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0::smallint
+    UNION ALL SELECT concat(xmin, ctid, (SELECT concat(xmin, ':', (SELECT xmin FROM pg_namespace WHERE oid = typnamespace)) FROM pg_type WHERE oid = atttypid))
+      FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0::smallint
     UNION ALL SELECT concat(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = ANY (relations)
     UNION ALL SELECT concat(xmin, ctid) FROM pg_dist_partition WHERE logicalrelid::oid = ANY (relations)
     UNION ALL SELECT concat(xmin, ctid) FROM pg_dist_node)), 0::bigint);

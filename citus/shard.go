@@ -251,6 +251,9 @@ func recompute(plan *planner.Plan, run func(planner.Statement) string) string {
 		END IF;`, sqltext.Holes{"table": plan.Output.View, "rebuild": run(plan.Rebuild), "emptying": strings.Join(emptying, "\n"), "load": run(plan.Load)})
 }
 
+// newVersion is random, as the counts that two nodes have lost could cancel out. It has 44 bits, so that a bigint holds the sum for all shards.
+const newVersion = "uuid_hash_extended(gen_random_uuid(), 0) >> 20"
+
 // shardRefreshFunction needs a distribution value that belongs to the shard, for the rows that it stores. A shard that never had one has nothing to store.
 func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 	var keys, tables []string
@@ -295,14 +298,16 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 			  END IF;
 			  PERFORM set_config('mqtd.shard_key', mqtd_ticket.{key}::text, true), set_config('{writing}', 'yes', true);
 			  mqtd_ticket := ROW({shard}, CASE WHEN NOT mqtd_afresh THEN mqtd_ticket.facts END, mqtd_ticket.taken, NULL, false, 0, 0, 0, 0,
-			    coalesce(mqtd_ticket.written, 0), mqtd_ticket.{key});
+			    coalesce(mqtd_ticket.version, 0), coalesce(mqtd_ticket.version, 0), mqtd_ticket.{key});
 			  IF mqtd_ticket.facts IS NOT NULL THEN
 			    {merge}
 			  END IF;
 			  IF mqtd_ticket.facts IS NULL OR mqtd_ticket.recomputed IS NOT NULL THEN
 			    mqtd_ticket := {rebuild}(mqtd_ticket);
 			  END IF;
-			  mqtd_ticket.written := mqtd_ticket.written + mqtd_ticket.updated + mqtd_ticket.deleted + mqtd_ticket.inserted;
+			  IF mqtd_ticket.updated + mqtd_ticket.deleted + mqtd_ticket.inserted > 0 THEN
+			    mqtd_ticket.version := {new_version};
+			  END IF;
 			  INSERT INTO {tickets} SELECT mqtd_ticket.*;
 			  IF cardinality(mqtd_ticket.taken) > 0 THEN
 			    {forget_taken}
@@ -311,6 +316,6 @@ func (p *Plan) shardRefreshFunction(settings catalog.Settings) string {
 			END`, sqltext.Holes{
 		"tickets": p.token(ticketsName), "tables": sqltext.List(tables), "check_snapshot": p.shared("check_snapshot"), "watched": p.watchedTables(),
 		"key": keyColumn, "keys": strings.Join(keys, ",\n  "), "writing": writingSetting(p.m), "shard": p.token("shard"),
-		"merge": merge, "rebuild": p.ofShard("rebuild"), "forget_taken": p.forgetTaken(),
+		"merge": merge, "rebuild": p.ofShard("rebuild"), "new_version": newVersion, "forget_taken": p.forgetTaken(),
 	}))})
 }

@@ -47,6 +47,7 @@ func keepCounts(record string) string {
 }
 
 // orElse runs a statement, and more if that raises an error which they may get round.
+// The classes are those of mqtd_internal.recoverable, which the workers lack.
 func orElse(first, then string) string {
 	return sqltext.Fill(`
 		BEGIN

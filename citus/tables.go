@@ -21,8 +21,7 @@ const (
 	resultName = "result"
 	// outboxName holds their changes, for the moment until the coordinator takes them.
 	outboxName = "outbox"
-	// tallyName is only on the coordinator. It has the number of rows that the shards have ever written, as their tickets do.
-	// The two differ once a node has lost commits, as in a failover. It also has the stamp for a quick refresh.
+	// tallyName is only on the coordinator. It has the sum of the shards' versions that the last refresh saw, and the stamp for a quick refresh.
 	tallyName = "tally"
 )
 
@@ -79,7 +78,8 @@ func (p *Plan) tables() []string {
 		p.colocated(callsName, []schema.Column{column("unused", "boolean")}, "fillfactor = 100"),
 		p.colocated(ticketsName, []schema.Column{
 			column("shard", "bigint"), column("facts", "text"), column("taken", "uuid[]"), column("recomputed", "text"), column("mixed", "boolean"),
-			column("changes", "bigint"), column("updated", "bigint"), column("deleted", "bigint"), column("inserted", "bigint"), column("written", "bigint"),
+			column("changes", "bigint"), column("updated", "bigint"), column("deleted", "bigint"), column("inserted", "bigint"),
+			column("old_version", "bigint"), column("version", "bigint"),
 		}, "vacuum_truncate = off"))
 	for i, s := range p.sources {
 		if columns := staged(s.Columns, s.Types); s.isReference() {

@@ -1,6 +1,10 @@
 package cluster
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/mqtd/mqtd/internal/pgtest"
+)
 
 func TestTotalsAreAddedInPlaceOrByTheSteps(t *testing.T) {
 	t.Parallel()
@@ -29,16 +33,18 @@ func TestTheQuickRefreshSeesChangedDefinitions(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, 2)
 	s.Script(t, `
-		CREATE TYPE size AS ENUM ('small', 'large');
-		ALTER TABLE sales ADD COLUMN size size DEFAULT 'small';
+		CREATE SCHEMA types;
+		CREATE TYPE types.size AS ENUM ('small', 'large');
+		ALTER TABLE sales ADD COLUMN size types.size DEFAULT 'small';
 		CREATE FUNCTION taxed(numeric) RETURNS numeric LANGUAGE sql IMMUTABLE AS 'SELECT $1 * 2';
 		CREATE VIEW wanted AS SELECT store, size, amount FROM sales WHERE id > 10`)
 	s.create(t, "by_size", "SELECT size::text, sum(taxed(amount)) FROM wanted GROUP BY 1")
 	for _, change := range []string{
 		"CREATE OR REPLACE VIEW wanted AS SELECT store, size, amount FROM sales WHERE id > 20",
 		"CREATE OR REPLACE FUNCTION taxed(numeric) RETURNS numeric LANGUAGE sql IMMUTABLE AS 'SELECT $1 * 3'",
-		"ALTER TYPE size RENAME VALUE 'small' TO 'tiny'",
-		"ALTER TYPE size RENAME TO bulk; DELETE FROM sales WHERE id > 300; ALTER TYPE bulk RENAME TO size",
+		"ALTER TYPE types.size RENAME VALUE 'small' TO 'tiny'",
+		"ALTER TYPE types.size RENAME TO bulk; DELETE FROM sales WHERE id > 300; ALTER TYPE types.bulk RENAME TO size",
+		"ALTER SCHEMA types RENAME TO kinds; DELETE FROM sales WHERE id > 200; ALTER SCHEMA kinds RENAME TO types",
 	} {
 		t.Log(change)
 		s.write(t)
@@ -46,4 +52,31 @@ func TestTheQuickRefreshSeesChangedDefinitions(t *testing.T) {
 		s.Script(t, change)
 		s.refresh(t, "complete")
 	}
+}
+
+// The text of a number shows its scale.
+func TestTotalsKeepTheirNullsAndScales(t *testing.T) {
+	t.Parallel()
+	s := shop{pgtest.NewCluster(t, 2), map[string]string{}}
+	s.Script(t, `
+		CREATE TABLE readings (sensor int, kind int, large bigint, loose numeric);
+		SELECT create_distributed_table('readings', 'sensor');
+		INSERT INTO readings SELECT n, n % 2, n, n FROM generate_series(1, 12) AS n`)
+	s.create(t, "totals", "SELECT kind, sum(large) AS large, sum(loose)::text AS loose, avg(loose)::text AS mean FROM readings GROUP BY 1")
+	for _, change := range []string{
+		"UPDATE readings SET large = NULL, loose = NULL WHERE kind = 1",
+		"UPDATE readings SET large = 0, loose = 0.000 WHERE sensor = 1",
+		"UPDATE readings SET loose = 0.0 WHERE sensor = 1",
+		"INSERT INTO readings VALUES (2, 0, 9223372036854775807, 1), (2, 0, 9223372036854775807, 1), (3, 1, -9223372036854775808, 1)",
+		"DELETE FROM readings WHERE kind = 0",
+	} {
+		t.Log(change)
+		s.Exec(t, change)
+		s.refresh(t, "incremental")
+	}
+
+	t.Log("the least bigint cannot be negated, so its shard is recomputed")
+	s.Exec(t, "DELETE FROM readings WHERE large < 0")
+	mentions(t, s.Mqtd(t, "refresh", "table", "totals"), "mixed refresh")
+	s.AssertEqual(t, "totals", s.queries["totals"])
 }

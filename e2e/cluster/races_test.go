@@ -51,33 +51,65 @@ func TestShardsRefreshedOutOfStep(t *testing.T) {
 	s.AssertEqual(t, "by_buyer", byBuyer)
 }
 
-func TestAWorkerLosesCommits(t *testing.T) {
-	t.Parallel()
-	s := newShop(t, 2)
-	s.create(t, "by_region", byRegion)
-	worker, backup := s.Servers.Workers[0], filepath.Join(s.Servers.Workers[0].Dir(), "backup")
+// backUp copies a server's data, and returns a function that puts the copy in its place.
+func backUp(t *testing.T, server *pgtemp.Server) (restore func()) {
+	t.Helper()
+	backup := filepath.Join(server.Dir(), "backup")
 	whileHalted := func(work func() error) {
 		t.Helper()
-		for _, step := range []func() error{worker.Halt, work, func() error { return worker.Resume(t.Context()) }} {
+		for _, step := range []func() error{server.Halt, work, func() error { return server.Resume(t.Context()) }} {
 			if err := step(); err != nil {
 				t.Fatal(err)
 			}
 		}
 	}
-	whileHalted(exec.CommandContext(t.Context(), "cp", "-a", worker.DataDir(), backup).Run)
-	s.Exec(t, "DELETE FROM sales WHERE id % 3 = 0")
+	whileHalted(exec.CommandContext(t.Context(), "cp", "-a", server.DataDir(), backup).Run)
+	return func() {
+		t.Helper()
+		whileHalted(func() error {
+			if err := os.RemoveAll(server.DataDir()); err != nil {
+				return err
+			}
+			return os.Rename(backup, server.DataDir())
+		})
+	}
+}
+
+func TestNodesLoseCommits(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 2)
+	s.create(t, "by_region", byRegion)
+	recovers := func() {
+		t.Helper()
+		s.expectState(t, "pending")
+		s.refresh(t, "incremental", "mixed")
+		s.expectState(t, "fresh")
+		s.write(t)
+		s.refresh(t, "incremental")
+	}
+	changeOneSaleOn := func(worker *pgtemp.Server) {
+		t.Helper()
+		s.Exec(t, "UPDATE sales SET amount = amount + 1 WHERE id = "+s.Value(t, fmt.Sprintf(`
+			SELECT min(n) FROM generate_series(101, 139) AS n
+			JOIN pg_dist_shard_placement ON shardid = get_shard_id_for_distribution_column('sales', n %% 40) AND nodeport = %d`, worker.Port())))
+		s.refresh(t, "incremental")
+	}
+
+	t.Log("a worker loses a refresh")
+	restoreWorker := backUp(t, s.Servers.Workers[0])
+	s.Exec(t, "DELETE FROM sales WHERE id % 3 = 0 AND id > 200")
 	s.refresh(t, "incremental")
-	whileHalted(func() error {
-		if err := os.RemoveAll(worker.DataDir()); err != nil {
-			return err
-		}
-		return os.Rename(backup, worker.DataDir())
-	})
-	s.expectState(t, "pending")
-	s.refresh(t, "incremental", "mixed")
-	s.expectState(t, "fresh")
-	s.write(t)
-	s.refresh(t, "incremental")
+	restoreWorker()
+	recovers()
+
+	t.Log("a worker loses one refresh, and the coordinator another that wrote as many rows")
+	restoreWorker = backUp(t, s.Servers.Workers[0])
+	changeOneSaleOn(s.Servers.Workers[0])
+	restoreCoordinator := backUp(t, s.Servers.Coordinator)
+	changeOneSaleOn(s.Servers.Workers[1])
+	restoreWorker()
+	restoreCoordinator()
+	recovers()
 }
 
 func TestWritersAreLeftAlone(t *testing.T) {
