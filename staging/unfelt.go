@@ -8,6 +8,7 @@ import (
 
 // Unfelt estimates how many of a Batch's changes will cancel, as those of a bulk update do in an MQT that does not use
 // the updated column. It looks only at the first and the last rows of the large statements in each log.
+// To read any of an array is to read it all, so it passes over the longest inserts and deletes, which seldom cancel.
 func Unfelt(sources []Source) string {
 	estimates := []string{"0"}
 	for _, s := range sources {
@@ -16,7 +17,10 @@ func Unfelt(sources []Source) string {
 		}
 		estimates = append(estimates, sqltext.Fill(`
 			(
-			  WITH mqtd_large AS MATERIALIZED (SELECT row_number() OVER () AS place, * FROM {logged} WHERE changes > 1000),
+			  WITH mqtd_large AS MATERIALIZED (
+			    SELECT row_number() OVER () AS place, * FROM {logged}
+			    WHERE changes > 1000 AND (least(pg_column_size(went), pg_column_size(came)) > 100 OR pg_column_size(went) + pg_column_size(came) < 4000000)
+			  ),
 			  mqtd_sample (went, came) AS (SELECT {went}, {came})
 			  SELECT coalesce(sum(changes), 0) FROM mqtd_large
 			  WHERE NOT EXISTS (SELECT FROM {rows} AS mqtd_sampled GROUP BY ROW(0{fields})::text HAVING sum(mqtd_weight) <> 0)
