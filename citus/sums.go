@@ -12,7 +12,7 @@ import (
 // The shards and the coordinator each try that first. If it raises an error, they undo it and take the plan's steps.
 
 func addsInPlace(plan *planner.Plan) bool {
-	return plan.Sums != nil && plan.Sums.InPlace != nil && len(plan.Sources) == 1 && !plan.Clock
+	return plan.Sums != nil && plan.Sums.InPlace != nil && plan.Sums.InPlace.SkipsNetting && len(plan.Sources) == 1 && !plan.Clock
 }
 
 // forSums plans each statement for its real sizes, which costs little beside a round trip.

@@ -154,13 +154,12 @@ func (q quickMerge) tally(s staging.Source) string {
 	})
 }
 
-// sumUpOr sums the changes up if only the facts have any, and else merges them. Rows that come and go cancel in a sum, and one that
-// raises an error is netted away by the general routine. So they are netted only for a join, which is planned for their number.
-// After many rows, end_step also has the sums and their writes planned for their real sizes.
+// sumUpOr sums the changes up if only the facts have any, and else merges them. Rows that come and go cancel in a sum, so they
+// may not need netting. For a join they do, as that is planned for their number.
 func (q quickMerge) sumUpOr(merge, net string) string {
 	facts, sums := q.sources[q.plan.Facts], q.plan.Sums
 	rows := "unnest(" + facts.Parameter + ")"
-	if len(q.sources) == 1 {
+	if len(q.sources) == 1 && sums.InPlace.SkipsNetting {
 		rows, net = sqltext.Parens(facts.LogRows(position)), ""
 	}
 	return sqltext.Fill(`

@@ -21,7 +21,7 @@ func TestSumsAreAddedInPlace(t *testing.T) {
 		CREATE TABLE sales AS SELECT n % 100 + 1 AS store, 1.5 AS amount, 1 AS parts FROM generate_series(1, 300) AS n;
 		ANALYZE stores, sales`)
 	queries := map[string]string{
-		"by_store":  "SELECT store, sum(amount / parts) AS total, count(*) AS n FROM sales GROUP BY store",
+		"by_store":  "SELECT store, sum(amount * parts) AS total, count(*) AS n FROM sales GROUP BY store",
 		"by_region": "SELECT region, sum(amount / parts) AS total, count(*) AS n FROM sales LEFT JOIN stores ON id = store GROUP BY region",
 	}
 	for name, query := range queries {
@@ -52,8 +52,8 @@ func TestSumsThatCannotBeAddedInPlace(t *testing.T) {
 	db.Mqtd(t, "create", "table", "totals", "--method", "incremental", "--as", query)
 	for _, step := range []struct{ change, want string }{
 		{"CREATE UNIQUE INDEX ON totals (total); UPDATE sales SET amount = 3 - amount", "incremental|0|2|2|f"},
-		{"DROP INDEX totals_total_idx; INSERT INTO sales VALUES (1, 8, 0); UPDATE sales SET parts = 2 WHERE parts = 0", "incremental|1|0|0|f"},
-		// This one can, and leaves the table's row as it was.
+		// These can. The first is netted, as the query divides, and the second leaves the table's row as it was.
+		{"DROP INDEX totals_total_idx; INSERT INTO sales VALUES (1, 8, 0); UPDATE sales SET parts = 2 WHERE parts = 0", "incremental|1|0|0|t"},
 		{"INSERT INTO sales VALUES (1, 0, 1)", "incremental|0|0|0|t"},
 	} {
 		db.Exec(t, step.change)

@@ -17,6 +17,8 @@ type InPlace struct {
 	Function string
 	// About names the step that makes the sums.
 	About string
+	// SkipsNetting is set if Sums.Of may see rows that came and went again. No function of the user's meets them, and nothing that fails on everyday values.
+	SkipsNetting bool
 }
 
 // inPlace is nil if a change may join to many rows, as nothing would hold Sums.Of to a deadline.
@@ -34,7 +36,7 @@ func (s summing) inPlace(sums *Sums, facts *rel.Scan) *InPlace {
 		}
 		writes = ", mqtd_shown AS " + sqltext.Parens(table+"\nRETURNING 1") + "\nSELECT count(*), ARRAY(SELECT mqtd_place FROM mqtd_added) FROM mqtd_shown"
 	}
-	return &InPlace{Function: name, About: "Sum up the changes to " + s.stored.title, Code: sqltext.Fill(`
+	return &InPlace{Function: name, About: "Sum up the changes to " + s.stored.title, SkipsNetting: rel.IsSafe(s.sum.totals.Input), Code: sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_sums {type}[], OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint, OUT mqtd_is_done boolean)
 		LANGUAGE plpgsql AS {body}`, sqltext.Holes{"name": name, "type": sums.Type, "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
