@@ -217,3 +217,17 @@ func TestUpgradeThatIsRefusedTakesNoLock(t *testing.T) {
 	s.Exec(t, "DROP TABLE all_visits")
 	old.compareFresh(t)
 }
+
+// An upgrade gives an MQT its new plan in one transaction, and indexes it in another.
+func TestNextCommandIndexesWhatAnUpgradeLeft(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	s.create(t, "regions", shopRegions, casefile.Deferred)
+	const indexes = "FROM pg_indexes WHERE indexname ~ '^mqtd_m\\d+_'"
+	built := s.Value(t, "SELECT string_agg(indexdef, '; ' ORDER BY indexname) "+indexes)
+	s.Exec(t, s.Value(t, "SELECT string_agg(format('DROP INDEX %I.%I;', schemaname, indexname), '') "+indexes)+"UPDATE mqtd_internal.plans SET indexed = false")
+	s.expect(t, "SELECT count(*) "+indexes, "0")
+
+	s.Mqtd(t, "status")
+	s.expect(t, "SELECT string_agg(indexdef, '; ' ORDER BY indexname) "+indexes, built)
+}

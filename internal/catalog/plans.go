@@ -152,6 +152,13 @@ func HasOldCode(ctx context.Context, q pg.Querier) (some bool, err error) {
 	return some, err
 }
 
+// LacksIndexes tells whether an MQT in use is without its plan's indexes, as an interrupted command may leave it.
+func LacksIndexes(ctx context.Context, q pg.Querier) (some bool, err error) {
+	err = q.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM mqtd_internal.plans JOIN mqtd_internal.mqts ON id = mqt WHERE NOT indexed AND published AND NOT mqtd_internal.is_broken(id))`).Scan(&some)
+	return some, err
+}
+
 // PlanIndexes returns the qualified names of the indexes that an MQT's plans have built, by their own names.
 func PlanIndexes(ctx context.Context, tx pgx.Tx, id ID) (names map[string]string, err error) {
 	err = tx.QueryRow(ctx, "SELECT coalesce(jsonb_object_agg(relname, oid::regclass), '{}') FROM pg_class WHERE relkind = 'i' AND relname LIKE $1 AND starts_with(relname, $2)",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -20,12 +21,15 @@ func createIndexes(plan catalog.Description, m *catalog.MQT) (statements []strin
 }
 
 // Index builds the plan's indexes, if they are not there yet.
-func Index(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
+func Index(ctx context.Context, db *pg.DB, m *catalog.MQT) error { return IndexWithin(ctx, db, m, 0) }
+
+// IndexWithin is Index, but tries for locks only so long, unless that is zero.
+func IndexWithin(ctx context.Context, db *pg.DB, m *catalog.MQT, patience time.Duration) error {
 	if m.Indexed {
 		return nil
 	}
 	db.Step("indexing " + m.Name)
-	err := db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID}, func(tx pgx.Tx) error { return BuildIndexes(ctx, tx, m) })
+	err := db.Do(ctx, pg.Transaction{LockTimeout: pg.Patiently, Concerns: m.ID, Patience: patience}, func(tx pgx.Tx) error { return BuildIndexes(ctx, tx, m) })
 	m.Indexed = err == nil
 	return err
 }

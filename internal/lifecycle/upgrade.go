@@ -32,11 +32,14 @@ func Open(ctx context.Context, db *pg.DB) (catalog.MQTs, error) {
 
 // TryUpgrade is Upgrade, but leaves for later what a lock or another upgrade keeps it from, and says so.
 func TryUpgrade(ctx context.Context, db *pg.DB) error {
-	hasOldCode, err := catalog.HasOldCode(ctx, db)
-	if err == nil && !hasOldCode {
-		hasOldCode, err = install.NeedsCleanUp(ctx, db)
+	unfinished, err := catalog.HasOldCode(ctx, db)
+	if err == nil && !unfinished {
+		unfinished, err = catalog.LacksIndexes(ctx, db)
 	}
-	if err != nil || !hasOldCode {
+	if err == nil && !unfinished {
+		unfinished, err = install.NeedsCleanUp(ctx, db)
+	}
+	if err != nil || !unfinished {
 		return err
 	}
 	if may, err := catalog.MayUpgrade(ctx, db); err != nil || !may {
@@ -75,9 +78,14 @@ func upgrade(ctx context.Context, db *pg.DB, patience time.Duration) (upgraded [
 		}
 	}
 	for _, m := range all.InOrder(all) {
-		if m.HasOldCode && m.Published && m.Relation != "" && !m.Broken {
+		switch {
+		case !m.Published || m.Relation == "" || m.Broken:
+		case m.HasOldCode:
 			db.Step("upgrading " + m.Name)
 			note(m.Name, upgradeMQT(ctx, db, m, patience))
+		case !m.Indexed:
+			// A command was interrupted after it had given the MQT a new plan.
+			note(m.Name, install.IndexWithin(ctx, db, m, patience))
 		}
 	}
 	feeds, err := catalog.Feeds(ctx, db)
@@ -122,7 +130,7 @@ func upgradeMQT(ctx context.Context, db *pg.DB, m *catalog.MQT, patience time.Du
 		_, err = RefreshTogether(ctx, db, []deferred.Job{{MQT: m, Method: deferred.Auto}})
 	default:
 		// Its next refresh may come from SQL, which builds no index.
-		err = install.Index(ctx, db, m)
+		err = install.IndexWithin(ctx, db, m, patience)
 	}
 	return err
 }
