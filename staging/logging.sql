@@ -255,18 +255,23 @@ END $routine$;
 CREATE OR REPLACE FUNCTION mqtd_internal.fill(template text, holes jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN (
-  SELECT string_agg(coalesce(holes ->> substring(part[1] FROM '^\{(.*)\}$'), part[1]), '' ORDER BY position)
-  FROM regexp_matches(template, '\{[a-z_]+\}|[^{]+|\{', 'g') WITH ORDINALITY AS _ (part, position));
+  SELECT string_agg(CASE position WHEN 1 THEN part ELSE coalesce((holes ->> hole) || substr(part, length(hole) + 2), '{' || part) END, '' ORDER BY position)
+  FROM string_to_table(template, '{') WITH ORDINALITY AS _ (part, position), nullif(split_part(part, '}', 1), part) AS hole);
 
 -- The statements that bring a log's functions up to date. They change nothing that a writer under way relies on.
 CREATE OR REPLACE FUNCTION mqtd_internal.log_function_repairs(target integer) RETURNS SETOF text
 LANGUAGE sql STABLE AS $$
-  SELECT pg_catalog.format('CREATE OR REPLACE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER %s AS %L; CALL mqtd_internal.make_private(%L)',
-    name, CASE job WHEN 'row' THEN 'SET search_path = pg_catalog, pg_temp' END, body, '^l' || id || '_on_' || job)
-  FROM mqtd_internal.logs,
-  pg_catalog.unnest(CASE capture WHEN 'rows' THEN '{row}'::text[] ELSE '{insert, update, delete, row}' END) AS job,
-  mqtd_internal.log_object(id, 'on_' || job) AS name, mqtd_internal.log_function_body(logs, job) AS body
-  WHERE id = target AND body IS DISTINCT FROM (SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = pg_catalog.to_regproc(name))
+  WITH repairs AS (
+    SELECT pg_catalog.format('CREATE OR REPLACE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER %s AS %L',
+      name, CASE job WHEN 'row' THEN 'SET search_path = pg_catalog, pg_temp' END, body)
+    FROM mqtd_internal.logs,
+    pg_catalog.unnest(CASE capture WHEN 'rows' THEN '{row}'::text[] ELSE '{insert, update, delete, row}' END) AS job,
+    mqtd_internal.log_object(id, 'on_' || job) AS name, mqtd_internal.log_function_body(logs, job) AS body
+    WHERE id = target AND body IS DISTINCT FROM (SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = pg_catalog.to_regproc(name))
+  )
+  TABLE repairs
+  UNION ALL
+  SELECT pg_catalog.format('CALL mqtd_internal.make_private(%L)', '^l' || target || '_on_') WHERE EXISTS (TABLE repairs)
 $$;
 
 -- The statements that give a log's row type the fields of its readers, and no others. The source's writers must be kept out.

@@ -11,6 +11,8 @@ import (
 	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 	"github.com/mqtd/mqtd/internal/pg"
+	"github.com/mqtd/mqtd/internal/pgtemp"
+	"github.com/mqtd/mqtd/internal/pgtest"
 	"github.com/mqtd/mqtd/internal/plannertest"
 )
 
@@ -20,15 +22,26 @@ const (
 	maxNestedRows = 20
 )
 
+// thriftySettings spare the server work that a short-lived database has no use for.
+var thriftySettings = map[string]string{
+	"default_toast_compression": "lz4",
+	"wal_level":                 "minimal",
+	"max_wal_senders":           "0",
+	"full_page_writes":          "off",
+	"autovacuum":                "off",
+	"update_process_title":      "off",
+}
+
 // TestRandomQueries draws schemas, queries, modes and changes, and compares with the plain query.
 // Without flags it is a short run from a fixed seed. For a long one:
 //
 //	go test ./e2e/random -run TestRandomQueries -rapid.checks 2000 -timeout 0
 func TestRandomQueries(t *testing.T) {
 	shortByDefault(t)
-	original, installer := plannertest.Installed(t)
-	installer.Close()
+	original := pgtest.NewOn(t, pgtest.NewServer(t, pgtemp.Options{Settings: thriftySettings}))
+	plannertest.Install(t, original).Close()
 	original.Exec(t, "CREATE EXTENSION citext")
+	original.AsRole(pgtemp.Superuser).Exec(t, "VACUUM (FREEZE, ANALYZE)")
 	rapid.Check(t, func(r *rapid.T) {
 		db := plannertest.Connect(check{t, r}, original.Copy(check{t, r}))
 		g := &generator{t: r}

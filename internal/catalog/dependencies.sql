@@ -1,43 +1,53 @@
 -- What a query depends on besides its sources' rows.
+-- Planning these queries takes longer than running them, so those that are called often are in PL/pgSQL, which keeps its plans.
 
 -- A view and all that it reads. It does not look into an MQT that is a view, which counts as a table.
 -- A query view names its copy, and does not read it.
 CREATE OR REPLACE FUNCTION mqtd_internal.relations_of(query regclass) RETURNS TABLE (relation oid, inlined boolean)
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   WITH RECURSIVE used (relation, inlined) AS (
     SELECT query::oid, true
     UNION
     SELECT pg_class.oid, relkind = 'v' AND NOT EXISTS (SELECT FROM mqtd_internal.mqts WHERE mqts.relation = pg_class.oid)
     FROM used
-    JOIN pg_catalog.pg_rewrite ON ev_class = used.relation AND inlined
-    JOIN pg_catalog.pg_depend ON classid = 'pg_catalog.pg_rewrite'::regclass AND objid = pg_rewrite.oid
-    JOIN pg_catalog.pg_class ON refclassid = 'pg_catalog.pg_class'::regclass AND pg_class.oid = refobjid
-    WHERE NOT (starts_with(relname, 'query_') AND relnamespace = pg_catalog.to_regnamespace('mqtd'))
+    JOIN pg_rewrite ON ev_class = used.relation AND inlined
+    JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
+    JOIN pg_class ON refclassid = 'pg_class'::regclass AND pg_class.oid = refobjid
+    WHERE NOT (starts_with(relname, 'query_') AND relnamespace = to_regnamespace('mqtd'))
   )
-  TABLE used
-$$;
+  TABLE used;
+END $$;
 
 -- The OIDs under some keys of the parse trees of a view and the views in it. pg_depend would
 -- leave out what is built in.
 CREATE OR REPLACE FUNCTION mqtd_internal.mentioned(query regclass, keys text) RETURNS SETOF oid
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   SELECT DISTINCT hit[1]::oid
-  FROM mqtd_internal.relations_of(query)
-  JOIN pg_catalog.pg_rewrite ON ev_class = relation AND inlined
+  FROM pg_rewrite
   CROSS JOIN regexp_matches(ev_action::text, ' :(?:' || keys || ') ([0-9]+)', 'g') AS hit
-$$;
+  WHERE ev_class = ANY (ARRAY(SELECT relation FROM mqtd_internal.relations_of(query) WHERE inlined));
+END $$;
 
 CREATE OR REPLACE FUNCTION mqtd_internal.functions_of(query regclass) RETURNS SETOF oid
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   WITH RECURSIVE called (function) AS (
     SELECT mqtd_internal.mentioned(query, 'funcid|opfuncid|aggfnoid|winfnoid')
     UNION
     SELECT refobjid
     FROM called
-    JOIN pg_catalog.pg_depend ON classid = 'pg_catalog.pg_proc'::regclass AND objid = function AND refclassid = classid
+    JOIN pg_depend ON classid = 'pg_proc'::regclass AND objid = function AND refclassid = classid
   )
-  TABLE called
-$$;
+  TABLE called;
+END $$;
 
 -- A body that is a string records nothing of what it calls, so every user's function that it names counts.
 CREATE OR REPLACE FUNCTION mqtd_internal.named_by(caller oid) RETURNS SETOF oid
@@ -51,14 +61,17 @@ $$;
 
 -- The functions whose replacement is noticed. The planner trusts the body of no other.
 CREATE OR REPLACE FUNCTION mqtd_internal.followed_functions(query regclass) RETURNS SETOF oid
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   WITH RECURSIVE called (function) AS (
-    SELECT oid FROM pg_catalog.pg_proc WHERE oid IN (SELECT mqtd_internal.functions_of(query)) AND pronamespace <> 'pg_catalog'::regnamespace
+    SELECT oid FROM pg_proc WHERE oid = ANY (ARRAY(SELECT mqtd_internal.functions_of(query))) AND pronamespace <> 'pg_catalog'::regnamespace
     UNION
     SELECT mqtd_internal.named_by(function) FROM called
   )
-  TABLE called
-$$;
+  TABLE called;
+END $$;
 
 -- All that could be a name in some SQL.
 CREATE OR REPLACE FUNCTION mqtd_internal.words_of(source text) RETURNS name[]
@@ -91,17 +104,19 @@ END $$;
 
 -- Enums, and composite types, whose fields' names can show in a result just as labels can.
 CREATE OR REPLACE FUNCTION mqtd_internal.enums_of(query regclass) RETURNS SETOF oid
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   WITH RECURSIVE used (type) AS (
     SELECT mqtd_internal.mentioned(query, 'vartype|consttype|resulttype|funcresulttype')
     UNION
-    SELECT part
+    SELECT unnest((SELECT ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid) FROM pg_type WHERE oid = type))
     FROM used
-    JOIN pg_catalog.pg_type ON pg_type.oid = type
-    CROSS JOIN unnest(ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = typrelid)) AS part
   )
-  SELECT oid FROM used JOIN pg_catalog.pg_type ON oid = type WHERE typtype = 'e' OR typrelid IN (SELECT oid FROM pg_catalog.pg_class WHERE oid = typrelid AND relkind = 'c')
-$$;
+  SELECT oid FROM pg_type
+  WHERE oid = ANY (ARRAY(TABLE used)) AND (typtype = 'e' OR (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c');
+END $$;
 
 -- An MQT and all the MQTs that it reads, each with the length of a path to it.
 CREATE OR REPLACE FUNCTION mqtd_internal.beneath(target integer) RETURNS TABLE (id integer, depth integer)
@@ -127,17 +142,20 @@ $$;
 
 -- The relations whose rows can end up in an MQT, through other MQTs too. If it has sources, the tables that its functions read are among them.
 CREATE OR REPLACE FUNCTION mqtd_internal.origins(target integer) RETURNS SETOF oid
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   SELECT DISTINCT relation
-  FROM mqtd_internal.beneath(target), mqtd_internal.relations_of(pg_catalog.to_regclass(mqtd_internal.hidden_name(id, 'query')))
+  FROM mqtd_internal.beneath(target), mqtd_internal.relations_of(to_regclass(mqtd_internal.hidden_name(id, 'query')))
   WHERE NOT inlined
   UNION
-  SELECT relation FROM mqtd_internal.beneath(target) JOIN mqtd_internal.sources ON mqt = id
+  SELECT relation::oid FROM mqtd_internal.beneath(target) JOIN mqtd_internal.sources ON mqt = id
   UNION
-  SELECT mqtd_internal.read_by_functions(pg_catalog.to_regclass(mqtd_internal.hidden_name(id, 'query')))
+  SELECT mqtd_internal.read_by_functions(to_regclass(mqtd_internal.hidden_name(id, 'query')))
   FROM mqtd_internal.beneath(target)
-  WHERE id NOT IN (SELECT mqt FROM mqtd_internal.sources)
-$$;
+  WHERE id NOT IN (SELECT mqt FROM mqtd_internal.sources);
+END $$;
 
 -- Those of them from which row-level security hides rows.
 CREATE OR REPLACE FUNCTION mqtd_internal.protected_origins(target integer) RETURNS SETOF oid

@@ -66,7 +66,7 @@ func queryError(err error, query string, opening int) error {
 func DefinitionVersions(ctx context.Context, tx pgx.Tx, view string) (versions string, err error) {
 	err = tx.QueryRow(ctx, `
 		SELECT concat(
-		  ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class IN (SELECT relation FROM mqtd_internal.relations_of($1) WHERE inlined AND relation <> $1) ORDER BY oid),
-		  ARRAY(SELECT xmin FROM pg_proc WHERE oid IN (SELECT mqtd_internal.followed_functions($1)) ORDER BY oid))`, view).Scan(&versions)
+		  ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = ANY (ARRAY(SELECT relation FROM mqtd_internal.relations_of($1) WHERE inlined AND relation <> $1)) ORDER BY oid),
+		  ARRAY(SELECT xmin FROM pg_proc WHERE oid = ANY (ARRAY(SELECT mqtd_internal.followed_functions($1))) ORDER BY oid))`, view).Scan(&versions)
 	return versions, err
 }

@@ -90,7 +90,10 @@ RETURN ARRAY(
   FROM mqtd_internal.mqts WHERE id = target
 ) || ARRAY(
   SELECT mqtd_internal.function_stand_in(oid) FROM pg_proc
-  WHERE pronamespace = 'mqtd_internal'::regnamespace AND prorettype = 'trigger'::regtype AND starts_with(proname, 'm' || target || '_') ORDER BY proname);
+  WHERE pronamespace = 'mqtd_internal'::regnamespace AND prorettype = 'trigger'::regtype AND starts_with(proname, 'm' || target || '_')
+    -- This range lets it use an index.
+    AND proname BETWEEN ('m' || target || '_')::name AND ('m' || target || 'a')::name
+  ORDER BY proname);
 
 -- What the triggers of a log need, given the start of its objects' names. No definition can see to that, as a log may outlive its readers.
 CREATE OR REPLACE FUNCTION mqtd_internal.log_stand_ins(prefix text) RETURNS void

@@ -114,19 +114,22 @@ END $$;
 
 -- The tables and MQTs that a query may read. With no parser at hand, any that a function's body names counts.
 CREATE OR REPLACE FUNCTION mqtd_internal.possible_sources(query regclass) RETURNS SETOF regclass
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
   WITH named AS (
     SELECT pg_class.oid, relkind = 'v' AND pg_class.oid NOT IN (SELECT relation FROM mqtd_internal.mqts) AS is_view
-    FROM pg_catalog.pg_proc
-    JOIN pg_catalog.pg_class ON relname = ANY (mqtd_internal.words_of(concat(prosrc, pg_catalog.pg_get_function_sqlbody(pg_proc.oid))))
-    WHERE pg_proc.oid IN (SELECT mqtd_internal.followed_functions(query)) AND provolatile <> 'i' AND probin IS NULL
-      AND relkind IN ('r', 'p', 'v') AND relpersistence <> 't' AND pg_catalog.pg_has_role(relowner, 'USAGE')
+    FROM pg_proc
+    JOIN pg_class ON relname = ANY (mqtd_internal.words_of(concat(prosrc, pg_get_function_sqlbody(pg_proc.oid))))
+    WHERE pg_proc.oid = ANY (ARRAY(SELECT mqtd_internal.followed_functions(query))) AND provolatile <> 'i' AND probin IS NULL
+      AND relkind IN ('r', 'p', 'v') AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE')
       AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema', 'mqtd', 'mqtd_internal')
   )
-  SELECT relation FROM (SELECT query::oid UNION SELECT oid FROM named WHERE is_view) AS views (view), mqtd_internal.relations_of(view) WHERE NOT inlined
+  SELECT relation::regclass FROM (SELECT query::oid UNION SELECT oid FROM named WHERE is_view) AS views (view), mqtd_internal.relations_of(view) WHERE NOT inlined
   UNION
-  SELECT oid FROM named WHERE NOT is_view
-$$;
+  SELECT oid::regclass FROM named WHERE NOT is_view;
+END $$;
 
 -- Tells whether a query's rows can change with no statement trigger of its sources firing.
 CREATE OR REPLACE FUNCTION mqtd_internal.outruns_triggers(query regclass) RETURNS boolean

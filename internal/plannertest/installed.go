@@ -19,11 +19,17 @@ func (Silent) Notice(string) {}
 func Installed(t testing.TB) (*pgtest.DB, *pg.DB) {
 	t.Helper()
 	test := pgtest.New(t)
+	return test, Install(t, test)
+}
+
+// Install installs mqtd in a database, and returns the connection that did it.
+func Install(t testing.TB, test *pgtest.DB) *pg.DB {
+	t.Helper()
 	db := Connect(t, test)
 	if err := install.Shared(t.Context(), db, install.Options{}); err != nil {
 		t.Fatal(err)
 	}
-	return test, db
+	return db
 }
 
 // Connect connects as mqtd does, until the test ends.
