@@ -184,7 +184,7 @@ func (p *Plan) gatheringCode(settings catalog.Settings) (code []string, statemen
 	regather := p.updateResult("regather") + "\nmqtd_result.mixed := true;"
 	attempts := orElse(p.whileGathering(p.updateResult("gather")), regather)
 	if first := p.Gathering[0]; len(p.Gathering) == 1 && addsInPlace(first) {
-		code = slices.Concat(code, sumsCode(first), []string{p.resultFunction("add_up", forSums(settings), p.coordinatorSums())})
+		code = slices.Concat(code, first.Sums.InPlace.Code, []string{p.resultFunction("add_up", forSums(settings), p.coordinatorSums())})
 		attempts = orElse(p.whileGathering(p.updateResult("add_up")), attempts)
 	}
 	return code, sqltext.Fill(`

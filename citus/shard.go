@@ -104,7 +104,7 @@ func (p *Plan) shardCode(settings catalog.Settings) []string {
 		code = append(code, "CREATE TYPE "+store.Table+"_columns AS ("+strings.Join(columns, ", ")+")")
 	}
 	if code = append(code, p.Shard.Code...); addsInPlace(p.Shard) {
-		code = append(append(code, sumsCode(p.Shard)...), p.ticketFunction("add_up", forSums(settings), p.shardSums()))
+		code = append(append(code, p.Shard.Sums.InPlace.Code...), p.ticketFunction("add_up", forSums(settings), p.shardSums()))
 	}
 	code = slices.Concat(code, []string{
 		p.mergeFunction(settings), p.rebuildFunction(settings), p.shardRefreshFunction(settings),

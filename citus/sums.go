@@ -1,8 +1,6 @@
 package citus
 
 import (
-	"slices"
-
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
@@ -18,11 +16,6 @@ func addsInPlace(plan *planner.Plan) bool {
 // forSums plans each statement for its real sizes, which costs little beside a round trip.
 func forSums(settings catalog.Settings) catalog.Settings {
 	return settings.ForMerging().With("plan_cache_mode", "force_custom_plan")
-}
-
-// sumsCode creates what addInPlace calls.
-func sumsCode(plan *planner.Plan) []string {
-	return append(slices.Clone(plan.Sums.Code), plan.Sums.InPlace.Code)
 }
 
 // addInPlace writes the array mqtd_sums, and leaves its counts in the fields of a record.

@@ -25,7 +25,7 @@ type quickMerge struct {
 
 func (q quickMerge) code(settings catalog.Settings) (statements []string) {
 	if q.addsInPlace() {
-		statements = append(slices.Clone(q.plan.Sums.Code), q.plan.Sums.InPlace.Code)
+		statements = slices.Clone(q.plan.Sums.InPlace.Code)
 	}
 	return append(statements, q.readLogs(), q.mergeLogs(settings))
 }

@@ -44,6 +44,8 @@ type builder struct {
 	// streamable holds the operators whose deltas have a streamed form, and stream is set while one is written.
 	streamable map[rel.Node]bool
 	stream     *stream
+	// worthNetting holds the operators whose changes are netted before they are joined.
+	worthNetting map[rel.Node]bool
 	// widest is the most columns that a variable's rows have.
 	widest int
 	// aggregates holds the start of a call of each that the plan creates, and then what that means in any plan.
@@ -55,7 +57,7 @@ func newBuilder(request Request, names *rel.Names) *builder {
 		request: request, plan: &Plan{}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
 		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{}, reread: map[string]bool{},
-		streamable: map[rel.Node]bool{}, words: newWording(names, request.Query),
+		streamable: map[rel.Node]bool{}, worthNetting: map[rel.Node]bool{}, words: newWording(names, request.Query),
 	}
 	b.printer = &rel.Printer{Read: b.readNow}
 	return b
@@ -107,6 +109,7 @@ func buildTranslated(ctx context.Context, catalog schema.Catalog, request Reques
 	passed := b.keepLive(query)
 	b.words.learn(query.Root) // Choosing adds columns, and takes others out.
 	b.findStreamable(query.Root)
+	b.findWorthNetting(query.Root)
 	b.findUppermost(query)
 	b.deltaOfOutput(query)
 	b.listStores()
@@ -147,6 +150,7 @@ func translate(ctx context.Context, catalog schema.Catalog, request Request) (*p
 		if err := parse.Unnest(ctx, catalog, query); err != nil {
 			return nil, err
 		}
+		rel.SinkHavingTests(&query.Root)
 	}
 	rel.Prune(query.Root, query.Columns)
 

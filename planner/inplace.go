@@ -10,8 +10,8 @@ import (
 // InPlace writes many sums with one UPDATE of the store and one of the table, where the steps would first collect
 // each row's place and both its versions. Only the groups that come or go take the steps.
 type InPlace struct {
-	// Code creates Function, after Sums.Code. It needs the settings of Plan.Changes.
-	Code string
+	// Code is Sums.Code, and then creates Function, which needs the settings of Plan.Changes.
+	Code []string
 	// Function takes an array of sums, and returns what Plan.Apply does, and mqtd_is_done. If that is not set, or if it raises an error,
 	// its caller must undo what it wrote and take the steps: a sum had to read the sources, or a unique index cannot take an UPDATE.
 	Function string
@@ -36,7 +36,7 @@ func (s summing) inPlace(sums *Sums, facts *rel.Scan) *InPlace {
 		}
 		writes = ", mqtd_shown AS " + sqltext.Parens(table+"\nRETURNING 1") + "\nSELECT count(*), ARRAY(SELECT mqtd_place FROM mqtd_added) FROM mqtd_shown"
 	}
-	return &InPlace{Function: name, About: "Sum up the changes to " + s.stored.title, SkipsNetting: rel.IsSafe(s.sum.totals.Input), Code: sqltext.Fill(`
+	function := sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_sums {type}[], OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint, OUT mqtd_is_done boolean)
 		LANGUAGE plpgsql AS {body}`, sqltext.Holes{"name": name, "type": sums.Type, "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
@@ -64,7 +64,10 @@ func (s summing) inPlace(sums *Sums, facts *rel.Scan) *InPlace {
 			END`, sqltext.Holes{
 		"changeset": s.plan.Changeset, "store": store, "writes": writes, "fields": sqltext.List(rel.NamesOf(s.fields())), "type": sums.Type, "each": each,
 		"changes": sums.Call("mqtd_sums", DefaultBudget()), "apply": s.plan.Apply,
-	}))})}
+	}))})
+	return &InPlace{
+		Code: append(slices.Clone(sums.Code), function), Function: name, About: "Sum up the changes to " + s.stored.title, SkipsNetting: rel.IsSafe(s.sum.totals.Input),
+	}
 }
 
 // fansOut tells whether one row of a scan may give many of an operator that carries it.

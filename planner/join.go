@@ -24,7 +24,7 @@ type joining struct {
 
 // startJoining starts the delta of a join, or of an operator that is maintained together with one.
 func (b *builder) startJoining(n rel.Node, join *rel.Join) joining {
-	j := joining{b, n, join.Left, join.Right, join.Conditions, b.held(join.Left), b.held(join.Right), n.Columns(), nil}
+	j := joining{b, n, join.Left, join.Right, join.Conditions, b.toJoin(join.Left), b.toJoin(join.Right), n.Columns(), nil}
 	j.sum = b.declareFor(n, either(j.leftDelta.guard(), j.rightDelta.guard()), "joined", []*rel.Column{weightColumn}, n.Columns())
 	return j
 }

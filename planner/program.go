@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -82,9 +83,10 @@ type variable struct {
 	fields []string
 	// tentative is set when the steps that fill it are.
 	tentative bool
-	// A streamed variable is no array but a CTE, the union of its terms. It is empty unless streamedWhen holds.
-	streamedWhen guard
-	terms        []string
+	// One that has a when is no array, and is empty unless that holds. It is a query over arrays, or else it is streamed: a CTE, the union of its terms.
+	when  guard
+	query string
+	terms []string
 }
 
 // guard lists variables, and holds when any of them has rows.
@@ -115,18 +117,18 @@ func (v *variable) guard() guard {
 	switch {
 	case v == nil:
 		return nil
-	case v.isStreamed():
-		return v.streamedWhen
+	case v.when != nil:
+		return v.when
 	}
 	return guard{v.Name}
 }
 
-func (v *variable) isStreamed() bool { return v.streamedWhen != nil }
+func (v *variable) isStreamed() bool { return v.when != nil && v.query == "" }
 
 // item is the variable as FROM spells it.
 func (v *variable) item() string {
-	if v.isStreamed() {
-		return v.Name
+	if v.when != nil {
+		return cmp.Or(v.query, v.Name)
 	}
 	return "unnest(" + v.Name + ")"
 }

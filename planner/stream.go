@@ -145,7 +145,7 @@ func (b *builder) declareFor(n rel.Node, when guard, hint string, columns ...[]*
 	}
 	b.stream.declared++
 	name := "mqtd_streamed_" + strconv.Itoa(b.stream.declared)
-	return &variable{Variable: Variable{Name: name}, fields: rel.NamesOf(slices.Concat(columns...)), streamedWhen: when}
+	return &variable{Variable: Variable{Name: name}, fields: rel.NamesOf(slices.Concat(columns...)), when: when}
 }
 
 // add gives a streamed variable another term. The statement is planned for the arrays at hand, so

@@ -82,6 +82,9 @@ func (f *firstRows) maintain(b *builder) {
 	}
 	p, within := b.printer, b.declareRows(s.name+"_within", []*rel.Column{weightColumn}, f.Carried(), []*rel.Column{f.more})
 	b.consume(f.Input, within, "Find the changes that reach "+s.title, true, func(rows rel.Select) string {
+		if b.isStreamed(f.Input) {
+			rows = net(p, rows, f.Carried()) // Many of them may cancel, and would otherwise be held.
+		}
 		return pack(p, f.within(p, s, rows).Only(within.fields...), within.Type)
 	})
 	about := "Merge those into " + s.title
@@ -153,11 +156,11 @@ func (f *firstRows) merge(b *builder, within *variable, step string) rel.Select 
 	return changes
 }
 
-// within nets a delta, and keeps the changes that sort no later than their key's last stored row, or whose key has no
+// within keeps the changes that sort no later than their key's last stored row, or whose key has no
 // more than those. The column more tells the two apart.
 func (f *firstRows) within(p *rel.Printer, s *store, delta rel.Select) rel.Select {
 	carried := f.Carried()
-	changes := named{"mqtd_changes", net(p, delta, carried)}
+	changes := named{"mqtd_changes", delta.Only(withWeight(carried)...)}
 	last := s.rows()
 	last.Where = append(sameKey(f.Keys, qualify("mqtd_stored", f.Keys), keyNames(f.Keys)), f.more.Name)
 	last.Tail = strings.TrimSpace(f.Backwards() + "\nLIMIT 1")

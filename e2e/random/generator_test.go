@@ -205,6 +205,7 @@ func (g *generator) test(depth int, row string) string {
 		"EXISTS (SELECT FROM <from> AS x WHERE <tie>)",
 		"NOT EXISTS (SELECT FROM <from> AS x WHERE <tie> AND <test>)",
 		"o.a IN (SELECT x.b FROM <from> AS x)",
+		"o.a IN (SELECT x.b FROM <from> AS x GROUP BY 1 HAVING <aggregate> <op> <n>)",
 		"o.b NOT IN (SELECT x.a FROM <from> AS x WHERE <test>)",
 		"(o.a, o.c) NOT IN (SELECT x.a, x.c FROM <from> AS x WHERE <tie>)",
 		"o.a <op> ANY (SELECT x.b FROM <from> AS x WHERE <tie>)",

@@ -100,6 +100,8 @@ type Table struct {
 	*Session
 	query, view string
 	plan        *planner.Plan
+	// isInline is set while it gets all changes, and not only those that its sources call relevant.
+	isInline bool
 }
 
 // Create plans a query, and loads its table.
@@ -168,15 +170,23 @@ func (table *Table) Merge(t T, budget planner.Budget) error {
 }
 
 // changesOf takes all of a source's old rows for gone, and all its present ones for new.
-func changesOf(source planner.Source) string {
-	return "SELECT -1 AS " + planner.Weight + ", * FROM " + copyOf(source) + " UNION ALL SELECT 1, * FROM " + source.View
+func (table *Table) changesOf(source planner.Source) string {
+	all := "SELECT -1 AS " + planner.Weight + ", * FROM " + copyOf(source) + " UNION ALL SELECT 1, * FROM " + source.View
+	if source.Relevant == "" || table.isInline {
+		return all
+	}
+	return "SELECT * FROM (" + all + ") AS changes WHERE " + source.Relevant
+}
+
+func (table *Table) netted(source planner.Source) string {
+	return source.Net(table.changesOf(source), planner.Budget{})
 }
 
 func (table *Table) input(budget planner.Budget) string {
 	var arrays []string
 	for _, source := range table.plan.Sources {
 		// Most of these rows cancel, and would never have been captured.
-		netted := source.Net(changesOf(source), planner.Budget{})
+		netted := table.netted(source)
 		if budget != (planner.Budget{}) {
 			netted = source.Net("SELECT * FROM unnest("+netted+")", budget)
 		}
