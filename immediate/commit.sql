@@ -181,7 +181,7 @@ BEGIN
   -- At a commit the depth is 1, and no statement is under way. SET CONSTRAINTS fires it from within first_goes_last.
   IF pg_trigger_depth() = 1 AND mqtd_internal.note('queue', 0, secret) = '(' || OLD.mqt::text || ')' AND NOT mqtd_internal.is_broken(OLD.mqt) THEN
     ignored := mqtd_internal.set_note('queue', 0, '', secret);
-    EXECUTE 'SELECT ' || mqtd_internal.hidden_name(OLD.mqt, 'settle') || '()';
+    EXECUTE 'CALL ' || mqtd_internal.hidden_name(OLD.mqt, 'at_commit') || '()';
     IF mqtd_internal.note('queue', 0, secret) <> '' THEN
       PERFORM mqtd_internal.settle_in_order(OLD.mqt, false);
     END IF;

@@ -7,6 +7,7 @@
 //
 //	m12_s1_capture  the trigger function: merges a statement that is alone, and stages any other
 //	m12_settle      merges what the transaction has staged
+//	m12_at_commit   calls that
 //	m12_merge_now   merges netted changes
 //	m12_add         merges sums, where the plan has them
 package immediate
@@ -17,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/config"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
 	"github.com/mqtd/mqtd/staging"
@@ -49,6 +51,9 @@ func Code(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 		statements = slices.Concat(statements, plan.Sums.Code, []string{w.addFunction()})
 	}
 	statements = append(statements, w.mergeFunction(), w.settleFunction())
+	if m.Refresh == config.RefreshCommit {
+		statements = append(statements, w.commitProcedure())
+	}
 	for _, source := range sources {
 		statements = append(statements, w.captureFunction(source))
 	}

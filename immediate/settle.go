@@ -159,6 +159,15 @@ func (w writer) settleFunction() string {
 		END`, holes))
 }
 
+// commitProcedure is for the trigger that all MQTs share, which can only call by name. A CALL is quicker to start than a SELECT, as nothing plans it.
+func (w writer) commitProcedure() string {
+	return "CREATE PROCEDURE " + w.ID.CommitProcedure() + "() LANGUAGE plpgsql AS " + sqltext.Dollar(sqltext.Fill(`
+		DECLARE
+		  ignored text := {settle}();
+		BEGIN
+		END`, sqltext.Holes{"settle": w.ID.SettleFunction()}))
+}
+
 // settleAsSums ends the settling of an only source whose changes can be summed. Start is the statements that read the notes.
 func (w writer) settleAsSums(start string) string {
 	s := w.sources[0]

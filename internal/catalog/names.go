@@ -83,6 +83,9 @@ func (id ID) AddFunction() string { return id.object("add") }
 // SettleFunction merges what a writer has staged.
 func (id ID) SettleFunction() string { return id.object("settle") }
 
+// CommitProcedure calls SettleFunction as a transaction commits.
+func (id ID) CommitProcedure() string { return id.object("at_commit") }
+
 // OwnSource is a LIKE pattern for the objects through which its subscribers read its log.
 func (id ID) OwnSource() string { return id.object(`s0\_%`) }
 
