@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtemp"
 )
@@ -79,19 +81,24 @@ func loadOnShards(ctx context.Context, cluster *pgtemp.Cluster, name string, sal
 }
 
 // warmRace refreshes in a connection that has done so before, and has kept its own to the workers, as the daemon's have.
+// The writes and the native refresh have another: they open more connections to each worker, of which Citus keeps only one.
 func warmRace(db *database) speedUps {
 	const cold, warm = 2, 3
 	result := speedUps{change: "0.1%, in a warm one"}
 	for i, table := range db.Tables {
-		// The first refresh takes what was written for the tables before it.
-		statements := []string{refresh(table.Name)}
-		for round := range cold - 1 + warm {
-			statements = append(statements, churnOnShards(len(db.Steps)+i*(cold+warm)+round), refresh(table.Name), "REFRESH MATERIALIZED VIEW native."+table.Name)
-		}
 		var ratios []float64
-		for took := db.time(statements...)[1+3*(cold-1):]; len(took) > 0; took = took[3:] {
-			ratios = append(ratios, took[2]/took[1])
-		}
+		db.connected(func(own *pgconn.PgConn) {
+			db.connected(func(other *pgconn.PgConn) {
+				db.timeIn(own, refresh(table.Name)) // It takes what was written for the tables before it.
+				for round := range cold - 1 + warm {
+					db.timeIn(other, churnOnShards(len(db.Steps)+i*(cold+warm)+round))
+					ours := db.timeAlone(own, refresh(table.Name))
+					if native := db.timeAlone(other, "REFRESH MATERIALIZED VIEW native."+table.Name); round >= cold-1 {
+						ratios = append(ratios, native/ours)
+					}
+				}
+			})
+		})
 		result.ratios = append(result.ratios, median(ratios))
 		result.methods = append(result.methods, db.value("SELECT method FROM mqtd.refreshes WHERE name = '"+table.Name+"' ORDER BY started_at DESC LIMIT 1"))
 	}

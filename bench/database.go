@@ -99,6 +99,18 @@ func (db *database) timeIn(conn *pgconn.PgConn, statements ...string) []float64 
 	return took
 }
 
+// timeAlone first lets the server's processes for earlier connections end. One that has read a whole table takes a core for a while to do so.
+func (db *database) timeAlone(conn *pgconn.PgConn, statement string) float64 {
+	time.Sleep(100 * time.Millisecond)
+	return db.timeIn(conn, "SELECT", statement)[1]
+}
+
+// timeCold is timeAlone in a new connection.
+func (db *database) timeCold(statement string) (took float64) {
+	db.connected(func(conn *pgconn.PgConn) { took = db.timeAlone(conn, statement) })
+	return took
+}
+
 // withDaemon runs work beside a daemon.
 func (db *database) withDaemon(work func()) {
 	running, stop := context.WithCancel(db.ctx)

@@ -35,8 +35,8 @@ func race(db *database) (results []speedUps) {
 		for ; len(steps) > 0 && steps[0].Label == label; steps = steps[1:] {
 			db.value(steps[0].Script)
 			for i, table := range db.Tables {
-				ours := db.time("SELECT", refresh(table.Name))[1]
-				runs[i] = append(runs[i], db.time("SELECT", "REFRESH MATERIALIZED VIEW native."+table.Name)[1]/ours)
+				ours := db.timeCold(refresh(table.Name))
+				runs[i] = append(runs[i], db.timeCold("REFRESH MATERIALIZED VIEW native."+table.Name)/ours)
 			}
 		}
 		result := speedUps{change: label}
