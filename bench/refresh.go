@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtemp"
@@ -30,6 +31,7 @@ func race(db *database) (results []speedUps) {
 		db.create(table.Name, table.Query, casefile.Deferred, "")
 		db.time("CREATE MATERIALIZED VIEW native." + table.Name + " AS " + table.Query)
 	}
+	syscall.Sync() // A commit would otherwise wait while the system writes out all that was just loaded.
 	for steps := db.Steps; len(steps) > 0; {
 		label, runs := steps[0].Label, make([][]float64, len(db.Tables))
 		for ; len(steps) > 0 && steps[0].Label == label; steps = steps[1:] {

@@ -93,8 +93,9 @@ BEGIN
   IF cardinality(state.views) + cardinality(state.functions) + cardinality(state.enums) > 0 THEN
     definitions := mqtd_internal.definition_facts(state);
   END IF;
+  -- A scan of pg_class would have Citus ask of every row whether it is a shard.
   RETURN hashtextextended(concat(observed, definitions, ARRAY(
-    SELECT concat(xmin, ctid, oid::regclass, pg_has_role(relowner, 'USAGE'::text)) FROM pg_class WHERE oid = ANY (relations)
+    SELECT (SELECT concat(xmin, ctid, oid::regclass, pg_has_role(relowner, 'USAGE'::text)) FROM pg_class WHERE oid = relation) FROM unnest(relations) AS relation
     UNION ALL SELECT concat(xmin, ctid, (SELECT concat(xmin, ':', (SELECT xmin FROM pg_namespace WHERE oid = typnamespace)) FROM pg_type WHERE oid = atttypid))
       FROM pg_attribute WHERE attrelid = ANY (relations) AND attnum > 0::smallint
     UNION ALL SELECT concat(xmin, ctid, oid) FROM pg_trigger WHERE tgrelid = ANY (relations)
