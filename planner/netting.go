@@ -1,19 +1,13 @@
 package planner
 
-import (
-	"slices"
-
-	"github.com/mqtd/mqtd/planner/internal/rel"
-)
+import "github.com/mqtd/mqtd/planner/internal/rel"
 
 // Netting a change costs about as much as finding one match for it. So before a join it is worth a step
 // only where two changes that cancel might each set off more work than that.
 
 // findWorthNetting marks the operators whose changes may go on to meet many matches, or to have rows read again.
 func (b *builder) findWorthNetting(root rel.Node) {
-	var nodes []rel.Node
-	rel.Walk(root, func(n rel.Node) { nodes = append(nodes, n) })
-	for _, n := range slices.Backward(nodes) {
+	for _, n := range rel.FromRoot(root) {
 		for i, input := range rel.Inputs(n) {
 			if i >= len(rel.Operands(n)) || !b.takesLightly(n, i) {
 				b.worthNetting[*input] = true

@@ -58,10 +58,8 @@ type stream struct {
 // findStreamable marks the linear operators that have a join at or beneath them, and whose deltas
 // go to nothing but operators that sum them up by key.
 func (b *builder) findStreamable(root rel.Node) {
-	var nodes []rel.Node
-	rel.Walk(root, func(n rel.Node) { nodes = append(nodes, n) })
 	mustHold := map[rel.Node]bool{root: true}
-	for _, n := range slices.Backward(nodes) {
+	for _, n := range rel.FromRoot(root) {
 		if keepsRows(n) || rel.SingleRow(n) || !maintainable(n) && !isCrossJoin(n) {
 			mustHold[n] = true
 		}
@@ -71,10 +69,10 @@ func (b *builder) findStreamable(root rel.Node) {
 			}
 		}
 	}
-	for _, n := range nodes {
+	rel.Walk(root, func(n rel.Node) {
 		_, joins := n.(*rel.Join)
 		b.streamable[n] = !mustHold[n] && (joins || slices.ContainsFunc(rel.Operands(n), func(input *rel.Node) bool { return b.streamable[*input] }))
-	}
+	})
 }
 
 func isCrossJoin(n rel.Node) bool {

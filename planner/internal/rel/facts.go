@@ -19,6 +19,13 @@ func Walk(root Node, visit func(Node)) {
 	walk(root)
 }
 
+// FromRoot lists the nodes under a root, each after all that read it.
+func FromRoot(root Node) (nodes []Node) {
+	Walk(root, func(n Node) { nodes = append(nodes, n) })
+	slices.Reverse(nodes)
+	return nodes
+}
+
 // Replace puts what a function returns in the place of each node, inputs first. It asks once about a node that several read.
 // The order decides how the columns of stores are numbered, so it must not change.
 func Replace(root *Node, replace func(Node) Node) {
