@@ -108,30 +108,12 @@ func (a *accumulation) sum(argument *rel.Column, hint, term string) *rel.Expr {
 // digits a division gives. One number counts the values of each scale, in ten digits apiece.
 func (a *accumulation) exactSum(argument *rel.Column, hint, term, power string) *rel.Expr {
 	total := a.sum(argument, hint, term)
-	if argument.Type.Base != "numeric" || a.hasOneScale(rel.Ref(argument)) {
+	if argument.Type.Base != "numeric" || a.definitions.hasOneScale(rel.Ref(argument), a.typeOf) {
 		return total
 	}
 	const tally = "('1e' || 10 * scale({x}))::numeric"
 	scales := a.add(formula{hint: "scales", fresh: "sum(" + tally + ")", came: "sum(" + tally + " * mqtd_weight)", merged: plus, linear: true}, argument, nil)
 	return rel.Format("round(?, coalesce((length(?::text) - 1) / 10, 0)"+power+")", total, rel.Ref(scales))
-}
-
-// hasOneScale tells whether all values of a number have the same count of decimals.
-func (c chooser) hasOneScale(e *rel.Expr) bool {
-	switch {
-	case e.Column != nil:
-		of := e.Column.Type
-		return of.EqualMeansIdentical || c.definitions[e.Column] != nil && c.hasOneScale(c.definitions[e.Column])
-	case len(rel.Uses(e)) == 0 && len(e.Subqueries()) == 0 && !e.HasClock():
-		return true
-	case e.Operator == "+" || e.Operator == "-" || e.Operator == "*":
-		return c.hasOneScale(e.Args[0]) && c.hasOneScale(e.Args[1]) && c.typeOf(e).Base == "numeric"
-	case strings.Join(e.Text, "?") == filtered:
-		return c.hasOneScale(e.Args[1])
-	case slices.Equal(e.Text, []string{"", "::numeric"}):
-		return strings.HasPrefix(c.typeOf(e.Args[0]).Base, "int")
-	}
-	return false
 }
 
 // extreme keeps a minimum or maximum until it leaves, and nothing at least as far out comes.

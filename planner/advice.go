@@ -32,10 +32,7 @@ func (b *builder) noteLookups(n rel.Node, keys, filters []*rel.Expr) {
 	case *rel.Filter:
 		b.noteLookups(n.Input, keys, slices.Concat(filters, n.Conditions))
 	case *rel.Map:
-		values := map[*rel.Column]*rel.Expr{}
-		for _, def := range n.Defs {
-			values[def.Column] = def.Expr
-		}
+		values := definitionsOf(n)
 		b.noteLookups(n.Input, substituted(keys, values), substituted(filters, values))
 	case *rel.Union:
 		for _, arm := range n.Arms {

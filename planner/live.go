@@ -166,14 +166,6 @@ func keysOf(n rel.Node) []*rel.Column {
 	return rel.KeysOf(n)
 }
 
-func definitionsOf(n *rel.Map) map[*rel.Column]*rel.Expr {
-	values := map[*rel.Column]*rel.Expr{}
-	for _, def := range n.Defs {
-		values[def.Column] = def.Expr
-	}
-	return values
-}
-
 // through puts their definitions in the place of some columns. That is safe if those cannot fail on rows that the query would drop.
 func (c cut) through(values map[*rel.Column]*rel.Expr, input rel.Node) (_ cut, safe bool) {
 	for _, column := range c.uses() {

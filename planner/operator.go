@@ -48,13 +48,13 @@ type chooser struct {
 	// aggregatesNamed asks the server too.
 	aggregatesNamed func(*rel.AggregateCall) []schema.AggregateDefinition
 	// definitions tells how the query computes its columns.
-	definitions map[*rel.Column]*rel.Expr
+	definitions definitions
 }
 
 // chooseOperators gives nodes their rules, and rewrites them into the forms that those rules take.
 // The stores of an inserts-only table cannot be rebuilt, so for it the choices never change.
 func (b *builder) chooseOperators(ctx context.Context, catalog schema.Catalog, root *rel.Node) (err error) {
-	c := chooser{builder: b, definitions: map[*rel.Column]*rel.Expr{}}
+	c := chooser{builder: b, definitions: definitionsUnder(*root)}
 	c.typeOf = func(e *rel.Expr) schema.Type {
 		if e.Column != nil {
 			return e.Column.Type
@@ -71,13 +71,6 @@ func (b *builder) chooseOperators(ctx context.Context, catalog schema.Catalog, r
 		err = cmp.Or(failure, err)
 		return overloads
 	}
-	rel.Walk(*root, func(n rel.Node) {
-		if mapped, ok := n.(*rel.Map); ok {
-			for _, def := range mapped.Defs {
-				c.definitions[def.Column] = def.Expr
-			}
-		}
-	})
 	if !b.request.InsertsOnly {
 		rel.CutRankings(root)
 	}

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/mqtd/mqtd/planner/internal/rel"
@@ -58,19 +57,14 @@ type halves struct {
 	distinct     []rel.Def
 	lower, upper []rel.Aggregate
 	// definitions tells how the input computes its columns.
-	definitions map[*rel.Column]*rel.Expr
+	definitions definitions
 }
 
 func (h halver) halveGroup(group *rel.Group) *partial {
 	if len(rel.Inputs(group)) > 1 {
 		return nil
 	}
-	g := &halves{halver: h, definitions: map[*rel.Column]*rel.Expr{}}
-	rel.Walk(group.Input, func(n rel.Node) {
-		if mapped, ok := n.(*rel.Map); ok {
-			maps.Copy(g.definitions, definitionsOf(mapped))
-		}
-	})
+	g := &halves{halver: h, definitions: definitionsUnder(group.Input)}
 	var results []rel.Def
 	for _, aggregate := range group.Aggregates {
 		value := g.combined(aggregate)
@@ -143,7 +137,7 @@ func (g *halves) call(half *[]rel.Aggregate, function string, distinct bool, arg
 	}
 	a.Column = g.names.Column(function, g.typeOf(a.Expr))
 	a.MayGiveZero = function == "sum" && !distinct && isExact(a.Column.Type)
-	if a.Column.Type.Base == "numeric" && (chooser{typeOf: g.typeOf, definitions: g.definitions}).hasOneScale(argument) {
+	if a.Column.Type.Base == "numeric" && g.definitions.hasOneScale(argument, g.typeOf) {
 		a.Column.Type.EqualMeansIdentical = true
 	}
 	*half = append(*half, a)
