@@ -37,8 +37,6 @@ type builder struct {
 	// uppermost is the node whose shownColumns are the query's, if the query computes none of them above it.
 	uppermost    rel.Node
 	shownColumns []*rel.Column
-	// reread holds the alias views that some step reads.
-	reread map[string]bool
 	// sourceLookups are what Advice is made from.
 	sourceLookups []sourceLookup
 	// streamable holds the operators whose deltas have a streamed form, and stream is set while one is written.
@@ -54,9 +52,9 @@ type builder struct {
 
 func newBuilder(request Request, names *rel.Names) *builder {
 	b := &builder{
-		request: request, plan: &Plan{}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
+		request: request, plan: &Plan{reread: map[string]bool{}}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
-		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{}, reread: map[string]bool{},
+		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{},
 		streamable: map[rel.Node]bool{}, worthNetting: map[rel.Node]bool{}, words: newWording(names, request.Query),
 	}
 	b.printer = &rel.Printer{Read: b.readNow}
@@ -83,7 +81,6 @@ func Build(ctx context.Context, catalog schema.Catalog, request Request) (*Plan,
 func buildTranslated(ctx context.Context, catalog schema.Catalog, request Request, query *parse.Query) (*Plan, error) {
 	b := newBuilder(request, query.Names)
 	plan := b.plan
-	plan.reread = b.reread
 	plan.Clock, plan.WholeRows = rel.ReadsClock(query.Root), query.WholeRows
 	plan.Unordered, plan.Arbitrary = query.Unordered, query.Arbitrary
 	rel.Walk(query.Root, func(n rel.Node) {
@@ -122,7 +119,7 @@ func buildTranslated(ctx context.Context, catalog schema.Catalog, request Reques
 	b.defineSums(query)
 	b.defineRebuild(query)
 	b.defineRangeRebuild(query)
-	if request.InsertsOnly && (len(plan.Sources) == 0 || plan.Clock || b.reread[plan.Sources[0].View]) {
+	if request.InsertsOnly && (len(plan.Sources) == 0 || plan.Clock || plan.reread[plan.Sources[0].View]) {
 		return nil, &Unsupported{Reason: "it would have to read its first source again, whose old rows may be gone"}
 	}
 	return plan, b.advise(ctx, catalog)

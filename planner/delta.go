@@ -115,7 +115,7 @@ func onlySelects(n rel.Node) bool {
 // readNow gives the new state of a scan, or of an operator that has a store.
 func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
 	if scan, ok := n.(*rel.Scan); ok {
-		b.reread[b.scans[scan].View] = true
+		b.plan.reread[b.scans[scan].View] = true
 		return b.readSource(n)
 	}
 	if !keepsRows(n) || len(rel.Free(n)) > 0 || b.delta(n) == nil {
