@@ -57,6 +57,12 @@ const budgetParameters = "mqtd_max_rows bigint DEFAULT NULL, mqtd_max_bytes bigi
 // remainingBudget is for one step.
 var remainingBudget = Budget{Rows: "mqtd_max_rows", Bytes: "mqtd_bytes_left", Reads: "mqtd_max_reads", Deadline: "mqtd_deadline"}
 
+// budgetVariables are all that a step may name of its budget.
+var budgetVariables = []Variable{
+	{remainingBudget.Rows, "bigint"}, {"mqtd_max_bytes", "bigint"}, {remainingBudget.Bytes, "bigint"},
+	{remainingBudget.Reads, "bigint"}, {remainingBudget.Deadline, "timestamptz"},
+}
+
 // overrun raises OverBudget if a condition holds, as one arm of a CASE that gives a value's type.
 func overrun(condition, outran, step, unit, value string) string {
 	return "WHEN " + condition + " THEN " + outran + "(" + sqltext.Literal(step) + ", '" + unit + "', " + value + ")"

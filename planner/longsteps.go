@@ -18,10 +18,7 @@ const longStep = 1500
 func (b *builder) defineLongSteps() {
 	program := &b.plan.Program
 	arrays := rel.Each(program.Variables, func(v Variable) Variable { return Variable{v.Name, v.Type + "[]"} })
-	known := slices.Concat([]Variable{{Input, program.InputType}}, arrays, []Variable{
-		{lengths, "integer[]"}, {tentativeRows, "bigint"}, {remainingBudget.Rows, "bigint"}, {"mqtd_max_bytes", "bigint"},
-		{remainingBudget.Bytes, "bigint"}, {remainingBudget.Reads, "bigint"}, {remainingBudget.Deadline, "timestamptz"},
-	})
+	known := slices.Concat([]Variable{{Input, program.InputType}}, arrays, []Variable{{lengths, "integer[]"}, {tentativeRows, "bigint"}}, budgetVariables)
 	for i, step := range program.Steps {
 		if len(step.SQL) < longStep {
 			continue
