@@ -223,7 +223,7 @@ func (p *Plan) whileGathering(statement string) string {
 func (p *Plan) regather() string {
 	var statements []string
 	for _, plan := range p.Gathering {
-		statements = append(statements, recompute(plan, func(statement planner.Statement) string {
+		statements = append(statements, deferred.RebuildOrLoad(plan, func(statement planner.Statement) string {
 			return "WITH " + statement.With + "\nSELECT " + statement.Counts + "\nINTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;"
 		}))
 	}

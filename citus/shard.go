@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mqtd/mqtd"
+	"github.com/mqtd/mqtd/deferred"
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/sqltext"
 	"github.com/mqtd/mqtd/planner"
@@ -225,7 +226,7 @@ func (p *Plan) rebuildFunction(settings catalog.Settings) string {
 	return p.ticketFunction("rebuild", settings.With("work_mem", catalog.WorkMemory), sqltext.Fill(`
 		BEGIN
 		  {recompute}
-		END`, sqltext.Holes{"recompute": recompute(p.Shard, func(statement planner.Statement) string {
+		END`, sqltext.Holes{"recompute": deferred.RebuildOrLoad(p.Shard, func(statement planner.Statement) string {
 		return sqltext.Fill(`
 			WITH {batch},
 			{writes}
@@ -234,21 +235,6 @@ func (p *Plan) rebuildFunction(settings catalog.Settings) string {
 			INTO mqtd_ticket.facts, mqtd_ticket.taken, mqtd_ticket.changes, mqtd_ticket.updated, mqtd_ticket.deleted, mqtd_ticket.inserted
 			FROM mqtd_batch;`, sqltext.Holes{"batch": p.batch(), "writes": statement.With, "counts": statement.Counts})
 	})}))
-}
-
-// recompute runs a plan's Rebuild, or its Load if there is nothing to compare with.
-func recompute(plan *planner.Plan, run func(planner.Statement) string) string {
-	var emptying []string
-	for _, store := range plan.Stores {
-		emptying = append(emptying, "DELETE FROM "+store.Table+" WHERE true;")
-	}
-	return sqltext.Fill(`
-		IF EXISTS (SELECT FROM {table}) THEN
-		  {rebuild}
-		ELSE
-		  {emptying}
-		  {load}
-		END IF;`, sqltext.Holes{"table": plan.Output.View, "rebuild": run(plan.Rebuild), "emptying": strings.Join(emptying, "\n"), "load": run(plan.Load)})
 }
 
 // newVersion is random, as the counts that two nodes have lost could cancel out. It has 44 bits, so that a bigint holds the sum for all shards.

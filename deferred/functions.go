@@ -49,19 +49,8 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 	if !m.HasPlan() {
 		return []string{replace}
 	}
-	var emptying []string
-	for _, store := range plan.Stores {
-		emptying = append(emptying, "DELETE FROM "+store.Table+" WHERE true;")
-	}
-	rebuild := JobFunction(m.ID.RebuildFunction(), settings, "", sqltext.Fill(`
-		IF EXISTS (SELECT FROM {table}) THEN
-		  {rebuild}
-		ELSE
-		  {emptying}
-		  {load}
-		END IF;`, sqltext.Holes{
-		"emptying": strings.Join(emptying, "\n"), "table": plan.Output.View,
-		"rebuild": recompute(m, sources, plan.Rebuild), "load": recompute(m, sources, plan.Load),
+	rebuild := JobFunction(m.ID.RebuildFunction(), settings, "", RebuildOrLoad(plan, func(statement planner.Statement) string {
+		return recompute(m, sources, statement)
 	}))
 	jobs := []string{merge(m, plan, sources, settings), rebuild, replace}
 	if hasQuickRefresh(m, sources) {
@@ -77,6 +66,21 @@ func Jobs(m *catalog.MQT, plan *planner.Plan, sources []staging.Source, settings
 			INTO mqtd_result.updated, mqtd_result.deleted, mqtd_result.inserted;`, sqltext.Holes{"writes": restore.With, "counts": restore.Counts})))
 	}
 	return jobs
+}
+
+// RebuildOrLoad runs a plan's Rebuild, or its Load if there is nothing to compare with.
+func RebuildOrLoad(plan *planner.Plan, run func(planner.Statement) string) string {
+	var emptying []string
+	for _, store := range plan.Stores {
+		emptying = append(emptying, "DELETE FROM "+store.Table+" WHERE true;")
+	}
+	return sqltext.Fill(`
+		IF EXISTS (SELECT FROM {table}) THEN
+		  {rebuild}
+		ELSE
+		  {emptying}
+		  {load}
+		END IF;`, sqltext.Holes{"table": plan.Output.View, "rebuild": run(plan.Rebuild), "emptying": strings.Join(emptying, "\n"), "load": run(plan.Load)})
 }
 
 // ReplaceJob creates the function that recomputes through the plain query.
