@@ -15,22 +15,12 @@ func (p *Plan) Routine() string { return p.local("refresh_quickly") }
 func (p *Plan) quickRefresh(merge string) string {
 	return "CREATE FUNCTION " + p.Routine() + "(target integer, wanted text, quiet boolean, force boolean) RETURNS mqtd_internal.runs LANGUAGE plpgsql AS " +
 		sqltext.Dollar(sqltext.Fill(`
-			DECLARE
-			  state mqtd_internal.states;
+			{declarations}
 			  mqtd_result mqtd_internal.job_result;
-			  run mqtd_internal.runs;
-			  note text := mqtd_internal.note_name('writing', target);
-			  ignored text;
 			BEGIN
 			  BEGIN
-			    LOCK {anchor} IN ACCESS SHARE MODE NOWAIT;
-			    SELECT * INTO state FROM mqtd_internal.states WHERE mqt = target FOR NO KEY UPDATE NOWAIT;
-			    run.started_at := clock_timestamp();
-			    IF wanted <> 'complete' AND state.last_success IS NOT NULL
-			      AND coalesce(state.needs_replan, state.needs_recompute, nullif(current_setting(note, true), '')) IS NULL
-			      AND mqtd_internal.citus_stamp(state, state.observed) = (SELECT stamp FROM {tally})
-			    THEN
-			      ignored := set_config(note, 'yes', true);
+			    {opening}
+			    IF wanted <> 'complete' AND mqtd_internal.citus_stamp(state, state.observed) = (SELECT stamp FROM {tally}) THEN
 			      {merge}
 			      ignored := set_config(note, '', true);
 			      run := ROW(NULL, target, run.started_at, clock_timestamp(), CASE WHEN mqtd_result.mixed THEN 'mixed' ELSE 'incremental' END,
@@ -45,14 +35,17 @@ func (p *Plan) quickRefresh(merge string) string {
 			      END IF;
 			      RETURN run;
 			    END IF;
-			    RAISE lock_not_available; -- This lets go of the locks.
+			    RAISE SQLSTATE '{declined}'; -- This lets go of the locks and the note.
 			  EXCEPTION WHEN OTHERS THEN
-			    IF SQLSTATE <> '55P03' AND NOT mqtd_internal.recoverable(SQLSTATE) THEN
+			    IF SQLSTATE NOT IN ('{declined}', '55P03') AND NOT mqtd_internal.recoverable(SQLSTATE) THEN
 			      RAISE;
 			    END IF;
 			  END;
 			  RETURN {routine}(target, wanted, quiet, force);
-			END`, sqltext.Holes{"anchor": p.m.ID.Anchor(), "tally": p.shared(tallyName), "merge": merge, "routine": deferred.Routine}))
+			END`, sqltext.Holes{
+			"declarations": deferred.QuickDeclarations, "opening": deferred.QuickOpening(p.m.ID), "declined": deferred.Declined,
+			"tally": p.shared(tallyName), "merge": merge, "routine": deferred.Routine,
+		}))
 }
 
 // findGap puts what mqtd_internal.find_gap says into mqtd_found, and the stamp of what that saw into the tally.

@@ -21,7 +21,7 @@ const Routine = "mqtd_internal.refresh_from_staged"
 func refreshFunction(name string, m *catalog.MQT, sources []staging.Source, routine string) string {
 	refusal, quick, declarations := "", "", ""
 	if hasQuickRefresh(m, sources) {
-		quick, declarations = quickRefresh(m, sources), quickDeclarations
+		quick, declarations = quickRefresh(m, sources), QuickDeclarations
 	}
 	if slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Capture == catalog.FromWAL }) {
 		refusal = sqltext.Fill(`

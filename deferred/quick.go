@@ -15,14 +15,29 @@ import (
 //
 // A small refresh spends its time on a new connection's first look at each statement, function and table, so it has as few as can be.
 
-// declined is the SQLSTATE with which the quick refresh undoes what it has begun.
-const declined = "MQ001"
+// Declined is the SQLSTATE with which a quick refresh undoes what it has begun.
+const Declined = "MQ001"
 
-const quickDeclarations = `DECLARE
+// QuickDeclarations are the variables of a quick refresh.
+const QuickDeclarations = `DECLARE
   state mqtd_internal.states;
   run mqtd_internal.runs;
   note text;
   ignored text;`
+
+// QuickOpening takes an MQT's locks, reads its state, starts the run, and sets the note that lets the transaction write the MQT.
+// It raises lock_not_available instead of waiting, and Declined if the MQT needs more than a merge or is being written already.
+func QuickOpening(id catalog.ID) string {
+	return sqltext.Fill(`
+		LOCK {anchor} IN ACCESS SHARE MODE NOWAIT;
+		SELECT * INTO state FROM mqtd_internal.states WHERE mqt = {id} FOR NO KEY UPDATE NOWAIT;
+		run.started_at := clock_timestamp();
+		note := mqtd_internal.note_name('writing', {id});
+		IF state.last_success IS NULL OR coalesce(state.needs_replan, state.needs_recompute, nullif(current_setting(note, true), '')) IS NOT NULL THEN
+		  RAISE SQLSTATE '{declined}';
+		END IF;
+		ignored := set_config(note, 'yes', true);`, sqltext.Holes{"anchor": id.Anchor(), "id": id.String(), "declined": Declined})
+}
 
 func hasQuickRefresh(m *catalog.MQT, sources []staging.Source) bool {
 	return m.HasPlan() && !m.Inline() && !m.InsertsOnly && len(sources) > 0 &&
@@ -42,14 +57,7 @@ func quickRefresh(m *catalog.MQT, sources []staging.Source) string {
 	return sqltext.Fill(`
 		IF wanted <> 'complete' THEN
 		  BEGIN
-		    LOCK {anchor} IN ACCESS SHARE MODE NOWAIT;
-		    SELECT * INTO state FROM mqtd_internal.states WHERE mqt = {id} FOR NO KEY UPDATE NOWAIT;
-		    run.started_at := clock_timestamp();
-		    note := mqtd_internal.note_name('writing', {id});
-		    IF state.last_success IS NULL OR coalesce(state.needs_replan, state.needs_recompute, nullif(current_setting(note, true), '')) IS NOT NULL THEN
-		      RAISE SQLSTATE '{declined}';
-		    END IF;
-		    ignored := set_config(note, 'yes', true);
+		    {opening}
 		    run := {merge}(state, {limits}, run.started_at, quiet);
 		    ignored := set_config(note, '', true);
 		    IF mqtd_internal.is_time_to_clear_up(run) THEN
@@ -68,5 +76,5 @@ func quickRefresh(m *catalog.MQT, sources []staging.Source) string {
 		          mqtd_internal.because(mqtd_internal.explain_choice(state, NULL, run.started_at), SQLERRM), run.started_at);
 		      END IF;
 		  END;
-		END IF;`, sqltext.Holes{"anchor": m.ID.Anchor(), "id": m.ID.String(), "declined": declined, "merge": m.ID.MergeLogsFunction(), "limits": limits, "routine": Routine})
+		END IF;`, sqltext.Holes{"opening": QuickOpening(m.ID), "id": m.ID.String(), "declined": Declined, "merge": m.ID.MergeLogsFunction(), "limits": limits, "routine": Routine})
 }

@@ -44,7 +44,7 @@ func (q quickMerge) mergeLogs(settings catalog.Settings) string {
 			  IF NOT counts.mqtd_is_done THEN
 			    RAISE SQLSTATE '{declined}';
 			  END IF;
-			END IF;`, sqltext.Holes{"apply": write, "add": q.plan.Sums.InPlace.Function, "declined": declined})
+			END IF;`, sqltext.Holes{"apply": write, "add": q.plan.Sums.InPlace.Function, "declined": Declined})
 	}
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}(state mqtd_internal.states, limits mqtd_internal.merge_limits, began timestamptz, quiet boolean)
@@ -128,7 +128,7 @@ func (q quickMerge) readLogs() string {
 			  {merge}
 			END`, sqltext.Holes{
 		"input": planner.Input, "input_type": q.plan.Program.InputType, "nothing": q.plan.Program.Input(slices.Repeat([]string{"'{}'"}, len(q.sources))),
-		"variables": strings.Join(variables, "\n"), "id": q.ID.String(), "declined": declined, "tallies": strings.Join(tallies, "\n"),
+		"variables": strings.Join(variables, "\n"), "id": q.ID.String(), "declined": Declined, "tallies": strings.Join(tallies, "\n"),
 		"changes": strings.Join(changes, " + "), "most_bytes": quickLogBytes, "merge": merge, "reached": staging.Reached,
 	}))})
 }
@@ -150,7 +150,7 @@ func (q quickMerge) tally(s staging.Source) string {
 		  END IF;
 		END IF;`, sqltext.Holes{
 		"staged": s.ID.StagingTable(), "staged_name": sqltext.Literal(s.ID.StagingTable()), "log_name": sqltext.Literal(s.Log.Table()),
-		"query": s.Tally(position), "changes": changesOf(s), "declined": declined,
+		"query": s.Tally(position), "changes": changesOf(s), "declined": Declined,
 	})
 }
 
@@ -174,7 +174,7 @@ func (q quickMerge) sumUpOr(merge, net string) string {
 		  RETURN;
 		END IF;
 		{merge}`, sqltext.Holes{
-		"facts": changesOf(facts), "net": net, "taken": sqltext.Literal(planner.FirstStep), "sums": sums.Of(rows), "most": sums.Most, "declined": declined,
+		"facts": changesOf(facts), "net": net, "taken": sqltext.Literal(planner.FirstStep), "sums": sums.Of(rows), "most": sums.Most, "declined": Declined,
 		"summed": sqltext.Literal(sums.InPlace.About), "merge": merge,
 	})
 }
