@@ -14,27 +14,16 @@ func TestHypertableChangesBeneathInlineTables(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, timescale(t), hyperShop+"INSERT INTO sales (day, store, amount) VALUES (30, 1, 100), (90, 2, 1000)")
 	s.createEach(t, "totals", shopTotals, shopInlineModes...)
-	for _, mode := range casefile.AllModes {
-		s.Mqtd(t, shopCreation("total_"+string(mode), "SELECT sum(total) FROM totals_immediate", mode)...)
-		s.judge(t, "total_"+string(mode), "SELECT sum(amount)::numeric FROM sales", mode)
-	}
+	s.createTotals(t, "SELECT sum(total) FROM totals_immediate", "SELECT sum(amount)::numeric FROM sales")
 	detached := s.chunkOf(t, "10")
-	for _, change := range []string{
-		"CALL detach_chunk('" + detached + "')",
+	s.checkTotalsAfterEach(t, "INSERT INTO sales (day, store, amount) VALUES (90, 1, 3)",
+		"CALL detach_chunk('"+detached+"')",
 		compressAll,
 		"SELECT drop_chunks('sales', older_than => 10)",
-		"TRUNCATE " + s.chunkOf(t, "20"),
-		"UPDATE " + detached + " SET amount = 20; CALL attach_chunk('sales', '" + detached + `', '{"day": [10, 20]}')`,
-		"TRUNCATE " + detached,
-	} {
-		t.Log(change)
-		s.Exec(t, change)
-		s.compareFresh(t)
-		s.Exec(t, "SELECT mqtd.refresh('total_deferred')")
-		s.compare(t, casefile.Deferred)
-		s.Exec(t, "INSERT INTO sales (day, store, amount) VALUES (90, 1, 3)")
-		s.compareFresh(t)
-	}
+		"TRUNCATE "+s.chunkOf(t, "20"),
+		"UPDATE "+detached+" SET amount = 20; CALL attach_chunk('sales', '"+detached+`', '{"day": [10, 20]}')`,
+		"TRUNCATE "+detached,
+	)
 	s.Exec(t, "SELECT drop_chunks('sales', older_than => 40)")
 	s.Mqtd(t, "uninstall")
 	s.compareFresh(t)

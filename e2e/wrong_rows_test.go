@@ -71,6 +71,29 @@ func TestEditsPastTheGuard(t *testing.T) {
 	}
 }
 
+// createTotals creates total_MODE in every mode, over another MQT. The oracle gives the same from the sources.
+func (s *shopDB) createTotals(t *testing.T, query, oracle string) {
+	t.Helper()
+	for _, mode := range casefile.AllModes {
+		s.Mqtd(t, shopCreation("total_"+string(mode), query, mode)...)
+		s.judge(t, "total_"+string(mode), oracle, mode)
+	}
+}
+
+// checkTotalsAfterEach compares the tables after each change, after a refresh of total_deferred alone, and after a write.
+func (s *shopDB) checkTotalsAfterEach(t *testing.T, write string, changes ...string) {
+	t.Helper()
+	for _, change := range changes {
+		t.Log(change)
+		s.Exec(t, change)
+		s.compareFresh(t)
+		s.Exec(t, "SELECT mqtd.refresh('total_deferred')")
+		s.compare(t, casefile.Deferred)
+		s.Exec(t, write)
+		s.compareFresh(t)
+	}
+}
+
 func TestPartitionsChangeBeneathInlineTables(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t).Warm(t), `
@@ -83,11 +106,8 @@ func TestPartitionsChangeBeneathInlineTables(t *testing.T) {
 		CREATE TABLE day_9 PARTITION OF visits FOR VALUES IN (9);
 		INSERT INTO visits VALUES (1, 1, 1), (2, 1, 10), (3, 1, 100), (4, 2, 1000), (9, 2, 10000)`)
 	s.createEach(t, "pages", "SELECT page, sum(n) FROM visits GROUP BY page", shopInlineModes...)
-	for _, mode := range casefile.AllModes {
-		s.Mqtd(t, shopCreation("total_"+string(mode), "SELECT sum(sum) FROM pages_immediate", mode)...)
-		s.judge(t, "total_"+string(mode), "SELECT sum(n)::numeric FROM visits", mode)
-	}
-	for _, change := range []string{
+	s.createTotals(t, "SELECT sum(sum) FROM pages_immediate", "SELECT sum(n)::numeric FROM visits")
+	s.checkTotalsAfterEach(t, "INSERT INTO visits VALUES (9, 1, 3)",
 		"DROP TABLE day_1",
 		"ALTER TABLE visits DETACH PARTITION day_2",
 		"UPDATE day_2 SET n = 20; ALTER TABLE visits ATTACH PARTITION day_2 FOR VALUES IN (2)",
@@ -95,15 +115,7 @@ func TestPartitionsChangeBeneathInlineTables(t *testing.T) {
 		"ALTER TABLE visits DETACH PARTITION day_4 CONCURRENTLY",
 		"CREATE TABLE day_5 PARTITION OF visits FOR VALUES IN (5); INSERT INTO day_5 VALUES (5, 3, 7)",
 		"TRUNCATE day_5",
-	} {
-		t.Log(change)
-		s.Exec(t, change)
-		s.compareFresh(t)
-		s.Exec(t, "SELECT mqtd.refresh('total_deferred')")
-		s.compare(t, casefile.Deferred)
-		s.Exec(t, "INSERT INTO visits VALUES (9, 1, 3)")
-		s.compareFresh(t)
-	}
+	)
 	s.Exec(t, "DROP TABLE day_2")
 	s.Mqtd(t, "uninstall")
 	s.compareFresh(t)
