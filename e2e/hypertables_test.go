@@ -414,6 +414,29 @@ func TestHypertableOptions(t *testing.T) {
 		s.AssertEqual(t, "regions", shopRegions)
 	})
 
+	const byChunk = `CREATE INDEX ON "public"."sales" ("store") WITH (timescaledb.transaction_per_chunk)`
+	s.branch(t, "advised indexes, built by hand", func(t *testing.T, s *shopDB) {
+		s.Exec(t, shopStores+compressing+compressAll+"CREATE INDEX ON stores (region); CREATE MATERIALIZED VIEW native AS "+shopRegions)
+		for _, command := range [][]string{{"create", "table", "regions", "--as", shopRegions}, {"adopt", "native"}, {"explain", "table", "regions"}} {
+			output := s.Mqtd(t, command...)
+			if shopMentions(t, output, "yourself", byChunk); strings.Contains(output, "--create-indexes") {
+				t.Errorf("%s offers the flag:\n%s", command[0], output)
+			}
+		}
+		s.Exec(t, byChunk)
+		shopMentions(t, s.Mqtd(t, "alter", "table", "regions", "--create-indexes"), "lack no index")
+	})
+
+	s.branch(t, "advised indexes, on plain tables too", func(t *testing.T, s *shopDB) {
+		s.Exec(t, `
+			CREATE TABLE clerks (store int); CREATE TABLE shelves (store int);
+			CREATE MATERIALIZED VIEW staffed AS SELECT amount FROM sales JOIN clerks USING (store);
+			CREATE MATERIALIZED VIEW stocked AS SELECT amount FROM shelves JOIN sales USING (store)`)
+		shopMentions(t, s.Mqtd(t, "adopt", "--all", "--dry-run"), "--create-indexes", `"clerks"`, "yourself", byChunk)
+		s.refused(t, []string{"adopt", "--all", "--create-indexes"}, "works", "yourself", byChunk)
+		s.expect(t, "SELECT tablename FROM pg_indexes WHERE schemaname = 'public' AND indexdef LIKE '%(store)' ORDER BY 1", "clerks\nshelves")
+	})
+
 	s.branch(t, "refused", func(t *testing.T, s *shopDB) {
 		s.Exec(t, shopStores)
 		s.refused(t, shopCreation("part", "SELECT count(*) FROM "+s.chunkOf(t, "0"), casefile.Deferred), "a chunk", "hypertable")

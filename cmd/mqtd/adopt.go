@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqtd/mqtd/internal/catalog"
 	"github.com/mqtd/mqtd/internal/config"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/lifecycle"
 )
 
@@ -27,15 +28,21 @@ func (a *app) adopt() *cobra.Command {
 				return err
 			}
 			results := make([]adopted, len(adoptions))
+			var refusals error
 			for i, adoption := range adoptions {
 				results[i].Adoption = adoption
 				if err == nil && options.CreateIndexes && !dryRun {
-					if results[i].Built, err = lifecycle.CreateAdvisedIndexes(ctx, a.db, adoption.Name); err == nil {
+					results[i].Built, err = lifecycle.CreateAdvisedIndexes(ctx, a.db, adoption.Name)
+					if errors.Is(err, lifecycle.ErrHypertable) {
+						// The other views still get their indexes.
+						refusals, err = errors.Join(refusals, err), nil
+						_, results[i].Advice = install.SplitAdvice(adoption.Advice)
+					} else if err == nil {
 						results[i].Advice = nil
 					}
 				}
 			}
-			return errors.Join(err, show(a, results, func(results []adopted) string { return adoptionsText(results, dryRun) }))
+			return errors.Join(err, refusals, show(a, results, func(results []adopted) string { return adoptionsText(results, dryRun) }))
 		}),
 	}
 	namesOrAll(command, "adopt every materialized view")

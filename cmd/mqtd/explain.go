@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/mqtd/mqtd/internal/catalog"
+	"github.com/mqtd/mqtd/internal/install"
 	"github.com/mqtd/mqtd/internal/report"
 	"github.com/mqtd/mqtd/planner"
 )
@@ -129,7 +130,9 @@ func partsText(parts []planner.Part) string {
 }
 
 func adviceText(advice []string) string {
-	return statementsText("Without these indexes, some changes make a refresh scan a source (--create-indexes builds them):", advice)
+	concurrent, byHand := install.SplitAdvice(advice)
+	return statementsText("Without these indexes, some changes make a refresh scan a source (--create-indexes builds them):", concurrent) +
+		statementsText("Without these indexes, some changes make a refresh scan a hypertable (run each yourself, outside a transaction):", byHand)
 }
 
 // statementsText lists statements under a heading, if there are any.

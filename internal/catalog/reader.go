@@ -100,7 +100,7 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 	relation := &schema.Relation{Schema: key.Schema, Name: name}
 	err := r.tx.QueryRow(ctx, `
 		SELECT c.oid, greatest(c.reltuples, (SELECT sum(reltuples) FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = c.oid AND mqtd_internal.is_hypertable(c.oid)), 0),
-		       (mqts.relation <> stored) IS TRUE,
+		       (mqts.relation <> stored) IS TRUE, mqtd_internal.is_hypertable(c.oid),
 		       CASE WHEN relkind = 'v' AND mqts.id IS NULL THEN pg_get_viewdef(c.oid) ELSE '' END,
 		       CASE WHEN relkind = 'v' THEN ''
 		            WHEN relkind = 'm' THEN 'a native materialized view, which takes no trigger; mqtd adopt turns it into a table that does'
@@ -124,7 +124,7 @@ func (r *Reader) Relation(ctx context.Context, schemaName, name string) (*schema
 		       coalesce(CASE WHEN relkind IN ('r', 'p') THEN mqtd_internal.shape(c.oid) END, '')
 		FROM pg_class AS c
 		LEFT JOIN mqtd_internal.mqts ON mqts.relation = c.oid
-		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.IsRealtime, &relation.Definition,
+		WHERE c.oid = $1::regclass`, key.String()).Scan(&relation.OID, &relation.Rows, &relation.IsRealtime, &relation.IsHypertable, &relation.Definition,
 		&relation.Uncapturable, &relation.Key, &relation.Indexed, &relation.Indexes, &relation.Virtual, &relation.Shape)
 	if err != nil {
 		return nil, err

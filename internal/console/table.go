@@ -62,6 +62,12 @@ func (c *console) table(ctx context.Context, db *pg.DB, s *snapshot, query url.V
 	return view{Title: name, Table: page}, err
 }
 
+// AdvisesByHand tells whether some of the advice is beyond --create-indexes.
+func (p *tablePage) AdvisesByHand() bool {
+	_, byHand := install.SplitAdvice(p.Advice)
+	return len(byHand) > 0
+}
+
 // stepTotal is a step, summed up over several refreshes.
 type stepTotal struct {
 	Step          string

@@ -80,6 +80,7 @@ func Plan(ctx context.Context, tx pgx.Tx, m *catalog.MQT, adopted ...pg.Name) (p
 		return nil, err
 	}
 	m.ReadsClock = p.Plan.Clock
+	adviseByChunk(p.Plan)
 	if len(inlets) > 1 || len(inlets) == 1 && inlets[0] != p.Plan.Sources[0].Relation.OID {
 		return nil, errors.New("an inlet keeps no rows, so only a query's first source can be one; feed them into one table or inlet first")
 	}

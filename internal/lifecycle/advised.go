@@ -17,6 +17,9 @@ import (
 	"github.com/mqtd/mqtd/internal/sqltext"
 )
 
+// ErrHypertable is the cause when the only indexes that are still missing are those that the user must build.
+var ErrHypertable = errors.New("a hypertable cannot be indexed concurrently")
+
 // CreateAdvisedIndexes builds the indexes that the named MQT lacks on its sources, while their writers go on.
 // It returns the advice that it has followed. The indexes are the user's: dropping the MQT leaves them.
 func CreateAdvisedIndexes(ctx context.Context, db *pg.DB, name string) (built []string, err error) {
@@ -31,11 +34,14 @@ func CreateAdvisedIndexes(ctx context.Context, db *pg.DB, name string) (built []
 	followed := map[string]bool{}
 	for {
 		// One index may serve several lookups, so the advice is asked for anew after each.
-		advice, err := install.MissingIndexes(ctx, db, m)
+		missing, err := install.MissingIndexes(ctx, db, m)
+		advice, byHand := install.SplitAdvice(missing)
 		for len(advice) > 0 && followed[advice[0]] {
 			advice = advice[1:]
 		}
-		if err != nil || len(advice) == 0 {
+		if len(advice) == 0 && len(byHand) > 0 {
+			return built, fmt.Errorf("%s works, but lacks an index, since %w; run this yourself: %s", m.Name, ErrHypertable, strings.Join(byHand, "; "))
+		} else if err != nil || len(advice) == 0 {
 			return built, err
 		}
 		if err := followAdvice(ctx, db, m, advice[0]); err != nil {
@@ -52,12 +58,6 @@ var adviceParts = regexp.MustCompile(`(?s)^CREATE INDEX ON ((?:"[^"]*"|[^ "])+) 
 func followAdvice(ctx context.Context, db *pg.DB, m *catalog.MQT, advice string) error {
 	parts := adviceParts.FindStringSubmatch(advice)
 	source, keys := parts[1], parts[2]
-	var isHypertable bool
-	if err := db.QueryRow(ctx, "SELECT mqtd_internal.is_hypertable($1::pg_catalog.regclass)", source).Scan(&isHypertable); err != nil {
-		return err
-	} else if isHypertable {
-		return fmt.Errorf("%s is a hypertable, which cannot be indexed concurrently; run that yourself, WITH (timescaledb.transaction_per_chunk)", source)
-	}
 	type member struct {
 		Schema, Name          string
 		HoldsRows, IsTheWhole bool

@@ -162,7 +162,10 @@ func examine(ctx context.Context, tx pgx.Tx, m *catalog.MQT, view matview, adopt
 		return a, err
 	}
 	a.Gain = a.Basis.gain(change)
+	_, byHand := install.SplitAdvice(a.Indexes)
 	switch {
+	case a.Gain >= WorthwhileGain && len(byHand) > 0:
+		a.Verdict, a.Why = Adopt, "a refresh would cost less, once you have built the indexes"
 	case a.Gain >= WorthwhileGain && len(a.Indexes) > 0:
 		a.Verdict, a.Why = Adopt, "a refresh would cost less, once --create-indexes has built the indexes"
 	case a.Gain >= WorthwhileGain:

@@ -83,6 +83,8 @@ type Relation struct {
 	Uncapturable string
 	// IsRealtime is set for a real-time MQT: a view that is a source, since its changes can be followed.
 	IsRealtime bool
+	// IsHypertable is set for a hypertable of TimescaleDB.
+	IsHypertable bool
 	// Key names the columns of the primary key. It is only a hint, since the key can be dropped.
 	Key []string
 	// RangeKey names the one column by whose ranges it is partitioned, if it is.
