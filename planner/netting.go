@@ -25,8 +25,10 @@ func (b *builder) takesLightly(n rel.Node, operand int) bool {
 		other := *rel.Operands(n)[1-operand]
 		return !b.worthNetting[n] && (n.Kind == rel.Inner || n.Kind != rel.Full && operand == 0) && rel.Pinned(other, n.Conditions)
 	}
-	switch b.operators[n].(type) {
-	case *accumulation, *firstRows:
+	switch rule := b.operators[n].(type) {
+	case *accumulation:
+		return rule.insertsOnly || len(rule.rereads) == 0
+	case *firstRows:
 		return true
 	}
 	return false

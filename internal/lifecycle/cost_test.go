@@ -98,6 +98,22 @@ func TestCostFollowsTheChange(t *testing.T) {
 	}
 }
 
+// Taking a value out of these aggregates has its group read again, so a row must not leave only to come back the same.
+func TestUpdateThatOnlyAFilterSeesRereadsNoGroup(t *testing.T) {
+	t.Parallel()
+	test, db := plannertest.Installed(t)
+	test.Exec(t, fmt.Sprintf(family, 500))
+	const query = "SELECT kind, bit_or(size) FROM children JOIN parents p ON parent = p.id WHERE at > '1900-01-01' GROUP BY kind"
+	if _, err := lifecycle.Create(t.Context(), db, plannertest.Incremental("sizes", query)); err != nil {
+		t.Fatal(err)
+	}
+	test.Exec(t, "UPDATE children SET at = now() WHERE id = 54")
+	if read := rowsRead(t, test, "sizes"); read != 0 {
+		t.Errorf("the refresh read %d source rows", read)
+	}
+	test.AssertEqual(t, "sizes", query)
+}
+
 func TestExplainShowsTheDrainAndTheWrites(t *testing.T) {
 	t.Parallel()
 	test, db := plannertest.Installed(t)
