@@ -228,6 +228,26 @@ func TestNextCommandIndexesWhatAnUpgradeLeft(t *testing.T) {
 	s.Exec(t, s.Value(t, "SELECT string_agg(format('DROP INDEX %I.%I;', schemaname, indexname), '') "+indexes)+"UPDATE mqtd_internal.plans SET indexed = false")
 	s.expect(t, "SELECT count(*) "+indexes, "0")
 
+	// A command that has planned it anew is in the same state while it refreshes, and others must not wait for that.
+	refresher := s.Session(t, "BEGIN; SELECT mqtd.refresh('regions', 'complete')")
+	if said := s.Start(t, "status").Wait(t).Stderr; said != "" {
+		t.Errorf("beside a refresh, status said:\n%s", said)
+	}
+	s.expect(t, "SELECT count(*) "+indexes, "0")
+	refresher.Exec(t, "COMMIT")
+
 	s.Mqtd(t, "status")
 	s.expect(t, "SELECT string_agg(indexdef, '; ' ORDER BY indexname) "+indexes, built)
+}
+
+// With no table to upgrade, the release's columns are still there when the command looks for unfinished work.
+func TestUpgradeWithNoTables(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema)
+	old := withProgram(s, pgtest.Release(t, pgtest.Format1))
+	old.create(t, "regions", shopRegions, casefile.Deferred)
+	old.Mqtd(t, "drop", "table", "regions")
+
+	s.Mqtd(t, "status")
+	s.expect(t, "SELECT count(*) FROM pg_attribute WHERE attrelid = 'mqtd_internal.mqts'::regclass AND attname = 'indexed'", "0")
 }

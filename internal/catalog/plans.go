@@ -152,11 +152,18 @@ func HasOldCode(ctx context.Context, q pg.Querier) (some bool, err error) {
 	return some, err
 }
 
-// LacksIndexes tells whether an MQT in use is without its plan's indexes, as an interrupted command may leave it.
-func LacksIndexes(ctx context.Context, q pg.Querier) (some bool, err error) {
-	err = q.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM mqtd_internal.plans JOIN mqtd_internal.mqts ON id = mqt WHERE NOT indexed AND published AND NOT mqtd_internal.is_broken(id))`).Scan(&some)
-	return some, err
+// Unindexed lists the MQTs in use whose plan is today's and lacks its indexes. On a standby, which cannot build them, there are none.
+func Unindexed(ctx context.Context, q pg.Querier) ([]ID, error) {
+	return pg.Column[ID](ctx, q, `
+		SELECT id FROM mqtd_internal.plans JOIN mqtd_internal.mqts ON id = mqt
+		WHERE NOT plans.indexed AND published AND generator = (TABLE mqtd_internal.generator)
+		  AND NOT mqtd_internal.is_broken(id) AND NOT pg_catalog.pg_is_in_recovery()`)
+}
+
+// LockIfIdle keeps others from refreshing, planning or indexing an MQT, unless one of them is at it.
+func LockIfIdle(ctx context.Context, tx pgx.Tx, id ID) (locked bool, err error) {
+	tag, err := tx.Exec(ctx, "SELECT FROM mqtd_internal.plans JOIN mqtd_internal.states USING (mqt) WHERE mqt = $1 FOR NO KEY UPDATE SKIP LOCKED", int(id))
+	return tag.RowsAffected() > 0, err
 }
 
 // PlanIndexes returns the qualified names of the indexes that an MQT's plans have built, by their own names.

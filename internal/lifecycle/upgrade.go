@@ -32,10 +32,10 @@ func Open(ctx context.Context, db *pg.DB) (catalog.MQTs, error) {
 
 // TryUpgrade is Upgrade, but leaves for later what a lock or another upgrade keeps it from, and says so.
 func TryUpgrade(ctx context.Context, db *pg.DB) error {
-	unfinished, err := catalog.HasOldCode(ctx, db)
-	if err == nil && !unfinished {
-		unfinished, err = catalog.LacksIndexes(ctx, db)
+	if err := indexAbandoned(ctx, db, chorePatience); err != nil {
+		return err
 	}
+	unfinished, err := catalog.HasOldCode(ctx, db)
 	if err == nil && !unfinished {
 		unfinished, err = install.NeedsCleanUp(ctx, db)
 	}
@@ -53,7 +53,38 @@ func TryUpgrade(ctx context.Context, db *pg.DB) error {
 
 // Upgrade brings every MQT and feed to today's code, each in a short transaction of its own, and returns their names.
 // One that fails keeps its old code, and stops no others.
-func Upgrade(ctx context.Context, db *pg.DB) ([]string, error) { return upgrade(ctx, db, 0) }
+func Upgrade(ctx context.Context, db *pg.DB) ([]string, error) {
+	if err := indexAbandoned(ctx, db, 0); err != nil {
+		return nil, err
+	}
+	return upgrade(ctx, db, 0)
+}
+
+// indexAbandoned builds the indexes of plans whose command was interrupted before it could. A command that is
+// still at work has them yet to build too, so an MQT that is being refreshed or indexed is passed over.
+func indexAbandoned(ctx context.Context, db *pg.DB, patience time.Duration) error {
+	ids, err := catalog.Unindexed(ctx, db)
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	all, err := catalog.Load(ctx, db)
+	if err != nil {
+		return err
+	}
+	for _, m := range all.WithIDs(ids) {
+		db.Step("indexing " + m.Name)
+		err := db.Do(ctx, pg.Transaction{Concerns: m.ID, Patience: patience}, func(tx pgx.Tx) error {
+			if idle, err := catalog.LockIfIdle(ctx, tx, m.ID); err != nil || !idle {
+				return err
+			}
+			return install.BuildIndexes(ctx, tx, m)
+		})
+		if err := mention(ctx, db, "index "+m.Name, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func upgrade(ctx context.Context, db *pg.DB, patience time.Duration) (upgraded []string, err error) {
 	ctx, release, err := catalog.HoldUpgradeLock(ctx, db)
@@ -78,14 +109,9 @@ func upgrade(ctx context.Context, db *pg.DB, patience time.Duration) (upgraded [
 		}
 	}
 	for _, m := range all.InOrder(all) {
-		switch {
-		case !m.Published || m.Relation == "" || m.Broken:
-		case m.HasOldCode:
+		if m.HasOldCode && m.Published && m.Relation != "" && !m.Broken {
 			db.Step("upgrading " + m.Name)
 			note(m.Name, upgradeMQT(ctx, db, m, patience))
-		case !m.Indexed:
-			// A command was interrupted after it had given the MQT a new plan.
-			note(m.Name, install.IndexWithin(ctx, db, m, patience))
 		}
 	}
 	feeds, err := catalog.Feeds(ctx, db)
