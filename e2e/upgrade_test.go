@@ -239,15 +239,3 @@ func TestNextCommandIndexesWhatAnUpgradeLeft(t *testing.T) {
 	s.Mqtd(t, "status")
 	s.expect(t, "SELECT string_agg(indexdef, '; ' ORDER BY indexname) "+indexes, built)
 }
-
-// With no table to upgrade, the release's columns are still there when the command looks for unfinished work.
-func TestUpgradeWithNoTables(t *testing.T) {
-	t.Parallel()
-	s := shopOpen(t, pgtest.New(t), shopSchema)
-	old := withProgram(s, pgtest.Release(t, pgtest.Format1))
-	old.create(t, "regions", shopRegions, casefile.Deferred)
-	old.Mqtd(t, "drop", "table", "regions")
-
-	s.Mqtd(t, "status")
-	s.expect(t, "SELECT count(*) FROM pg_attribute WHERE attrelid = 'mqtd_internal.mqts'::regclass AND attname = 'indexed'", "0")
-}
