@@ -53,7 +53,7 @@ func (b *builder) selected(n rel.Node) (rows rel.Select, ok bool) {
 		exprs := rel.Exprs(n)
 		if rows, ok = b.selected(*rel.Operands(n)[0]); !ok || !rel.AreSafe(exprs) || len(rel.Inputs(n)) > 1 {
 			return rows, false
-		} else if _, filters := n.(*rel.Filter); filters {
+		} else if _, filters := n.(*rel.Filter); filters && len(exprs) > 0 {
 			return b.printer.Where(rows, "coalesce("+b.printer.Expr(rel.And(exprs))+", false)"), true
 		}
 		return b.printer.RowWise(n, rows), true
