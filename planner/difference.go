@@ -18,7 +18,18 @@ func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select 
 		rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: tid})
 		return rows
 	}
-	all, keyHash := s.inKeyOrder(p.UnionAll([]rel.Select{marked(stored, "-1", Tid), marked(fresh, "1", "NULL::tid")}), Weight, Tid)
+	namesOf := func(items []rel.Item) []string { return rel.Select{Items: items}.Names() }
+	hash := hashItems(s.keys)
+	keyHash := namesOf(hash)
+	if len(hash) == 0 {
+		hash = hashItems(s.columns) // It only speeds up the sort.
+	}
+	terms := slices.Concat(hash, image(rel.Merge(s.keys, s.columns)))
+	all := p.UnionAll([]rel.Select{marked(stored, "-1", Tid), marked(fresh, "1", "NULL::tid")})
+	all.Items = slices.Concat(rel.Pass(Weight, Tid), terms)
+	if len(terms) > 0 && !slices.ContainsFunc(s.columns, func(c *rel.Column) bool { return !c.Type.Sortable && !goesByText(c) }) {
+		all.Tail = "ORDER BY " + sqltext.List(namesOf(terms))
+	}
 
 	netted := p.Open(all)
 	netted.Items = slices.Concat([]rel.Item{
@@ -29,45 +40,8 @@ func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select 
 			  ELSE (array_agg(mqtd_tid) FILTER (WHERE mqtd_weight < 0))[1:-sum(mqtd_weight)]
 			END)`, nil)},
 	}, fromImage(s.columns), rel.Pass(keyHash...))
-	netted.Tail = rel.GroupBy(all.Names()[2:]) + "\nHAVING sum(mqtd_weight) <> 0"
+	netted.Tail = rel.GroupBy(namesOf(terms)) + "\nHAVING sum(mqtd_weight) <> 0"
 	return s.paired(p, netted, keyHash)
-}
-
-// inKeyOrder selects some columns of open rows, and then the terms to group identical rows by, sorted as the
-// store's index is. It also names those terms that are the hash of the keys.
-func (s *store) inKeyOrder(rows rel.Select, first ...string) (sorted rel.Select, keyHash []string) {
-	hash := hashItems(s.keys)
-	keyHash = rel.Select{Items: hash}.Names()
-	if len(hash) == 0 {
-		hash = hashItems(s.columns) // It only speeds up the sort.
-	}
-	rows.Items = slices.Concat(rel.Pass(first...), hash, image(rel.Merge(s.keys, s.columns)))
-	if terms := rows.Names()[len(first):]; len(terms) > 0 && !slices.ContainsFunc(s.columns, func(c *rel.Column) bool { return !c.Type.Sortable && !goesByText(c) }) {
-		rows.Tail = "ORDER BY " + sqltext.List(terms)
-	}
-	return rows, keyHash
-}
-
-// located gives the changes that apply a delta. It finds the stored row for each copy that goes. One that is
-// not there means that the table and its sources are out of step, and raises an error.
-//
-// Like difference, it sorts only once.
-func (s *store) located(p *rel.Printer, delta rel.Select) rel.Select {
-	all, keyHash := s.inKeyOrder(p.Open(delta), Weight)
-	netted := p.Open(all)
-	netted.Items = slices.Concat([]rel.Item{item(Weight, "sum(mqtd_weight)::integer")}, fromImage(s.columns), rel.Pass(keyHash...))
-	netted.Tail = rel.GroupBy(all.Names()[1:]) + "\nHAVING sum(mqtd_weight) <> 0"
-
-	stored := s.rows().Only(Tid)
-	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change", s.columns)...)
-	stored.Tail = "LIMIT abs(mqtd_weight)"
-	copies := p.Nest(sqltext.Fill(`
-		SELECT mqtd_change.*, ARRAY{stored} AS mqtd_tids
-		FROM {netted} AS mqtd_change
-		OFFSET 0`, sqltext.Holes{"stored": parens(stored), "netted": parens(netted)}), append(netted.Names(), "mqtd_tids")...)
-	copies = p.Extend(copies, item("mqtd_copy", "generate_series(1, abs(mqtd_weight))"))
-	copies = p.Extend(copies, item(Tid, "CASE WHEN mqtd_weight < 0 THEN coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row()) END"))
-	return s.paired(p, copies.Only(slices.Concat([]string{Weight, Tid}, rel.NamesOf(s.columns), keyHash)...), keyHash)
 }
 
 // hashItems selects the hash of some columns.
@@ -77,6 +51,13 @@ func hashItems(columns []*rel.Column) []rel.Item {
 		items = append(items, rel.Item{Name: "mqtd_hash_" + strconv.Itoa(i+1), SQL: term})
 	}
 	return items
+}
+
+// copies turns rows that stand for one copy each into changes.
+func (s *store) copies(p *rel.Printer, rows rel.Select, tid string) rel.Select {
+	rows = weighted(p, rows, Weight, s.columns)
+	rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: "CASE WHEN mqtd_weight < 0 THEN " + tid + " END"})
+	return s.paired(p, rows, hashOf(s.keys, rel.NamesOf(s.keys)))
 }
 
 // paired cuts each row's weight down to its sign, and pairs the rows that make an UPDATE.

@@ -102,7 +102,8 @@ func (b *builder) defineDomainCast(of schema.Type, column, view string) string {
 	return name
 }
 
-// deltaOfOutput finds the changes of the table that stores the result.
+// deltaOfOutput finds the stored row for each copy that goes. One that is not there means that
+// the table and its sources are out of step, and raises an error.
 func (b *builder) deltaOfOutput(query *parse.Query) {
 	s, d := b.plan.Output.store, b.delta(query.Root)
 	if d == nil {
@@ -116,7 +117,18 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 		b.mirror(query, from, between)
 		return
 	}
-	b.assign(s.changes, d.when.String(), "Find the rows of the table that change", s.located(b.printer, result(b.printer, d.rows, query.Columns, s.columns, Weight)))
+	netted := net(b.printer, result(b.printer, d.rows, query.Columns, s.columns, Weight), s.columns)
+	stored := s.rows().Only(Tid)
+	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change", s.columns)...)
+	stored.Tail = "LIMIT abs(mqtd_weight)"
+	located := b.printer.Nest(sqltext.Fill(`
+		SELECT mqtd_change.*, ARRAY{stored} AS mqtd_tids
+		FROM {netted} AS mqtd_change
+		OFFSET 0`, sqltext.Holes{"stored": parens(stored), "netted": parens(netted)}),
+		append(withWeight(s.columns), "mqtd_tids")...)
+	located = b.printer.Extend(located, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(mqtd_weight))"})
+	b.assign(s.changes, d.when.String(), "Find the rows of the table that change",
+		s.copies(b.printer, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
 	if len(b.plan.Parts) == 0 {
 		b.describe("filters and expressions over "+b.words.sources(query.Root), Linear, "each changed row is evaluated on its own")
 	}
