@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -68,7 +69,7 @@ func (b *bench) citus(ctx context.Context) (err error) {
 }
 
 func loadOnShards(ctx context.Context, cluster *pgtemp.Cluster, name string, sales float64) *database {
-	db := &database{ctx: ctx, server: cluster.Coordinator, name: name}
+	db := &database{ctx: ctx, server: cluster.Coordinator, name: name, pause: 100 * time.Millisecond}
 	if db.Case, db.err = casefile.Read(workloadFile("retail")); db.err == nil {
 		db.err = cluster.CreateDatabase(ctx, name, len(cluster.Workers))
 	}

@@ -35,6 +35,8 @@ type database struct {
 	server *pgtemp.Server
 	name   string
 	err    error
+	// pause lets the processes that a cluster's nodes had for earlier connections end. They would take a core from the next statement.
+	pause time.Duration
 }
 
 func load(ctx context.Context, server *pgtemp.Server, name, file string, scale float64) *database {
@@ -99,9 +101,9 @@ func (db *database) timeIn(conn *pgconn.PgConn, statements ...string) []float64 
 	return took
 }
 
-// timeAlone first lets the server's processes for earlier connections end. One that has read a whole table takes a core for a while to do so.
+// timeAlone times a statement after the pause.
 func (db *database) timeAlone(conn *pgconn.PgConn, statement string) float64 {
-	time.Sleep(100 * time.Millisecond)
+	time.Sleep(db.pause)
 	return db.timeIn(conn, "SELECT", statement)[1]
 }
 
