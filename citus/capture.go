@@ -50,29 +50,38 @@ func (p *Plan) capturing(c capture) []string {
 	return statements
 }
 
-// captureFunction first looks at one row. If the columns in use have other names or types by now, or a dump has
+// captureFunction first looks at the table and at one row. If the columns in use have other names or types by now, or a dump has
 // brought the tables back as local ones, it stages nothing and lets the write go on.
 // The coordinator finds that change in its catalogs, and recomputes.
+//
+// It must catch no error: Citus would send the savepoint to the other nodes, which fails while it copies rows to them.
+// And it must not trust the catalog rows of its snapshot, which may be older than the MQT or than a column's name.
 //
 // All shards of a node read the same changes to its copy of a reference table. So those carry an id for
 // their statement, and each ticket lists the ones that its shard has taken.
 func (p *Plan) captureFunction(name string, c capture) string {
 	var selected, fields string
+	var names []string
 	checks := []string{"true"}
+	expect := func(name, typeName string) {
+		names = append(names, sqltext.Literal(name))
+		checks = append(checks, "pg_typeof(r."+sqltext.Ident(name)+") = to_regtype("+sqltext.Literal(typeName)+")")
+	}
 	for _, column := range c.columns {
 		selected, fields = selected+", r."+sqltext.Ident(column.Name), fields+", "+column.As
-		checks = append(checks, "pg_typeof(r."+sqltext.Ident(column.Name)+") = "+sqltext.Literal(cmp.Or(column.Type.Domain, column.Type.Name))+"::regtype")
+		expect(column.Name, cmp.Or(column.Type.Domain, column.Type.Name))
 	}
-	staged := sqltext.Literal(p.shared(c.name))
-	holes := sqltext.Holes{"staged": staged, "checks": strings.Join(checks, "\nAND "), "shard": staged}
+	holes := sqltext.Holes{"staged": sqltext.Literal(p.shared(c.name)), "shard": "mqtd_whole"}
 	last, using := "mqtd_batch", ""
 	if c.key != "" {
-		holes["shard"], last = staged+", r."+sqltext.Ident(c.key), keyColumn
-		holes["checks"] += "\nAND pg_typeof(r." + sqltext.Ident(c.key) + ") = " + sqltext.Literal(c.keyType) + "::regtype"
-		selected += ", r." + sqltext.Ident(c.key)
+		key := "r." + sqltext.Ident(c.key)
+		expect(c.key, c.keyType)
+		checks = append(checks, "num_nulls("+key+") = 0")
+		holes["shard"], last, selected = "mqtd_whole, "+key, keyColumn, selected+", "+key
 	} else {
 		selected, using = selected+", $1", " USING gen_random_uuid()"
 	}
+	holes["names"], holes["checks"] = strings.Join(names, ", "), strings.Join(checks, "\nAND ")
 	holes["look"] = sqltext.Fill(`
 		IF TG_OP = 'INSERT' THEN
 		  {new}
@@ -92,15 +101,17 @@ func (p *Plan) captureFunction(name string, c capture) string {
 		LANGUAGE plpgsql SECURITY DEFINER SET search_path = {path} SET standard_conforming_strings = on AS {body}`, sqltext.Holes{
 		"name": name, "path": catalog.SafePath, "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
+			  mqtd_whole regclass := to_regclass({staged});
 			  mqtd_staged regclass;
 			BEGIN
-			  BEGIN
-			    {look}
-			  EXCEPTION WHEN undefined_column OR undefined_object OR undefined_table OR invalid_schema_name OR null_value_not_allowed
-			    OR invalid_table_definition OR undefined_function
-			  THEN
-			    NULL;
-			  END;
+			  IF mqtd_whole IS NULL OR to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
+			    RETURN NULL;
+			  ELSIF NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = mqtd_whole) THEN
+			    IF EXISTS (SELECT FROM pg_class WHERE oid = mqtd_whole) THEN
+			      RETURN NULL;
+			    END IF;
+			  END IF;
+			  {look}
 			  IF mqtd_staged IS NULL THEN
 			    RETURN NULL;
 			  END IF;
@@ -110,12 +121,15 @@ func (p *Plan) captureFunction(name string, c capture) string {
 	})
 }
 
+// lookAt finds the staging shard, if the rows have the columns in use. A row of NULLs tells their present names.
 func lookAt(rows string, holes sqltext.Holes) string {
 	return sqltext.Fill(`
-		SELECT to_regclass(shard_name({staged}, get_shard_id_for_distribution_column({shard}))) INTO mqtd_staged
-		FROM `+rows+` AS r
-		WHERE {checks}
-		LIMIT 1;`, holes)
+		IF (SELECT to_jsonb(r.*) ?& ARRAY[{names}]::text[] FROM (SELECT r.* FROM (SELECT) AS one LEFT JOIN `+rows+` AS r ON false) AS r) THEN
+		  SELECT to_regclass(shard_name(mqtd_whole, get_shard_id_for_distribution_column({shard}))) INTO mqtd_staged
+		  FROM `+rows+` AS r
+		  WHERE {checks}
+		  LIMIT 1;
+		END IF;`, holes)
 }
 
 // forgetTaken has a node delete the changes to reference tables that none of its shards needs any more.
