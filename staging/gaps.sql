@@ -38,7 +38,8 @@ BEGIN
     WHEN 'function' THEN format('the function %s was replaced', name)
     WHEN 'type' THEN format('a label or field of the type %s was renamed or changed', name)
     WHEN 'whole row' THEN format('the query uses whole rows of %s, whose columns changed', name)
-    ELSE format('the capture triggers on %s were disabled or replaced for a time', name)
+    ELSE format(CASE WHEN mqtd_internal.is_distributed(fact.subject) THEN 'a column in use of %s, its type, that type''s schema or a capture trigger was altered'
+      ELSE 'the capture triggers on %s were disabled or replaced for a time' END, name)
   END;
 END $$;
 

@@ -52,6 +52,9 @@ func TestTheQuickRefreshSeesChangedDefinitions(t *testing.T) {
 		s.Script(t, change)
 		s.refresh(t, "complete")
 	}
+
+	s.Exec(t, "ALTER TABLE sales ALTER amount SET NOT NULL")
+	mentions(t, s.Mqtd(t, "refresh", "table", "by_size"), "complete refresh", "a column in use of")
 }
 
 // The text of a number shows its scale.
