@@ -52,3 +52,23 @@ func TestAWritersSnapshotIsOlderThanTheCatalogs(t *testing.T) {
 	s.Exec(t, "ALTER TABLE sales RENAME price TO amount")
 	s.refresh(t, "complete")
 }
+
+// A dump brings the sources back as local tables, with the triggers that they had as distributed ones.
+func TestADumpIsRestoredAndDistributedAgain(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, 1)
+	s.createBoth(t)
+	dump, err := s.Server.Command(t.Context(), "pg_dump", s.Admin().URL).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	restored := shop{pgtest.NewCluster(t, 1), s.queries}
+	restored.Admin().Script(t, "SET citus.enable_ddl_propagation = off;\n"+string(dump))
+	restored.write(t)
+	restored.expectState(t, "gap")
+	restored.refresh(t, "complete")
+	restored.Script(t, "SELECT mqtd.drop_triggers('sales'), mqtd.drop_triggers('stores');"+distributeShop)
+	restored.refresh(t, "complete")
+	restored.write(t)
+	restored.refresh(t, "incremental")
+}
