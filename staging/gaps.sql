@@ -8,7 +8,7 @@ DECLARE
 BEGIN
   IF name = fact.subject::text THEN
     RETURN CASE fact.kind
-      WHEN 'member' THEN 'a partition was dropped, or the database was restored'
+      WHEN 'member' THEN 'a chunk or partition was dropped, or the database was restored'
       ELSE 'the database was restored or upgraded, or something that the query used was dropped'
     END;
   END IF;
@@ -17,7 +17,7 @@ BEGIN
     WHEN 'guard off' THEN format('mqtd''s triggers on %s itself were disabled or dropped, so it may have been edited', name)
     WHEN 'in hierarchy' THEN format('%s has become %s', name,
       CASE WHEN mqtd_internal.is_hypertable(fact.subject) THEN 'a hypertable' ELSE 'a partition, or part of an inheritance tree' END)
-    WHEN 'distributed' THEN format('%s has become a Citus table, or Citus has it under other names, triggers or shards than the plan knows', name)
+    WHEN 'distributed' THEN format('%s has become a Citus table or a local one, or Citus has it under other names, triggers or shards than the plan knows', name)
     WHEN 'rows hidden' THEN format('row-level security hides rows of %s from the owner of the table', name)
     WHEN 'reading denied' THEN format('%I may no longer read %s; grant it SELECT', current_user, name)
     WHEN 'crashed' THEN format('%s is unlogged, and a crash may have emptied it', name)
