@@ -1,20 +1,28 @@
 -- mqtd.refresh, the stand-in for REFRESH MATERIALIZED VIEW.
 
 -- Within a statement that writes a source, some changes are in the source but not yet staged. A merge would count
--- them twice. An immediate or commit MQT needs no refresh, and an inserts-only one never reads its source.
+-- them twice. An inserts-only MQT never reads its source. An immediate or commit one is left to its writer, unless it is
+-- broken, or its marks show that the doubt is unfounded. A writer freezes nothing, and the caller may be about to delete raw rows.
 CREATE OR REPLACE FUNCTION mqtd_internal.refresh_after_writes(target integer, wanted text, depth integer) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
   definition record;
   run mqtd_internal.runs;
 BEGIN
-  SELECT refresh, inserts_only, last_success INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
+  SELECT refresh, inserts_only, freeze_when, last_success INTO definition FROM mqtd_internal.mqts JOIN mqtd_internal.states ON mqt = id WHERE id = target;
   IF NOT (definition.inserts_only AND definition.last_success IS NOT NULL) AND mqtd_internal.is_within_write(target, depth) THEN
     IF definition.refresh = 'deferred' THEN
       PERFORM mqtd_internal.refresh_table(target, 'complete');
       PERFORM mqtd_internal.stage_marker(target, 'it was last refreshed from within a statement that wrote to a source');
+      RETURN;
+    ELSIF NOT (mqtd_internal.is_broken(target) OR mqtd_internal.writes_have_ended(target)) THEN
+      IF definition.freeze_when <> '' THEN
+        RAISE object_in_use USING
+          MESSAGE = format('cannot freeze rows of %s while a statement may be writing one of its sources', (SELECT name FROM mqtd_internal.names WHERE id = target)),
+          HINT = 'Refresh it before the transaction writes them.';
+      END IF;
+      RETURN;
     END IF;
-    RETURN;
   END IF;
   run := mqtd_internal.refresh_table(target, wanted);
   IF run.reason IS NOT NULL THEN

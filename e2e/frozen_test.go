@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/mqtd/mqtd/internal/casefile"
 	"github.com/mqtd/mqtd/internal/pgtemp"
 	"github.com/mqtd/mqtd/internal/pgtest"
@@ -313,6 +315,38 @@ func TestFreezeFromSQL(t *testing.T) {
 	empty.Script(t, string(backupTool(t, s.Server, nil, "pg_dump", "--schema-only", s.URL)))
 	empty.Exec(t, "INSERT INTO stores VALUES (1, 'r'); INSERT INTO sales VALUES ('2001-02-02', 1, 5); SELECT mqtd.refresh('daily')")
 	empty.expect(t, "DELETE FROM sales; SELECT mqtd.refresh('daily'); SELECT total FROM daily", "5")
+}
+
+// A job writes, refreshes and then deletes old rows. Its write has ended, though the server would not yet let the source be altered.
+func TestFreezeAfterAWrite(t *testing.T) {
+	t.Parallel()
+	const (
+		write = "INSERT INTO sales VALUES ('2001-02-02', 1, 5)"
+		job   = "DO $$ BEGIN " + write + "; PERFORM mqtd.refresh('daily'); DELETE FROM sales WHERE at < '2001-02-01'; END $$"
+	)
+	for _, mode := range []string{"immediate", "commit"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			s := shopOpen(t, pgtest.New(t), ledgerSchema+ledgerMonth(1)+ledgerMonth(2))
+			s.Mqtd(t, "create", "table", "daily", "--as", ledgerDaily, "--freeze", ledgerFreeze, "--refresh", mode)
+			s.Exec(t, setBound("daily", firstOf(2)+"::date")+"CREATE TABLE final AS SELECT * FROM ("+ledgerDaily+") AS rows WHERE day < "+firstOf(2))
+
+			s.branch(t, "a deferred foreign key", func(t *testing.T, s *shopDB) {
+				s.Exec(t, "ALTER TABLE sales ADD FOREIGN KEY (store) REFERENCES stores DEFERRABLE INITIALLY DEFERRED")
+				s.Exec(t, job)
+				s.checkFinal(t, "daily", ledgerDaily)
+			})
+			s.branch(t, "the lock of a vacuum", func(t *testing.T, s *shopDB) {
+				s.Session(t, "BEGIN; LOCK sales_2 IN SHARE UPDATE EXCLUSIVE MODE")
+				s.Exec(t, job)
+				s.checkFinal(t, "daily", ledgerDaily)
+			})
+			s.branch(t, "a write that has not ended", func(t *testing.T, s *shopDB) {
+				err := s.Try("WITH sold AS (" + write + " RETURNING 1) SELECT mqtd.refresh('daily') FROM sold")
+				shopFails(t, err, pgerrcode.ObjectInUse, "cannot freeze")
+			})
+		})
+	}
 }
 
 func TestFreezeWaitsForTheTablesBeneath(t *testing.T) {

@@ -77,6 +77,21 @@ BEGIN
   RETURN NEW;
 END $$;
 
+-- Tells whether the marks prove that no statement is writing an MQT's sources. None is made in replica mode, through a
+-- source's parent, or on a member that lacks the trigger. Within a trigger, its statement's mark may be gone already.
+CREATE OR REPLACE FUNCTION mqtd_internal.writes_have_ended(target integer) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN pg_trigger_depth() = 0 AND mqtd_internal.note('statements', target) = '' AND current_setting('session_replication_role') <> 'replica'
+    AND NOT EXISTS (SELECT FROM mqtd_internal.sources JOIN pg_inherits ON inhrelid = relation WHERE mqt = target)
+    AND NOT EXISTS (
+      SELECT FROM mqtd_internal.sources, mqtd_internal.members(sources)
+      WHERE mqt = target AND member IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock')
+        AND NOT EXISTS (
+          SELECT FROM pg_trigger
+          WHERE tgrelid = member AND tgname = mqtd_internal.trigger_name(target, number::text || '_begin') AND tgenabled IN ('O', 'A')));
+END $$;
+
 -- Tells whether users have put something on an MQT's table that can refuse a row. It is called IMMUTABLE so that a writer pays for it
 -- only when its plan is made. That is once for each connection, and small queries are planned far sooner than one large one.
 CREATE OR REPLACE FUNCTION mqtd_internal.may_refuse(target integer, key smallint[]) RETURNS boolean
