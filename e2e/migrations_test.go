@@ -90,6 +90,20 @@ func TestMigrationsAndTestSuites(t *testing.T) {
 		shopFails(t, s.Try(refreshFromSQL), pgerrcode.ObjectNotInPrerequisiteState, "is broken", "character varying")
 	})
 
+	// Each of these leaves work for the commit, by when the plan that was to do it has gone.
+	for name, before := range map[string]string{
+		"a write":           "UPDATE stores SET region = 'west'",
+		"writes to both":    "WITH moved AS (UPDATE stores SET region = 'west') UPDATE sales SET amount = amount + 1",
+		"a truncated table": "TRUNCATE regions_commit",
+	} {
+		s.branch(t, "source made again after "+name, func(t *testing.T, s *shopDB) {
+			s.Exec(t, "BEGIN;"+before+`; CREATE TABLE next AS TABLE stores; DROP TABLE stores CASCADE; ALTER TABLE next RENAME TO stores;
+				SELECT mqtd.refresh_all(); UPDATE sales SET amount = amount + 2; COMMIT`)
+			s.AssertEqual(t, "regions_commit", shopRegions)
+			s.AssertEqual(t, "regions_immediate", shopRegions)
+		})
+	}
+
 	s.branch(t, "source made again by a stranger", func(t *testing.T, s *shopDB) {
 		rebuild(t, s, "area")
 		s.AsRole("postgres").Exec(t, "CREATE ROLE name_taker; ALTER TABLE stores OWNER TO name_taker; GRANT SELECT ON stores TO PUBLIC")

@@ -113,6 +113,12 @@ BEGIN
   RETURN NEW;
 END $$;
 
+-- Tells whether an MQT still has a routine that a write counted on. The transaction may have dropped a source since. If it has
+-- also created that again and refreshed the MQT, the MQT is right already, and has no plan.
+CREATE OR REPLACE FUNCTION mqtd_internal.can_run(target integer, routine text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN NOT mqtd_internal.is_broken(target) AND to_regproc(mqtd_internal.hidden_name(target, routine)) IS NOT NULL;
+
 -- Merges what a transaction has staged, for one MQT after another in their places.
 -- All transactions then take their locks in one order.
 CREATE OR REPLACE FUNCTION mqtd_internal.settle_in_order(due integer, recomputing boolean) RETURNS void
@@ -122,7 +128,7 @@ DECLARE
   target integer;
   ignored text;
 BEGIN
-  IF recomputing AND NOT mqtd_internal.is_broken(due) THEN
+  IF recomputing AND mqtd_internal.can_run(due, 'settle') THEN
     ignored := mqtd_internal.set_note('statements', due, '');
     PERFORM mqtd_internal.refresh_as_writer(due, mqtd_internal.because('it was written to in replica mode'), false);
   END IF;
@@ -140,8 +146,7 @@ BEGIN
     END IF;
     targets := array_remove(targets, target);
     ignored := mqtd_internal.set_note('queue', 0, replace('(' || array_to_string(targets, ')(') || ')', '()', ''));
-    -- The transaction may have dropped a source since.
-    IF NOT mqtd_internal.is_broken(target) THEN
+    IF mqtd_internal.can_run(target, 'settle') THEN
       -- If a statement is under way after all, it will find its mark gone and ask for a recomputation.
       ignored := mqtd_internal.set_note('statements', target, '');
       EXECUTE 'SELECT ' || mqtd_internal.hidden_name(target, 'settle') || '()';
@@ -179,7 +184,7 @@ DECLARE
   ignored text;
 BEGIN
   -- At a commit the depth is 1, and no statement is under way. SET CONSTRAINTS fires it from within first_goes_last.
-  IF pg_trigger_depth() = 1 AND mqtd_internal.note('queue', 0, secret) = '(' || OLD.mqt::text || ')' AND NOT mqtd_internal.is_broken(OLD.mqt) THEN
+  IF pg_trigger_depth() = 1 AND mqtd_internal.note('queue', 0, secret) = '(' || OLD.mqt::text || ')' AND mqtd_internal.can_run(OLD.mqt, 'at_commit') THEN
     ignored := mqtd_internal.set_note('queue', 0, '', secret);
     EXECUTE 'CALL ' || mqtd_internal.hidden_name(OLD.mqt, 'at_commit') || '()';
     IF mqtd_internal.note('queue', 0, secret) <> '' THEN
