@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -50,6 +51,9 @@ type clusterTrial struct {
 	trial
 	cluster *pgtest.Cluster
 	test    testing.TB
+	// moving keeps a TRUNCATE out of a shard move. It would lock the table on a worker and then wait for the move,
+	// whose replication slot waits for it there. Citus does not detect that deadlock.
+	moving sync.Mutex
 }
 
 // locally has some SQL name the local copies.
@@ -82,6 +86,8 @@ func (c *clusterTrial) run(withFaults bool) {
 			switch {
 			case !withFaults || len(c.tables) == 0:
 			case round == 1:
+				c.moving.Lock()
+				defer c.moving.Unlock()
 				c.cluster.MoveShard(c.test, "t1")
 			case round == 2:
 				_ = c.cluster.CrashInRefresh(c.test, c.tables[0].Name) // The crash may meet the other refresh instead.
@@ -134,7 +140,7 @@ func (c *clusterTrial) refreshBesideWriter(fault func()) {
 	go func() {
 		defer close(written)
 		for _, change := range changes {
-			_ = c.cluster.Try(change + "; " + locally(change))
+			c.write(change)
 		}
 	}()
 	go func() {
@@ -146,6 +152,14 @@ func (c *clusterTrial) refreshBesideWriter(fault func()) {
 	fault()
 	<-written
 	<-refreshed
+}
+
+func (c *clusterTrial) write(change string) {
+	if strings.Contains(change, "TRUNCATE") {
+		c.moving.Lock()
+		defer c.moving.Unlock()
+	}
+	_ = c.cluster.Try(change + "; " + locally(change))
 }
 
 func (c *clusterTrial) compare(table config.Table) {
