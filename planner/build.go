@@ -57,7 +57,7 @@ func newBuilder(request Request, names *rel.Names) *builder {
 		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{},
 		streamable: map[rel.Node]bool{}, worthNetting: map[rel.Node]bool{}, words: newWording(names, request.Query),
 	}
-	b.printer = &rel.Printer{Read: b.readNow}
+	b.printer = &rel.Printer{Read: b.readNow, ReadApart: b.readApart}
 	return b
 }
 

@@ -136,6 +136,22 @@ func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
 	return rows, true
 }
 
+// readApart gives the new state of a store as the rows that stay and those that come. To join many rows to the two
+// in one, the server would go through those that come for each, or else read the whole store.
+func (b *builder) readApart(n rel.Node) []rel.Select {
+	if !keepsRows(n) || len(rel.Free(n)) > 0 || b.delta(n) == nil || len(b.stores[n].keys) == 0 || rel.SingleRow(n) {
+		return nil
+	}
+	s := b.stores[n]
+	staying := b.printer.Where(s.rows(), Tid+" <> ALL "+b.goneTids(s))
+	coming := b.printer.Where(b.read(s.changes), "mqtd_weight > 0")
+	names := rel.NamesOf(s.columns)
+	return rel.Each([]rel.Select{staying, coming}, func(rows rel.Select) rel.Select {
+		// Nesting hides the weight, which the other side of a join has too.
+		return b.printer.Nest(s.visible(b.printer, rows).Only(names...).String(), names...)
+	})
+}
+
 // isStored tells whether an operator's rows follow from stores alone.
 func isStored(n rel.Node) bool {
 	if _, ok := n.(*rel.Scan); ok {
@@ -150,4 +166,12 @@ func (b *builder) cheaperState(n rel.Node) []rel.Select {
 	b.asStored = isStored(n)
 	defer func() { b.asStored = false }()
 	return b.printer.Arms(n)
+}
+
+// cheaperArms is cheaperState for a caller that joins to each arm. A stream reads so many rows that it gains nothing by more arms.
+func (b *builder) cheaperArms(n rel.Node) []rel.Select {
+	if isStored(n) || b.stream != nil {
+		return b.cheaperState(n)
+	}
+	return b.printer.ArmsApart(n)
 }

@@ -101,11 +101,10 @@ func (j joining) overlap() (weight string) {
 // withRight joins rows to what is at hand of the right side.
 func (j joining) withRight(kind rel.JoinKind, rows rel.Select) []rel.Select {
 	j.needIndexFor(j.right, j.conditions)
-	arms := j.cheaperState(j.right)
 	if kind != rel.Inner {
-		arms = []rel.Select{j.printer.UnionAll(arms)}
+		return []rel.Select{j.printer.Join(kind, rows, j.printer.UnionAll(j.cheaperState(j.right)), j.on())}
 	}
-	return rel.Each(arms, func(arm rel.Select) rel.Select { return j.printer.Join(kind, rows, arm, j.on()) })
+	return rel.Each(j.cheaperArms(j.right), func(arm rel.Select) rel.Select { return j.printer.Join(kind, rows, arm, j.on()) })
 }
 
 // inner adds the terms of one of these, by which states are at hand:

@@ -56,7 +56,7 @@ func (j joining) touched() *variable {
 		return weighted(j.printer, j.printer.Join(rel.Semi, rows, j.read(j.rightDelta, rightWeight), j.printer.Exprs(on)), weight, columns)
 	}
 	j.needIndexFor(j.left, j.conditions)
-	arms := rel.Each(j.cheaperState(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
+	arms := rel.Each(j.cheaperArms(j.left), func(arm rel.Select) rel.Select { return matching(arm, "1") })
 	if weight := j.overlap(); weight != "" {
 		arms = append(arms, matching(j.read(j.leftDelta), weight))
 	}

@@ -147,9 +147,8 @@ func (s *store) holding(alias string, columns []*rel.Column) []string {
 	return conditions
 }
 
-// overlay selects a store as it will be once written. The condition stands outside the union,
-// so that the server carries join keys into the table's index.
-func (b *builder) overlay(s *store) rel.Select {
+// goneTids is an array, in parentheses, of the stored rows that go.
+func (b *builder) goneTids(s *store) string {
 	if s.gone == nil {
 		s.gone = b.declare(s.name+"_gone", "tid")
 		b.step(Step{
@@ -157,11 +156,18 @@ func (b *builder) overlay(s *store) rel.Select {
 			SQL: b.printer.Where(b.read(s.changes), "mqtd_weight < 0").Only(Tid).String(),
 		})
 	}
+	return "(coalesce(" + s.gone.Name + ", '{}'))"
+}
+
+// overlay selects a store as it will be once written. The condition stands outside the union,
+// so that the server carries join keys into the table's index.
+func (b *builder) overlay(s *store) rel.Select {
+	gone := b.goneTids(s)
 	weight, tid := "mqtd_"+s.name+"_weight", "mqtd_"+s.name+"_tid"
 	marked := func(rows rel.Select, weightSQL, tidSQL string) rel.Select {
 		rows.Items = slices.Concat([]rel.Item{{Name: weight, SQL: weightSQL}, {Name: tid, SQL: tidSQL}}, rel.Pass(rel.NamesOf(s.columns)...))
 		return rows
 	}
 	all := b.printer.UnionAll([]rel.Select{marked(s.rows(), "0", s.tid), marked(b.read(s.changes), Weight, Tid)})
-	return b.printer.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL (coalesce("+s.gone.Name+", '{}')))")
+	return b.printer.Where(all, "("+weight+" > 0 OR "+weight+" = 0 AND "+tid+" <> ALL "+gone+")")
 }

@@ -49,9 +49,15 @@ var keyedQueries = map[string]string{
 // rowsRead refreshes a table, and counts the rows and index entries of the sources that the refresh read.
 func rowsRead(t *testing.T, test *pgtest.DB, name string) int {
 	t.Helper()
+	return rowsReadIn(t, test, name, "^(parents|children)")
+}
+
+// rowsReadIn does so for the relations whose names match a pattern.
+func rowsReadIn(t *testing.T, test *pgtest.DB, name, pattern string) int {
+	t.Helper()
 	count, err := strconv.Atoi(test.Value(t, `
 		SELECT mqtd.refresh('`+name+`', 'incremental');
-		SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^(parents|children)'`))
+		SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '`+pattern+`'`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,6 +101,33 @@ func TestCostFollowsTheChange(t *testing.T) {
 	}
 	if large["sum"] != 0 {
 		t.Errorf("a count and sum over one table read %d of its rows", large["sum"])
+	}
+}
+
+// Each change to children is joined to totals that the same merge changes.
+func TestJoinToChangingTotalsReadsOnlyTheirMatches(t *testing.T) {
+	t.Parallel()
+	const parents, changed = 50000, 250
+	const totals = "(SELECT parent AS key, sum(size) AS total FROM children GROUP BY 1) t"
+	queries := map[string]string{
+		"inner_join": "SELECT c.id, total FROM parents p JOIN " + totals + " ON key = p.id JOIN children c ON parent = p.id WHERE total > 10",
+		"left_join":  "SELECT c.id, total FROM parents p LEFT JOIN " + totals + " ON key = p.id JOIN children c ON parent = p.id WHERE size > 3",
+		"semi_join":  "SELECT c.id FROM parents p JOIN children c ON parent = p.id WHERE p.id IN (SELECT key FROM " + totals + " WHERE total > 10)",
+		"anti_join":  "SELECT c.id FROM (SELECT * FROM parents WHERE NOT EXISTS (SELECT FROM " + totals + " WHERE key = id AND total <= 10)) p JOIN children c ON parent = p.id",
+	}
+	test, db := plannertest.Installed(t)
+	test.Exec(t, fmt.Sprintf(family, parents))
+	for name, query := range queries {
+		if _, err := lifecycle.Create(t.Context(), db, plannertest.Incremental(name, query)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	test.Exec(t, fmt.Sprintf("UPDATE children SET size = 5 WHERE size = 4 AND parent %% %d = 0", parents/changed))
+	for name, query := range queries {
+		if read := rowsReadIn(t, test, name, "_state$"); read >= parents {
+			t.Errorf("%s read %d stored rows for %d changed ones", name, read, changed)
+		}
+		test.AssertEqual(t, name, query)
 	}
 }
 

@@ -15,6 +15,8 @@ const maxArms = 8
 type Printer struct {
 	// Read gives the rows of a node that is stored somewhere, as every Scan is.
 	Read func(Node) (Select, bool)
+	// ReadApart gives them as two arms, or nil if they are all in one place.
+	ReadApart func(Node) []Select
 	// aliases counts the subqueries named so far.
 	aliases int
 }
@@ -54,23 +56,37 @@ func (p *Printer) Select(n Node) Select { return p.UnionAll(p.Arms(n)) }
 
 // Arms prints a node as the arms of a UNION ALL. Whoever joins to it should join to each arm,
 // because PostgreSQL carries no join key into an arm that has a join or a filter of its own.
-func (p *Printer) Arms(n Node) []Select {
-	arms := p.arms(n)
-	return Each(arms, func(arm Select) Select { return arm.Only(NamesOf(n.Columns())...) })
+func (p *Printer) Arms(n Node) []Select { return p.narrowArms(n, false) }
+
+// ArmsApart is Arms for a caller that does join to each. Where it can, it also takes apart what ReadApart gives.
+func (p *Printer) ArmsApart(n Node) []Select { return p.narrowArms(n, true) }
+
+func (p *Printer) narrowArms(n Node, apart bool) []Select {
+	return Each(p.arms(n, apart), func(arm Select) Select { return arm.Only(NamesOf(n.Columns())...) })
 }
 
-func (p *Printer) arms(n Node) []Select {
+func (p *Printer) arms(n Node, apart bool) []Select {
+	if apart {
+		if arms := p.ReadApart(n); arms != nil {
+			return arms
+		}
+	}
 	if stored, ok := p.Read(n); ok {
 		return []Select{stored}
 	}
 	switch n := n.(type) {
 	case *Filter, *Map, *Expand, *Apply, *Shared:
-		return Each(p.Arms(*Operands(n)[0]), func(arm Select) Select { return p.RowWise(n, arm) })
+		return Each(p.narrowArms(*Operands(n)[0], apart), func(arm Select) Select { return p.RowWise(n, arm) })
 	case *Union:
 		return slices.Concat(Each(n.Arms, func(arm Arm) []Select {
 			return Each(p.Arms(arm.Input), func(rows Select) Select { return p.Arm(arm, n.out, rows) })
 		})...)
 	case *Join:
+		if apart && n.Kind != Full && len(Free(n)) == 0 {
+			if arms := p.joinApart(n); len(arms) <= maxArms {
+				return arms
+			}
+		}
 		return p.joinArms(n)
 	case *Values:
 		return []Select{p.values(n)}
@@ -122,6 +138,32 @@ func (p *Printer) joinArms(n *Join) []Select {
 	for _, left := range lefts {
 		for _, right := range rights {
 			arms = append(arms, p.Join(n.Kind, left, right, p.Exprs(n.Conditions)))
+		}
+	}
+	return arms
+}
+
+// joinApart distributes any join but a full one over the arms of its left side, and over two arms of its right.
+// A row that has a match in the second of those is neither padded nor kept by the join to the first.
+func (p *Printer) joinApart(n *Join) (arms []Select) {
+	lefts, rights := p.ArmsApart(n.Left), p.ArmsApart(n.Right)
+	if n.Kind != Inner && len(rights) > 2 {
+		rights = []Select{p.Select(n.Right)}
+	}
+	join := func(kind JoinKind, left, right Select) Select { return p.Join(kind, left, right, p.Exprs(n.Conditions)) }
+	for _, left := range lefts {
+		if n.Kind == Inner || len(rights) == 1 {
+			arms = append(arms, Each(rights, func(right Select) Select { return join(n.Kind, left, right) })...)
+			continue
+		}
+		first, second := rights[0], rights[1]
+		arms = append(arms, join(n.Kind, join(Anti, left, second), first))
+		switch n.Kind {
+		case Semi:
+			arms = append(arms, join(Semi, left, second))
+		case Left:
+			arms = append(arms, join(Inner, left, second), join(Inner, join(Semi, left, second), first))
+		case Inner, Anti, Full:
 		}
 	}
 	return arms
