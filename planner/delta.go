@@ -136,8 +136,8 @@ func (b *builder) readNow(n rel.Node) (rel.Select, bool) {
 	return rows, true
 }
 
-// readApart gives the new state of a store as the rows that stay and those that come. To join many rows to the two
-// in one, the server would go through those that come for each, or else read the whole store.
+// readApart gives the new state of a store as the rows that stay and those that come. Those that come have no index,
+// so in an overlay each lookup passes them all. For many lookups the server would rather read the whole store.
 func (b *builder) readApart(n rel.Node) []rel.Select {
 	if !keepsRows(n) || len(rel.Free(n)) > 0 || b.delta(n) == nil || len(b.stores[n].keys) == 0 || rel.SingleRow(n) {
 		return nil

@@ -52,12 +52,13 @@ func rowsRead(t *testing.T, test *pgtest.DB, name string) int {
 	return rowsReadIn(t, test, name, "^(parents|children)")
 }
 
-// rowsReadIn does so for the relations whose names match a pattern.
+// rowsReadIn does so for the tables whose names match a pattern.
 func rowsReadIn(t *testing.T, test *pgtest.DB, name, pattern string) int {
 	t.Helper()
 	count, err := strconv.Atoi(test.Value(t, `
 		SELECT mqtd.refresh('`+name+`', 'incremental');
-		SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '`+pattern+`'`))
+		SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class LEFT JOIN pg_index ON indexrelid = oid
+		WHERE coalesce(indrelid, oid) IN (SELECT oid FROM pg_class WHERE relname ~ '`+pattern+`')`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -124,7 +125,7 @@ func TestJoinToChangingTotalsReadsOnlyTheirMatches(t *testing.T) {
 	}
 	test.Exec(t, fmt.Sprintf("UPDATE children SET size = 5 WHERE size = 4 AND parent %% %d = 0", parents/changed))
 	for name, query := range queries {
-		if read := rowsReadIn(t, test, name, "_state$"); read >= parents {
+		if read := rowsReadIn(t, test, name, "_state$"); read > 20*changed {
 			t.Errorf("%s read %d stored rows for %d changed ones", name, read, changed)
 		}
 		test.AssertEqual(t, name, query)

@@ -15,7 +15,7 @@ const maxArms = 8
 type Printer struct {
 	// Read gives the rows of a node that is stored somewhere, as every Scan is.
 	Read func(Node) (Select, bool)
-	// ReadApart gives them as two arms, or nil if they are all in one place.
+	// ReadApart gives them as two arms, or nil where that would gain nothing.
 	ReadApart func(Node) []Select
 	// aliases counts the subqueries named so far.
 	aliases int
@@ -58,7 +58,8 @@ func (p *Printer) Select(n Node) Select { return p.UnionAll(p.Arms(n)) }
 // because PostgreSQL carries no join key into an arm that has a join or a filter of its own.
 func (p *Printer) Arms(n Node) []Select { return p.narrowArms(n, false) }
 
-// ArmsApart is Arms for a caller that does join to each. Where it can, it also takes apart what ReadApart gives.
+// ArmsApart is Arms for a caller that does join to each. It also has the arms that ReadApart gives,
+// but not from beneath a union or a full join, and not past maxArms.
 func (p *Printer) ArmsApart(n Node) []Select { return p.narrowArms(n, true) }
 
 func (p *Printer) narrowArms(n Node, apart bool) []Select {
@@ -143,13 +144,24 @@ func (p *Printer) joinArms(n *Join) []Select {
 	return arms
 }
 
-// joinApart distributes any join but a full one over the arms of its left side, and over two arms of its right.
-// A row that has a match in the second of those is neither padded nor kept by the join to the first.
-func (p *Printer) joinApart(n *Join) (arms []Select) {
+// joinApart takes both sides of a join apart, or only the left if that would make too many arms.
+// An outer join repeats each arm of its right side, so it leaves a union there whole: one of its arms may need a scan.
+func (p *Printer) joinApart(n *Join) []Select {
 	lefts, rights := p.ArmsApart(n.Left), p.ArmsApart(n.Right)
-	if n.Kind != Inner && len(rights) > 2 {
-		rights = []Select{p.Select(n.Right)}
+	if n.Kind == Inner || len(rights) == 1 || len(rights) == 2 && len(p.Arms(n.Right)) == 1 {
+		if arms := p.distribute(n, lefts, rights); len(arms) <= maxArms {
+			return arms
+		}
 	}
+	return p.distribute(n, lefts, []Select{p.Select(n.Right)})
+}
+
+// distribute joins arms to arms. Any join but an inner one takes at most two on its right, a first and a second:
+//
+//	L ⟕ (F + S) = (L ▷ S) ⟕ F  +  L ⋈ S  +  (L ⋉ S) ⋈ F
+//	L ⋉ (F + S) = (L ▷ S) ⋉ F  +  L ⋉ S
+//	L ▷ (F + S) = (L ▷ S) ▷ F
+func (p *Printer) distribute(n *Join, lefts, rights []Select) (arms []Select) {
 	join := func(kind JoinKind, left, right Select) Select { return p.Join(kind, left, right, p.Exprs(n.Conditions)) }
 	for _, left := range lefts {
 		if n.Kind == Inner || len(rights) == 1 {
