@@ -35,7 +35,10 @@ func (b *builder) findUppermost(query *parse.Query) {
 		}
 		n = mapped.Input
 	}
-	b.uppermost, b.shownColumns = n, columns
+	// An UPDATE through the view would change only one of the places where a column is shown.
+	if len(rel.Merge(columns)) == len(columns) {
+		b.uppermost, b.shownColumns = n, columns
+	}
 }
 
 // keepInResult makes a store a view of the result, if that shows all its columns but the constants.

@@ -1,6 +1,7 @@
 package random
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -41,6 +42,9 @@ func TestRandomPlans(t *testing.T) {
 		var tables []*plannertest.Table
 		for range plansPerCheck {
 			query := subject.smallQuery(number)
+			if g.upTo(3) == 3 {
+				query = g.reshape(query, number)
+			}
 			session.Streams = g.upTo(1) == 1
 			queries, tables = append(queries, query), append(tables, session.Create(r, query))
 		}
@@ -74,6 +78,21 @@ func TestRandomPlans(t *testing.T) {
 		}
 	})
 	t.Logf("%d queries; %d of %d merges outran their budgets", checks*plansPerCheck, overruns, merges)
+}
+
+// reshape moves, repeats and drops a query's columns, which changes how a result lines up with the state beneath it.
+func (g *generator) reshape(query string, number func(sql string) int) string {
+	names := make([]string, number(`
+		SELECT count(*) FROM (SELECT q.* FROM (SELECT) AS one LEFT JOIN (`+query+`) AS q ON false) AS nulls, json_object_keys(to_json(nulls))`))
+	for i := range names {
+		names[i] = "column" + strconv.Itoa(i)
+	}
+	shown := rapid.Permutation(names).Draw(g.t, "columns")
+	shown[0] += ", " + g.pick(names...) + " AS again"
+	if len(shown) > 1 && g.upTo(2) == 2 {
+		shown = shown[:len(shown)-1]
+	}
+	return "SELECT " + strings.Join(shown, ", ") + " FROM (" + query + ") AS q (" + strings.Join(names, ", ") + ")"
 }
 
 // budget is none, half of the time.

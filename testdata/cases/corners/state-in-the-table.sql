@@ -4,7 +4,7 @@ CREATE TABLE plays (id int, "Song" text, listener int, seconds numeric);
 INSERT INTO plays SELECT n, 'song ' || n % 7, n % 40, n % 13 * 1.5 FROM generate_series(1, 300) AS n;
 CREATE TABLE songs AS SELECT 'song ' || n AS title FROM generate_series(0, 8) AS n;
 -- @table counted
-SELECT count(seconds) AS "Timed", "Song", count(*) AS "All of them", "Song" AS again FROM plays GROUP BY "Song"
+SELECT count(seconds) AS "Timed", "Song", count(*) AS "All of them" FROM plays GROUP BY "Song"
 -- @table total
 SELECT count(*) FROM plays
 -- @table listed
