@@ -162,7 +162,9 @@ func (p *Printer) joinApart(n *Join) []Select {
 //	L ⋉ (F + S) = (L ▷ S) ⋉ F  +  L ⋉ S
 //	L ▷ (F + S) = (L ▷ S) ▷ F
 func (p *Printer) distribute(n *Join, lefts, rights []Select) (arms []Select) {
-	join := func(kind JoinKind, left, right Select) Select { return p.Join(kind, left, right, p.Exprs(n.Conditions)) }
+	join := func(kind JoinKind, left, right Select) Select {
+		return p.Join(kind, left, right, p.Exprs(n.Conditions))
+	}
 	for _, left := range lefts {
 		if n.Kind == Inner || len(rights) == 1 {
 			arms = append(arms, Each(rights, func(right Select) Select { return join(n.Kind, left, right) })...)
