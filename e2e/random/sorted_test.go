@@ -107,9 +107,14 @@ func (s *sorter) aggregate() string {
 
 func (s *sorter) callOverRows() string {
 	n := strconv.Itoa(s.upTo(3))
-	framed := s.pick(s.aggregate(), s.aggregate(), "first_value(b)", "last_value(c)", "nth_value(b, 2)", "array_agg(b)")
+	aggregate := s.aggregate
+	if s.number == "numeric" {
+		// 1.0 and 1.000 tie, and an average has as many digits as the longest value so far.
+		aggregate = func() string { return strings.Replace(s.aggregate(), "avg(b)", "avg(trim_scale(b))", 1) }
+	}
+	framed := s.pick(aggregate(), aggregate(), "first_value(b)", "last_value(c)", "nth_value(b, 2)", "array_agg(b)")
 	return s.pick("row_number() OVER w", "rank() OVER w", "lag(b) OVER w", "lag(c, "+n+") OVER w", "lead(b, "+n+", 0::"+s.number+") OVER w",
-		s.aggregate()+" OVER (w ROWS UNBOUNDED PRECEDING)",
+		aggregate()+" OVER (w ROWS UNBOUNDED PRECEDING)",
 		framed+" OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND "+s.pick("CURRENT ROW", "1 PRECEDING")+")",
 		framed+" OVER (w ROWS BETWEEN "+s.pick(n+" PRECEDING AND CURRENT ROW", "1 PRECEDING AND "+n+" FOLLOWING", "3 PRECEDING AND 2 PRECEDING", "1 FOLLOWING AND 4 FOLLOWING")+
 			s.pick("", "", " EXCLUDE CURRENT ROW")+")")
