@@ -148,12 +148,23 @@ func (p *Printer) joinArms(n *Join) []Select {
 // An outer join repeats each arm of its right side, so it leaves a union there whole: one of its arms may need a scan.
 func (p *Printer) joinApart(n *Join) []Select {
 	lefts, rights := p.ArmsApart(n.Left), p.ArmsApart(n.Right)
-	if n.Kind == Inner || len(rights) == 1 || len(rights) == 2 && len(p.Arms(n.Right)) == 1 {
+	if n.Kind == Inner || len(rights) == 1 || len(rights) == 2 && !hasUnion(n.Right) {
 		if arms := p.distribute(n, lefts, rights); len(arms) <= maxArms {
 			return arms
 		}
 	}
 	return p.distribute(n, lefts, []Select{p.Select(n.Right)})
+}
+
+// hasUnion tells whether a node may be printed as several arms even if no store is taken apart.
+func hasUnion(n Node) bool {
+	switch n.(type) {
+	case *Union:
+		return true
+	case *Filter, *Map, *Expand, *Apply, *Shared, *Join:
+		return slices.ContainsFunc(Operands(n), func(operand *Node) bool { return hasUnion(*operand) })
+	}
+	return false
 }
 
 // distribute joins arms to arms. Any join but an inner one takes at most two on its right, a first and a second:
