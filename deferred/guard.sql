@@ -37,8 +37,10 @@ END $$;
 -- Its arguments are the MQT's id, and whether it holds history.
 CREATE OR REPLACE FUNCTION mqtd_internal.guard_deferred() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  edited boolean := mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean, TG_OP);
 BEGIN
+  -- Looking first spares a refresh in a new connection the loading of another function.
+  IF (current_setting(mqtd_internal.note_name_from('writing', TG_ARGV[0]), true) <> '') IS NOT TRUE THEN
+    PERFORM mqtd_internal.note_edit(TG_ARGV[0]::integer, TG_RELID, TG_ARGV[1]::boolean, TG_OP);
+  END IF;
   RETURN NULL;
 END $$;

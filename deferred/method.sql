@@ -9,9 +9,11 @@ BEGIN
 END $$;
 
 -- What recomputing would take now that the sources have so many bytes. Reading what they have gained costs at least 2 ms a megabyte.
+-- For greatest(), a new connection would first read every operator class.
 CREATE OR REPLACE FUNCTION mqtd_internal.recompute_ms(complete_ms double precision, complete_bytes bigint, bytes bigint) RETURNS double precision
 LANGUAGE sql IMMUTABLE
-RETURN complete_ms + greatest(bytes - complete_bytes, 0) * greatest(0.000002::float8, complete_ms / (complete_bytes + 10000000));
+RETURN complete_ms + coalesce(int8larger(bytes - complete_bytes, '0'), '0') *
+  coalesce(float8larger('0.000002', complete_ms / (complete_bytes + '10000000')), '0');
 
 -- What merging one more change takes. Changes get cheaper in bulk, so it counts half of what they did in the last large merge.
 CREATE OR REPLACE FUNCTION mqtd_internal.change_ms(merge_ms double precision, merge_changes bigint) RETURNS double precision
@@ -19,6 +21,7 @@ LANGUAGE sql IMMUTABLE
 RETURN greatest(0.002::float8, CASE WHEN merge_changes >= 5000 THEN merge_ms / merge_changes / 2 END);
 
 -- The most changes that are worth merging: fewer than would take as long as recomputing, and than four for every ten rows of the sources.
+-- alwaysMerged, in quick_merge.go, has the same least.
 CREATE OR REPLACE FUNCTION mqtd_internal.most_changes(recompute_ms double precision, change_ms double precision, source_rows bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE
 RETURN greatest(5000, least(recompute_ms / change_ms, source_rows * 0.4::float8))::bigint;
@@ -32,16 +35,20 @@ RETURN CASE
   WHEN complete_rows >= 1000 THEN (complete_rows::float8 * bytes / nullif(complete_bytes, 0))::bigint
 END;
 
+-- When a merge is given up. The fixed part lets a small table's merge start up in a new connection.
+CREATE OR REPLACE FUNCTION mqtd_internal.merge_deadline(recompute_ms double precision) RETURNS timestamptz
+LANGUAGE sql
+RETURN clock_timestamp() + ('0.7' * recompute_ms + '90') * interval '1 millisecond';
+
 CREATE OR REPLACE FUNCTION mqtd_internal.auto_limits(state mqtd_internal.states, bytes bigint) RETURNS mqtd_internal.merge_limits
 LANGUAGE plpgsql AS $$
 DECLARE
   recompute_ms double precision := mqtd_internal.recompute_ms(state.complete_ms, state.complete_bytes, bytes);
 BEGIN
-  -- The fixed part lets a small table's merge start up in a new connection.
   RETURN ROW(
     mqtd_internal.most_changes(recompute_ms, mqtd_internal.change_ms(state.merge_ms, state.merge_changes),
                                mqtd_internal.source_rows(state.complete_rows, state.complete_bytes, bytes)),
-    clock_timestamp() + ('0.7' * recompute_ms + '90') * interval '1 millisecond', NULL::int8range);
+    mqtd_internal.merge_deadline(recompute_ms), NULL::int8range);
 END $$;
 
 -- Says what a refresh expected when it chose to recompute, after a merge that found too many changes or was given up.

@@ -44,21 +44,28 @@ func hasQuickRefresh(m *catalog.MQT, sources []staging.Source) bool {
 		!slices.ContainsFunc(sources, func(s staging.Source) bool { return s.Log == 0 || s.Capture != catalog.ByStatement || s.Lower != nil })
 }
 
+func bytesOf(sources []staging.Source) string {
+	var sizes []string
+	for _, s := range sources {
+		sizes = append(sizes, "pg_relation_size("+s.ID.TableFunction()+"(), 'main')")
+	}
+	return strings.Join(sizes, "\n  + ")
+}
+
 // quickRefresh is a statement that returns the run, unless it declines.
 func quickRefresh(m *catalog.MQT, sources []staging.Source) string {
-	limits := "NULL"
+	deadline := "NULL"
 	if m.Method == config.MethodAuto {
-		var sizes []string
-		for _, s := range sources {
-			sizes = append(sizes, "pg_relation_size("+s.ID.TableFunction()+"(), 'main')")
-		}
-		limits = "CASE wanted WHEN 'auto' THEN mqtd_internal.auto_limits(state, " + strings.Join(sizes, "\n  + ") + ") END"
+		deadline = sqltext.Fill(`
+			CASE wanted WHEN 'auto' THEN
+			  mqtd_internal.merge_deadline(mqtd_internal.recompute_ms(state.complete_ms, state.complete_bytes, {bytes}))
+			END`, sqltext.Holes{"bytes": bytesOf(sources)})
 	}
 	return sqltext.Fill(`
 		IF wanted <> 'complete' THEN
 		  BEGIN
 		    {opening}
-		    run := {merge}(state, {limits}, run.started_at, quiet);
+		    run := {merge}(state, {deadline}, run.started_at, quiet);
 		    ignored := set_config(note, '', true);
 		    IF mqtd_internal.is_time_to_clear_up(run) THEN
 		      PERFORM mqtd_internal.clear_up({id});
@@ -76,5 +83,5 @@ func quickRefresh(m *catalog.MQT, sources []staging.Source) string {
 		          mqtd_internal.because(mqtd_internal.explain_choice(state, NULL, run.started_at), SQLERRM), run.started_at);
 		      END IF;
 		  END;
-		END IF;`, sqltext.Holes{"opening": QuickOpening(m.ID), "id": m.ID.String(), "declined": Declined, "merge": m.ID.MergeLogsFunction(), "limits": limits, "routine": Routine})
+		END IF;`, sqltext.Holes{"opening": QuickOpening(m.ID), "id": m.ID.String(), "declined": Declined, "merge": m.ID.MergeLogsFunction(), "deadline": deadline, "routine": Routine})
 }

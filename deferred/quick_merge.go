@@ -14,6 +14,9 @@ import (
 // quickLogBytes is so far within the default budget that netting as much needs no limits of its own.
 const quickLogBytes = "12000000"
 
+// alwaysMerged is the least that mqtd_internal.most_changes gives, so for no more changes that need not be worked out.
+const alwaysMerged = "5000"
+
 const position = "mqtd_state.reached"
 
 // quickMerge generates the two halves of the quick refresh's merge: one reads, and one writes.
@@ -32,7 +35,7 @@ func (q quickMerge) code(settings catalog.Settings) (statements []string) {
 
 func (q quickMerge) addsInPlace() bool { return q.plan.Sums != nil && q.plan.Sums.InPlace != nil }
 
-// mergeLogs creates the function that writes what readLogs finds, and records the run.
+// mergeLogs creates the function that writes what readLogs finds, and records the run. With no deadline, no changes are too many either.
 func (q quickMerge) mergeLogs(settings catalog.Settings) string {
 	write := "counts := " + q.plan.Apply + "(read.mqtd_changeset);"
 	if q.addsInPlace() {
@@ -47,12 +50,12 @@ func (q quickMerge) mergeLogs(settings catalog.Settings) string {
 			END IF;`, sqltext.Holes{"apply": write, "add": q.plan.Sums.InPlace.Function, "declined": Declined})
 	}
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}(state mqtd_internal.states, limits mqtd_internal.merge_limits, began timestamptz, quiet boolean)
+		CREATE FUNCTION {name}(state mqtd_internal.states, deadline timestamptz, began timestamptz, quiet boolean)
 		RETURNS mqtd_internal.runs LANGUAGE plpgsql
 		{settings}
 		AS {body}`, sqltext.Holes{"name": q.ID.MergeLogsFunction(), "settings": settings.ForMerging().Clauses(), "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
-			  read record := {read}(state, limits);
+			  read record := {read}(state, deadline);
 			  counts record;
 			  run mqtd_internal.runs;
 			BEGIN
@@ -94,7 +97,7 @@ func (q quickMerge) readLogs() string {
 		hasWork = "true"
 	}
 	budget := planner.DefaultBudget()
-	budget.Deadline = "mqtd_limits.deadline"
+	budget.Deadline = "mqtd_deadline"
 	merge := sqltext.Fill(`
 		{nets}
 		IF {has_work} THEN
@@ -104,7 +107,7 @@ func (q quickMerge) readLogs() string {
 		sums, merge = ", OUT mqtd_sums "+q.plan.Sums.Type+"[]", q.sumUpOr(merge, nets[q.plan.Facts])
 	}
 	return sqltext.Fill(`
-		CREATE FUNCTION {name}(mqtd_state mqtd_internal.states, mqtd_limits mqtd_internal.merge_limits,
+		CREATE FUNCTION {name}(mqtd_state mqtd_internal.states, mqtd_deadline timestamptz,
 		  OUT mqtd_changeset {changeset}, OUT mqtd_changes bigint, OUT mqtd_reached mqtd_internal.log_position{sums})
 		LANGUAGE plpgsql STABLE AS {body}`, sqltext.Holes{"name": q.ID.ReadLogsFunction(), "changeset": q.plan.Changeset, "sums": sums, "body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
@@ -121,8 +124,10 @@ func (q quickMerge) readLogs() string {
 			  END IF;
 			  {tallies}
 			  mqtd_changes := {changes};
-			  IF mqtd_changes > mqtd_limits.changes THEN
-			    RAISE SQLSTATE '{declined}';
+			  IF mqtd_changes > {always_merged} THEN
+			    IF mqtd_deadline IS NOT NULL AND mqtd_changes > (mqtd_internal.auto_limits(mqtd_state, {bytes})).changes THEN
+			      RAISE SQLSTATE '{declined}';
+			    END IF;
 			  END IF;
 			  mqtd_reached := {reached};
 			  {merge}
@@ -130,6 +135,7 @@ func (q quickMerge) readLogs() string {
 		"input": planner.Input, "input_type": q.plan.Program.InputType, "nothing": q.plan.Program.Input(slices.Repeat([]string{"'{}'"}, len(q.sources))),
 		"variables": strings.Join(variables, "\n"), "id": q.ID.String(), "declined": Declined, "tallies": strings.Join(tallies, "\n"),
 		"changes": strings.Join(changes, " + "), "most_bytes": quickLogBytes, "merge": merge, "reached": staging.Reached,
+		"always_merged": alwaysMerged, "bytes": bytesOf(q.sources),
 	}))})
 }
 
@@ -170,7 +176,7 @@ func (q quickMerge) sumUpOr(merge, net string) string {
 		  IF cardinality(mqtd_sums) > {most} THEN
 		    RAISE SQLSTATE '{declined}';
 		  END IF;
-		  mqtd_changeset.laps := mqtd_internal.end_step(mqtd_changeset.laps, {summed}, cardinality(mqtd_sums), mqtd_limits.deadline);
+		  mqtd_changeset.laps := mqtd_internal.end_step(mqtd_changeset.laps, {summed}, cardinality(mqtd_sums), mqtd_deadline);
 		  RETURN;
 		END IF;
 		{merge}`, sqltext.Holes{

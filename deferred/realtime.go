@@ -48,7 +48,7 @@ func PendingFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Sourc
 			    END IF;
 			  END;
 			  IF mqtd_changeset.mixed IS NOT NULL THEN
-			    RETURN QUERY SELECT * FROM unnest(mqtd_changeset.output_changes);
+			    RETURN QUERY {pending};
 			    IF mqtd_read.changes = 0 AND NOT FOUND THEN
 			      RETURN;
 			    END IF;
@@ -62,7 +62,7 @@ func PendingFunction(m *catalog.MQT, plan *planner.Plan, sources []staging.Sourc
 			  END IF;
 			  RAISE USING ERRCODE = SQLSTATE, MESSAGE = mqtd_internal.error_text({id}, SQLSTATE, SQLERRM);
 			END`, sqltext.Holes{
-			"holds_history": strconv.FormatBool(m.InsertsOnly), "shortcut": shortcut,
+			"holds_history": strconv.FormatBool(m.InsertsOnly), "shortcut": shortcut, "pending": plan.Output.Pending("mqtd_changeset.output_changes"),
 			"changeset": plan.Changeset, "changes": changes(m, plan, sources, staging.Selection{Budget: m.Budget()}, trusted),
 			"type": plan.Output.ChangeType, "difference": sqltext.Parens(plan.Output.Difference()), "id": m.ID.String(),
 		})),

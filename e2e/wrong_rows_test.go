@@ -230,3 +230,30 @@ func TestWritesAroundARefreshSurviveACrash(t *testing.T) {
 	}
 	s.check(t)
 }
+
+// A sort that spills to disk can reorder equal rows, at sizes that depend on the server. So this tries many.
+func TestWindowsSurviveSortsThatSpill(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), `
+		CREATE TABLE readings (id int PRIMARY KEY, meter int, day int, used int);
+		INSERT INTO readings SELECT n, n % 2, n / 8, 1 FROM generate_series(1, 80) AS n; ANALYZE readings`)
+	const query = "SELECT id, meter, sum(used) OVER (PARTITION BY meter ORDER BY day) FROM readings"
+	s.create(t, "so_far", query, casefile.Deferred)
+	s.Exec(t, `
+		DO $$
+		DECLARE
+		  steps regprocedure := (SELECT oid FROM pg_proc WHERE proname ~ '^m\d+_changes$');
+		BEGIN
+		  EXECUTE format('ALTER FUNCTION %s SET work_mem = 64', steps);
+		  FOR size IN 380..480 LOOP
+		    BEGIN
+		      INSERT INTO readings SELECT 100 + n, (n > size)::int, 5, 1 FROM generate_series(1, size + 600) AS n;
+		      PERFORM mqtd_internal.refresh_table(id, 'incremental') FROM mqtd_internal.mqts;
+		      ASSERT NOT EXISTS (TABLE so_far EXCEPT ALL `+query+`), 'wrong rows at ' || size;
+		      RAISE SQLSTATE 'U0001';
+		    EXCEPTION WHEN SQLSTATE 'U0001' THEN
+		      NULL;
+		    END;
+		  END LOOP;
+		END $$`)
+}

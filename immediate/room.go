@@ -24,7 +24,7 @@ func LoadingFillFactor(m *catalog.MQT) string {
 	return fillFactor
 }
 
-// Loaded gives a new inline MQT's table and stores their lasting fillfactor.
+// Loaded gives a new inline MQT's table and stores their lasting fillfactor, but for those that need more room.
 func Loaded(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 	if !m.Inline() {
 		return nil
@@ -34,9 +34,12 @@ func Loaded(ctx context.Context, db *pg.DB, m *catalog.MQT) error {
 		if err != nil {
 			return err
 		}
-		var statements []string
-		for _, table := range append(description.Stores, m.Stored) {
-			statements = append(statements, "ALTER TABLE "+table+" SET (fillfactor = "+fillFactor+")")
+		statements, err := pg.Column[string](ctx, tx, `
+			SELECT format('ALTER TABLE %s SET (fillfactor = %s)', oid::regclass, $2::text) FROM pg_class
+			WHERE oid = ANY ($1::text[]::regclass[]) AND ('fillfactor=' || $3::text = ANY (reloptions)) IS NOT TRUE`,
+			append(description.Stores, m.Stored), fillFactor, catalog.ShiftingFillFactor)
+		if err != nil {
+			return err
 		}
 		return pg.Run(ctx, tx, statements...)
 	})

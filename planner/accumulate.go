@@ -26,7 +26,7 @@ func (a *accumulation) maintain(b *builder) {
 		hint = "padded_totals"
 	}
 	s := b.newStore(group, hint, group.Columns(), group.Keys)
-	s.onePerKey = true
+	s.onePerKey, s.omitsReplaced = true, s.inResult == nil && b.canMirror(group, group.Keys)
 
 	partials, grouping := rel.Pass(rel.NamesOf(group.Keys)...), rel.GroupBy(rel.NamesOf(group.Keys))
 	merged := rel.Select{Tail: "OFFSET 0"}
@@ -66,6 +66,15 @@ func (a *accumulation) maintain(b *builder) {
 		verdicts = append(verdicts, sqltext.Fill(`
 			WHEN record_image_eq(ROW({old_values}), ROW({new_values})) THEN NULL`, holes))
 	}
+	if !s.omitsReplaced {
+		verdicts = append(verdicts, sqltext.Fill(`
+			WHEN mqtd_tid IS NOT NULL THEN ARRAY[
+			  ROW(-1, mqtd_tid, true, {old_values})::{type},
+			  ROW(1, mqtd_tid, true, {new_values})::{type}]`, holes))
+	}
+	if len(verdicts) == 0 {
+		verdicts = []string{"WHEN false THEN NULL"} // A CASE needs one.
+	}
 	holes["verdicts"], holes["new"] = lines(verdicts), parens(merged)
 	holes["old"] = s.probe(qualify("mqtd_change", s.keys))
 	linear := !slices.ContainsFunc(a.accumulators, func(each accumulator) bool { return !each.linear })
@@ -74,10 +83,7 @@ func (a *accumulation) maintain(b *builder) {
 		return sqltext.Fill(`
 			SELECT unnest(CASE
 			  {verdicts}
-			  WHEN mqtd_tid IS NULL THEN ARRAY[ROW(1, NULL, false, {new_values})::{type}]
-			  ELSE ARRAY[
-			    ROW(-1, mqtd_tid, true, {old_values})::{type},
-			    ROW(1, mqtd_tid, true, {new_values})::{type}]
+			  ELSE ARRAY[ROW(1, mqtd_tid, mqtd_tid IS NOT NULL, {new_values})::{type}]
 			END)
 			FROM {change} AS mqtd_change
 			LEFT JOIN LATERAL {old} AS mqtd_old ON true

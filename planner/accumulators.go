@@ -72,13 +72,15 @@ func (a *accumulation) count(argument *rel.Column) *rel.Column {
 }
 
 // sum adds up an expression of {x}. It is nil for a type that it does not know.
+// Operands are cast to the types of an operator, as a new connection would otherwise read all operators of its name.
 func (a *accumulation) sum(argument *rel.Column, hint, term string) *rel.Expr {
 	f := formula{hint: hint, fresh: "sum(" + term + ")", came: "sum(" + term + " * mqtd_weight)", merged: plus, linear: true}
 	switch argument.Type.Base {
 	case "int2", "int4":
 		f.came = "sum(" + term + " * mqtd_weight::bigint)"
+		f.merged = "coalesce({old}::numeric + {came}, {old}, {came})"
 	case "int8":
-		f.came = "sum(" + term + " * mqtd_weight::numeric)"
+		f.came = "sum(" + term + "::numeric * mqtd_weight::numeric)"
 	case "interval":
 		// Multiplying goes through a float, which is exact only up to some centuries.
 		f.came = "sum(CASE mqtd_weight WHEN 1 THEN {x} WHEN -1 THEN -{x} ELSE {x} * mqtd_weight END)"

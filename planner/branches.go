@@ -185,11 +185,11 @@ func (a *accumulation) percentile(aggregate rel.Aggregate, order rel.Sort) *rel.
 		Total: a.names.Column("total", bigint), Before: a.names.Column("preceded_by", bigint), Next: a.names.Column("next_"+x.Name, x.Type),
 	}
 	value := rel.Ref(x)
-	n.Place = rel.Format("greatest(ceil(?::float8 * ?), 1)", aggregate.Fraction, rel.Ref(n.Total))
+	n.Place = rel.Format("greatest(ceil(?::float8 * ?::float8), 1)::bigint", aggregate.Fraction, rel.Ref(n.Total))
 	if aggregate.Function == "percentile_cont" {
 		// The server interpolates between the two neighbours itself, and so rounds as it does for the plain query.
-		exact := rel.Format("(?::float8 * (? - 1))", aggregate.Fraction, rel.Ref(n.Total))
-		n.Place = rel.Format("(floor(?) + 1)", exact)
+		exact := rel.Format("(?::float8 * (? - 1)::float8)", aggregate.Fraction, rel.Ref(n.Total))
+		n.Place = rel.Format("(floor(?)::bigint + 1)", exact)
 		value = rel.Format("(SELECT percentile_cont(? - floor(?)) WITHIN GROUP (ORDER BY mqtd_datum"+order.Direction()+") FROM (VALUES (?), (?)) AS mqtd_pair (mqtd_datum))",
 			exact, exact, value, rel.Ref(n.Next))
 	}

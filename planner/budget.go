@@ -139,11 +139,16 @@ func (p Program) admit(s Step) string {
 
 // collect gathers the one column of a query in an array. It counts each row before keeping it, and
 // calls the function outran on the first that does not fit. The OFFSET has a row built only once.
-func (b Budget) collect(query, step, outran string) string {
+// If no row can be longer than fixedBytes, which may be 0, their sizes need not be added up.
+func (b Budget) collect(query, step, outran string, fixedBytes int) string {
+	bytes := "sum(pg_column_size(mqtd_item)) OVER so_far"
+	if fixedBytes > 0 {
+		bytes = strconv.Itoa(fixedBytes) + " * row_number() OVER so_far"
+	}
 	var tests []string
 	for _, limit := range []struct{ used, allowed, unit string }{
 		{"row_number() OVER so_far", b.Rows, "rows"},
-		{"sum(pg_column_size(mqtd_item)) OVER so_far", b.Bytes, "bytes"},
+		{bytes, b.Bytes, "bytes"},
 		{"clock_timestamp()", b.Deadline, "time"},
 	} {
 		if limit.allowed != "" {

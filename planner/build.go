@@ -34,6 +34,7 @@ type builder struct {
 	stores    map[rel.Node]*store
 	stored    []rel.Node
 	operators map[rel.Node]operator
+	last      lastOperator
 	// uppermost is the node whose shownColumns are the query's, if the query computes none of them above it.
 	uppermost    rel.Node
 	shownColumns []*rel.Column
@@ -44,6 +45,8 @@ type builder struct {
 	stream     *stream
 	// worthNetting holds the operators whose changes are netted before they are joined.
 	worthNetting map[rel.Node]bool
+	// fixedBytes holds Step.fixedBytes by variable.
+	fixedBytes map[string]int
 	// widest is the most columns that a variable's rows have.
 	widest int
 	// aggregates holds the start of a call of each that the plan creates, and then what that means in any plan.
@@ -55,7 +58,7 @@ func newBuilder(request Request, names *rel.Names) *builder {
 		request: request, plan: &Plan{reread: map[string]bool{}}, names: names, objects: &rel.Names{IsKeyword: func(string) bool { return false }},
 		scans: map[*rel.Scan]Source{}, deltas: map[rel.Node]*delta{}, netted: map[rel.Node]*variable{},
 		stores: map[rel.Node]*store{}, operators: map[rel.Node]operator{},
-		streamable: map[rel.Node]bool{}, worthNetting: map[rel.Node]bool{}, words: newWording(names, request.Query),
+		streamable: map[rel.Node]bool{}, worthNetting: map[rel.Node]bool{}, fixedBytes: map[string]int{}, words: newWording(names, request.Query),
 	}
 	b.printer = &rel.Printer{Read: b.readNow, ReadApart: b.readApart}
 	return b
@@ -108,6 +111,7 @@ func buildTranslated(ctx context.Context, catalog schema.Catalog, request Reques
 	b.findStreamable(query.Root)
 	b.findWorthNetting(query.Root)
 	b.findUppermost(query)
+	b.last = findLast(query)
 	b.deltaOfOutput(query)
 	b.listStores()
 	b.defineForgetting(passed)

@@ -14,7 +14,7 @@ import (
 // bigints, which the server sums quickly: its whole part, and its fraction in units of 2^-62. One
 // that is too large or too small for that is spelled out as a numeric.
 const (
-	everydayFloat = "(abs(?) < 1e18::float8 AND (abs(?) > 1e-3::float8 OR ? = 0))"
+	everydayFloat = "(abs(?) < 1e18::float8 AND (abs(?) > 1e-3::float8 OR ? = '0'))"
 	wholePart     = "CASE WHEN ? THEN trunc(?)::bigint END"
 	fractionPart  = "CASE WHEN ? THEN ((? - trunc(?)) * 4611686018427387904::float8)::bigint END"
 )
@@ -83,7 +83,7 @@ func (a *accumulation) fromFloatSum(x exactFloat, n *rel.Expr, function string) 
 		return rel.Format("?::float8 / ?", sum, n)
 	}
 	degrees := degreesOfFreedom(n, function)
-	variance := rel.Format("((? * ? - ? * ?) / (?::numeric * ?))", n, a.floatSquares(x), sum, sum, n, degrees)
+	variance := rel.Format("((?::numeric * ? - ? * ?) / (?::numeric * ?::numeric))", n, a.floatSquares(x), sum, sum, n, degrees)
 	// A cast refuses what is too small for a float.
 	value := rel.Format("CASE WHEN ? = 0 THEN NULL WHEN ? < 5e-324 THEN 0 ELSE ?::float8 END", degrees, variance, variance)
 	if strings.HasPrefix(function, "stddev") {
@@ -93,10 +93,11 @@ func (a *accumulation) fromFloatSum(x exactFloat, n *rel.Expr, function string) 
 }
 
 // defineSpelledOut creates the function that gives a float's exact value, from its bits. A cast keeps only 15 digits.
+// Its setting spares the server reading the body for each mention, only to find that it cannot be inlined.
 func (b *builder) defineSpelledOut() string {
 	return b.defineOnce("spelled_out", `
 		CREATE FUNCTION {name}(float8) RETURNS numeric
-		LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+		LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog
 		RETURN (
 		  SELECT CASE
 		    WHEN biased = 2047 THEN $1::numeric

@@ -62,7 +62,7 @@ func (p Program) collected(s Step) string {
 	} else if s.Tentative {
 		budget = tentativeBudget
 	}
-	return budget.collect(s.SQL, s.About, p.Outran)
+	return budget.collect(s.SQL, s.About, p.Outran, s.fixedBytes)
 }
 
 func (p Program) assignment(s Step) string {
@@ -135,7 +135,7 @@ func (b *builder) defineFunctions() {
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
 			  {variables}
-			  mqtd_ignored record;
+			  mqtd_replaced bigint;
 			BEGIN
 			  {replan}
 			  {stores}
@@ -143,8 +143,8 @@ func (b *builder) defineFunctions() {
 			END`, sqltext.Holes{
 			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + changesetField(v) + ";" })),
 			"replan":    "IF mqtd_internal.are_many(" + total(written) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
-			"stores":    lines(rel.Each(stores[:len(stores)-1], func(s *store) string { return s.write("mqtd_ignored", "") })),
-			"output":    plan.Output.store.write("mqtd_updated, mqtd_deleted, mqtd_inserted", "GET DIAGNOSTICS mqtd_updated = ROW_COUNT;"),
+			"stores":    lines(rel.Each(stores[:len(stores)-1], (*store).writeHidden)),
+			"output":    plan.Output.store.writeCounted(),
 		})),
 	}))
 }
@@ -181,23 +181,6 @@ func (b *builder) changesFunction(name string, program Program) string {
 			}),
 		})),
 	})
-}
-
-// write runs a store's writeStep. Starting its three writes costs more than a small change does,
-// and the commonest change needs only one.
-func (s *store) write(counts, counting string) string {
-	step := s.writeStep()
-	all, update := step.SQL+"\nINTO "+counts+";", s.update("unnest("+s.changes.Name+")")
-	if update == "" {
-		return step.guarded(all)
-	}
-	return step.guarded(sqltext.Fill(`
-		IF EXISTS (SELECT FROM unnest({changes}) WHERE NOT mqtd_paired) THEN
-		  {all}
-		ELSE
-		  {update};
-		  {counting}
-		END IF;`, sqltext.Holes{"counting": counting, "changes": s.changes.Name, "all": all, "update": update}))
 }
 
 // ExplainFunction creates a function that takes the arguments of Plan.Changes, and returns

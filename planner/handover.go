@@ -154,8 +154,7 @@ func (b *builder) startLineage(root rel.Node) {
 func (b *builder) finishLineage(query *parse.Query) {
 	l, spell := b.plan.lineage, b.meanings(query.Root)
 	meaning := func(column *rel.Column) string { return spell(rel.Ref(column)) }
-	from, _ := b.mirrored(query)
-	l.output, l.findsByKey = rel.Each(query.Columns, meaning), from != nil || len(b.stored) == 0
+	l.output, l.findsByKey = rel.Each(query.Columns, meaning), b.mirrored() != nil || len(b.stored) == 0
 	for i, n := range b.stored {
 		s := storeLineage{Store: b.plan.Stores[i], meanings: rel.Each(b.stores[n].columns, meaning)}
 		if _, accumulates := b.operators[n].(*accumulation); accumulates {

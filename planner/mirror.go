@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/mqtd/mqtd/internal/sqltext"
@@ -8,39 +9,67 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// mirrored finds the operator, if there is one, that stores one row for each of its keys and from
-// whose rows the output's follow one by one, keys included. It also returns the operators between
-// the two, from the bottom up.
-func (b *builder) mirrored(query *parse.Query) (s *store, between []rel.Node) {
-	for n := query.Root; ; n = *rel.Operands(n)[0] {
-		switch n.(type) {
+// lastOperator is the node from whose rows the query's follow one by one.
+type lastOperator struct {
+	node rel.Node
+	// above are the filters and expressions over it, from the bottom up, and columns are the query's.
+	above   []rel.Node
+	columns []*rel.Column
+}
+
+func findLast(query *parse.Query) lastOperator {
+	last := lastOperator{node: query.Root, columns: query.Columns}
+	for {
+		switch last.node.(type) {
 		case *rel.Map, *rel.Filter:
-			between = slices.Insert(between, 0, n)
-			continue
+			last.node, last.above = *rel.Operands(last.node)[0], slices.Insert(last.above, 0, last.node)
+		default:
+			return last
 		}
-		if s = b.stores[n]; s == nil || !s.onePerKey || !rel.Within(s.keys, query.Columns) || !sortable(s.keys) || !b.isFoundBy(query, s.keys) {
-			return nil, nil
-		}
-		return s, between
 	}
 }
 
+func (l lastOperator) isFiltered() bool {
+	return slices.ContainsFunc(l.above, func(n rel.Node) bool {
+		_, filters := n.(*rel.Filter)
+		return filters
+	})
+}
+
+// shown adds the query's columns to some of the node's rows.
+func (l lastOperator) shown(p *rel.Printer, rows rel.Select) rel.Select {
+	for _, n := range l.above {
+		rows = p.RowWise(n, rows)
+	}
+	return rows
+}
+
+// mirrored returns the store, if there is one, whose changes mirror can carry over.
+func (b *builder) mirrored() *store {
+	if s := b.stores[b.last.node]; s != nil && s.onePerKey && b.canMirror(b.last.node, s.keys) {
+		return s
+	}
+	return nil
+}
+
+// canMirror tells whether the output shows the keys of an operator that stores one row for each, and is indexed by them.
+func (b *builder) canMirror(n rel.Node, keys []*rel.Column) bool {
+	return n == b.last.node && rel.Within(keys, b.last.columns) && sortable(keys) && b.isFoundBy(keys)
+}
+
 // isFoundBy tells whether the index of the table that stores the result is on no other columns than these.
-func (b *builder) isFoundBy(query *parse.Query, keys []*rel.Column) bool {
+func (b *builder) isFoundBy(columns []*rel.Column) bool {
 	output := b.plan.Output.store
-	return rel.Within(rel.Each(output.keys, func(key *rel.Column) *rel.Column { return query.Columns[slices.Index(output.columns, key)] }), keys)
+	return rel.Within(rel.Each(output.keys, func(key *rel.Column) *rel.Column { return b.last.columns[slices.Index(output.columns, key)] }), columns)
 }
 
 // mirror carries a store's changes over to the output. Their keys find the table's rows, so
 // nothing has to be netted or paired, or evaluated for the rows that go.
-func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
+func (b *builder) mirror(query *parse.Query, from *store) {
 	s := b.plan.Output.store
-	fresh := rel.Select{Items: rel.Pass(rel.NamesOf(from.columns)...), Where: []string{"mqtd_weight > 0"}}
-	for _, n := range between {
-		fresh = b.printer.RowWise(n, fresh)
-	}
+	fresh := b.last.shown(b.printer, rel.Select{Items: rel.Pass(rel.NamesOf(from.columns)...), Where: []string{"mqtd_weight > 0"}})
 	fresh = result(b.printer, fresh, query.Columns, s.columns)
-	fresh.Items = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"}, rel.Item{Name: "mqtd_updatable", SQL: s.updatable})
+	fresh.Items = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"})
 	fresh.Tail = "OFFSET 0"
 
 	own := func(key *rel.Column) string { return "mqtd_change." + query.Columns[slices.Index(s.columns, key)].Name }
@@ -52,23 +81,25 @@ func (b *builder) mirror(query *parse.Query, from *store, between []rel.Node) {
 		stored.Where = append(stored.Where, sameValues(from.keys, rel.Each(from.keys, shown), qualify("mqtd_change", from.keys)))
 	}
 
-	b.step(Step{About: "Find the rows of the table that change", When: from.changes.guard().String(), Into: s.changes.Name, SQL: sqltext.Fill(`
+	b.step(Step{About: findingRows, When: from.changes.guard().String(), Into: s.changes.Name, SQL: sqltext.Fill(`
 		SELECT unnest(CASE
 		  WHEN mqtd_stays IS NULL THEN CASE WHEN mqtd_old.mqtd_tid IS NOT NULL THEN
 		    ARRAY[ROW(-1, mqtd_old.mqtd_tid, false, {old_values})::{type}] END
-		  WHEN mqtd_old.mqtd_tid IS NULL THEN ARRAY[ROW(1, NULL, false, {new_values})::{type}]
-		  WHEN NOT record_image_eq(
+		  WHEN mqtd_old.mqtd_tid IS NOT NULL AND record_image_eq(
 		    ROW(0, NULL, false, {old_values})::{type},
 		    ROW(0, NULL, false, {new_values})::{type}
-		  ) THEN ARRAY[
-		    ROW(-1, mqtd_old.mqtd_tid, mqtd_updatable, {old_values})::{type},
-		    ROW(1, mqtd_old.mqtd_tid, mqtd_updatable, {new_values})::{type}]
+		  ) THEN NULL
+		  WHEN mqtd_old.mqtd_tid IS NULL OR {updatable} THEN
+		    ARRAY[ROW(1, mqtd_old.mqtd_tid, mqtd_old.mqtd_tid IS NOT NULL, {new_values})::{type}]
+		  ELSE ARRAY[
+		    ROW(-1, mqtd_old.mqtd_tid, false, {old_values})::{type},
+		    ROW(1, NULL, false, {new_values})::{type}]
 		END)
 		FROM {changes}
 		LEFT JOIN LATERAL {new} AS mqtd_new ON true
 		LEFT JOIN LATERAL {old} AS mqtd_old ON true
 		WHERE mqtd_weight > 0 OR NOT mqtd_paired`, sqltext.Holes{
-		"type": s.changes.Type, "changes": from.changes.as("mqtd_change").From, "new": parens(fresh), "old": parens(stored),
+		"type": s.changes.Type, "updatable": cmp.Or(s.updatable, "false"), "changes": from.changes.as("mqtd_change").From, "new": parens(fresh), "old": parens(stored),
 		"old_values": sqltext.List(qualify("mqtd_old", s.columns)), "new_values": sqltext.List(qualify("mqtd_new", s.columns)),
 	})})
 }

@@ -70,21 +70,15 @@ func (b *builder) defineOutput(positions []int, isKey bool) {
 	if b.request.Lookups {
 		b.indexColumns(b.request.Table, own)
 	}
-	// Two UPDATEs can swap values, which a unique index refuses unless it holds all of the key that they keep, or nothing else.
-	// But to delete a row and insert it again would take along the rows that refer to it, which is worse than a refresh that fails.
 	safe := b.object("takes_updates")
 	s.updatable = "(TABLE " + safe + ")"
 	b.addCode(sqltext.Fill(`
 		CREATE VIEW {safe} AS
 		SELECT NOT EXISTS (
 		  SELECT FROM pg_index
-		  WHERE indrelid = {table}::regclass
-		    AND (indisexclusion OR indisunique AND NOT ({indexed} @> '{{key}}' OR {indexed} <@ '{{key}}' AND indpred IS NULL))
-		) OR EXISTS (
-		  SELECT FROM pg_trigger
-		  WHERE tgrelid = {table}::regclass AND tgfoid IN ('"RI_FKey_cascade_del"'::regproc, '"RI_FKey_setnull_del"'::regproc, '"RI_FKey_setdefault_del"'::regproc)
+		  WHERE indrelid = {table}::regclass::oid AND (indisunique OR indisexclusion) AND mqtd_internal.refuses_updates(indexrelid, '{{key}}')
 		) AS safe`, sqltext.Holes{
-		"safe": safe, "indexed": "(indkey::int2[])[0:indnkeyatts - 1]", "table": sqltext.Literal(b.request.Table),
+		"safe": safe, "table": sqltext.Literal(b.request.Table),
 		"key": strings.Join(rel.Each(positions, func(i int) string { return strconv.Itoa(i + 1) }), ","),
 	}))
 }
@@ -102,8 +96,9 @@ func (b *builder) defineDomainCast(of schema.Type, column, view string) string {
 	return name
 }
 
-// deltaOfOutput finds the stored row for each copy that goes. One that is not there means that
-// the table and its sources are out of step, and raises an error.
+const findingRows = "Find the rows of the table that change"
+
+// deltaOfOutput turns the query's delta into the table's changes.
 func (b *builder) deltaOfOutput(query *parse.Query) {
 	s, d := b.plan.Output.store, b.delta(query.Root)
 	if d == nil {
@@ -113,11 +108,26 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 		b.passOn(from)
 		return
 	}
-	if from, between := b.mirrored(query); from != nil {
-		b.mirror(query, from, between)
+	if from := b.mirrored(); from != nil {
+		b.mirror(query, from)
 		return
 	}
-	netted := net(b.printer, result(b.printer, d.rows, query.Columns, s.columns, Weight), s.columns)
+	s.pairsByKeys = s.updatable != ""
+	if b.hasLikelyKey() {
+		b.findByColumns(d, b.findByKey(d), "Find the rows again, by all their columns")
+	} else {
+		b.findByColumns(d, d.when, findingRows)
+	}
+	if len(b.plan.Parts) == 0 {
+		b.describe("filters and expressions over "+b.words.sources(query.Root), Linear, "each changed row is evaluated on its own")
+	}
+}
+
+// findByColumns finds the stored row for each copy that goes. One that is not there means that
+// the table and its sources are out of step, and raises an error.
+func (b *builder) findByColumns(d *delta, when guard, about string) {
+	s := b.plan.Output.store
+	netted := net(b.printer, result(b.printer, d.rows, b.last.columns, s.columns, Weight), s.columns)
 	stored := s.rows().Only(Tid)
 	stored.Where = append([]string{"mqtd_weight < 0"}, s.holding("mqtd_change", s.columns)...)
 	stored.Tail = "LIMIT abs(mqtd_weight)"
@@ -127,11 +137,18 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 		OFFSET 0`, sqltext.Holes{"stored": parens(stored), "netted": parens(netted)}),
 		append(withWeight(s.columns), "mqtd_tids")...)
 	located = b.printer.Extend(located, rel.Item{Name: "mqtd_copy", SQL: "generate_series(1, abs(mqtd_weight))"})
-	b.assign(s.changes, d.when.String(), "Find the rows of the table that change",
-		s.copies(b.printer, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
-	if len(b.plan.Parts) == 0 {
-		b.describe("filters and expressions over "+b.words.sources(query.Root), Linear, "each changed row is evaluated on its own")
-	}
+	b.assign(s.changes, when.String(), about, s.copies(b.printer, located, "coalesce(mqtd_tids[mqtd_copy], mqtd_internal.missing_row())"))
+}
+
+// Pending selects each row that goes and each that comes, given the output's field of a Changeset that is not written yet.
+func (o Output) Pending(changes string) string {
+	p, s := &rel.Printer{}, o.store
+	return sqltext.Fill(`
+		SELECT * FROM unnest({changes}) WHERE mqtd_weight > 0 OR NOT mqtd_paired
+		UNION ALL
+		SELECT * FROM unnest(ARRAY{replaced})`, sqltext.Holes{
+		"changes": changes, "replaced": sqltext.Parens(pack(p, s.replaced("unnest("+changes+")"), s.changes.Type)),
+	})
 }
 
 // Replace gives the table the rows of the plain query, as Plan.Rebuild does.

@@ -67,7 +67,7 @@ type Plan struct {
 	// only if no step reads a source whose other changes are left out, as with Request.InsertsOnly.
 	Changes string
 	// Changeset is a composite type. Its field "output_changes" is an array, empty or NULL if nothing changes,
-	// of rows with Tid, Weight (1 or -1) and Output.Columns. Its boolean field "mixed" is set when a
+	// which Output.Pending reads. Its boolean field "mixed" is set when a
 	// part of the query was recomputed whole, and "laps" tells when each step that ran ended.
 	Changeset string
 	// Apply is a function that writes a Changeset, and returns the rows updated, deleted and
@@ -103,6 +103,9 @@ type Plan struct {
 	// Ties is set when the query picks or numbers rows, and so may have to break a tie.
 	Ties bool
 
+	// Shifts is Store.Shifts for Request.Table.
+	Shifts bool
+
 	// Clock is set when the result depends on the time.
 	Clock bool
 	// WholeRows is set when the query uses a source's whole row, and so the list of its columns.
@@ -132,6 +135,8 @@ type Store struct {
 	// RowsPerKey is about the most that it keeps for a key, and Keys how many the sources' statistics tell of. Each is 0 if unknown.
 	RowsPerKey int
 	Keys       float64
+	// Shifts is set when everyday changes rewrite long runs of its rows, as in a ranking of totals.
+	Shifts bool
 }
 
 // Index is an index on a store or on the result.

@@ -75,6 +75,8 @@ type Step struct {
 
 	// call, if set, gives the array of its rows through a function.
 	call string
+	// fixedBytes is the most that one of its rows takes, or 0 if that is not known.
+	fixedBytes int
 }
 
 // variable is a Variable, with the names under which steps read the fields of its rows.
@@ -146,6 +148,7 @@ func (b *builder) declareRows(hint string, columns ...[]*rel.Column) *variable {
 	b.widest = max(b.widest, len(all))
 	v := b.declare(hint, "", rel.NamesOf(all)...)
 	v.Type = b.object(strings.TrimPrefix(v.Name, "mqtd_") + "_row")
+	b.fixedBytes[v.Name] = fixedBytes(all)
 	b.plan.Program.Variables[len(b.plan.Program.Variables)-1] = v.Variable
 	b.addCode(createType(v.Type, all))
 	return v
@@ -185,6 +188,7 @@ func (b *builder) extend(v *variable, when, about string, rows rel.Select) *Step
 
 func (b *builder) step(step Step) *Step {
 	steps := &b.plan.Program.Steps
+	step.fixedBytes = b.fixedBytes[step.Into]
 	step.Replaces = slices.ContainsFunc(*steps, func(earlier Step) bool { return earlier.Into == step.Into })
 	*steps = append(*steps, step)
 	return &(*steps)[len(*steps)-1]

@@ -26,6 +26,23 @@ BEGIN
   RETURN array_append(laps, ROW(step, clock_timestamp(), rows)::mqtd_internal.lap);
 END $$;
 
+-- Two UPDATEs can swap values, which a unique index refuses unless it holds all of the key that they keep, or nothing else.
+-- But to delete a row and insert it again would take along the rows that refer to it, which is worse than a refresh that fails.
+CREATE OR REPLACE FUNCTION mqtd_internal.refuses_updates(index oid, key smallint[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  indexed oid := (
+    SELECT indrelid FROM pg_index, LATERAL (SELECT (indkey::int2[])[0:indnkeyatts - 1]) AS _ (columns)
+    WHERE indexrelid = index AND (indisexclusion OR NOT (columns @> key OR columns <@ key AND indpred IS NULL)));
+BEGIN
+  IF indexed IS NULL THEN
+    RETURN false;
+  END IF;
+  RETURN NOT EXISTS (
+    SELECT FROM pg_trigger
+    WHERE tgrelid = indexed AND tgfoid IN ('"RI_FKey_cascade_del"'::regproc, '"RI_FKey_setnull_del"'::regproc, '"RI_FKey_setdefault_del"'::regproc));
+END $$;
+
 CREATE OR REPLACE FUNCTION mqtd_internal.missing_row() RETURNS tid
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -17,9 +17,9 @@ var (
 	numeric = schema.Type{Name: "numeric", Base: "numeric", Equals: "=", Sortable: true, Hashable: true, Short: true}
 
 	weightColumn = &rel.Column{Name: Weight, Type: integer}
-	tidColumn    = &rel.Column{Name: Tid, Type: schema.Type{Name: "tid"}}
-	// pairedColumn marks a row that goes and one that comes as the two halves of an UPDATE.
-	pairedColumn = &rel.Column{Name: "mqtd_paired", Type: schema.Type{Name: "boolean"}}
+	tidColumn    = &rel.Column{Name: Tid, Type: schema.Type{Name: "tid", Base: "tid"}}
+	// pairedColumn marks a row that replaces the one at its Tid, in an UPDATE. It also marks the row that is replaced.
+	pairedColumn = &rel.Column{Name: "mqtd_paired", Type: boolean}
 )
 
 func withWeight(columns []*rel.Column) []string {
@@ -38,8 +38,12 @@ func createType(name string, columns []*rel.Column) string {
 
 // pack selects each row as one value of a composite type.
 func pack(p *rel.Printer, rows rel.Select, composite string) string {
-	rows = p.Open(rows)
-	rows.Head, rows.Items = "ROW("+sqltext.List(rows.Names())+")::"+composite, nil
+	// Each level of nesting takes the server time to plan. But a DISTINCT ON or an ORDER BY may name an entry of the select list.
+	if rows.Head != "" || rows.Tail != "" && !strings.HasPrefix(rows.Tail, "WINDOW ") {
+		rows = p.Open(rows)
+	}
+	values := rel.Each(rows.Items, func(each rel.Item) string { return cmp.Or(each.SQL, each.Name) })
+	rows.Head, rows.Items = "ROW("+sqltext.List(values)+")::"+composite, nil
 	return rows.String()
 }
 
@@ -61,11 +65,15 @@ func byImage(p *rel.Printer, rows rel.Select, columns []*rel.Column, having stri
 	return rows
 }
 
-// sortedByImage has the server group identical rows one after the other. To hash them, it would hold all groups' arrays at once, at a kilobyte or more each.
-func sortedByImage(p *rel.Printer, rows rel.Select, columns []*rel.Column) rel.Select {
-	if rows = p.Open(rows); len(columns) > 0 && sortable(columns) {
-		rows.Tail = "ORDER BY " + sqltext.List(rel.NamesOf(columns))
+// byImageInOrder is byImage for rows that are wanted in the order of a clause, which names all their columns. The server then groups
+// them one after the other. To hash them, it would hold all groups' arrays at once, at a kilobyte or more each.
+func byImageInOrder(p *rel.Printer, rows rel.Select, columns []*rel.Column, order string, aggregates ...rel.Item) rel.Select {
+	if rows = p.Open(rows); len(columns) == 0 || !sortable(columns) {
+		return byImage(p, rows, columns, "", aggregates...)
 	}
+	rows.Tail = order
+	rows = byImage(p, rows, columns, "", aggregates...)
+	rows.Tail += "\n" + order
 	return rows
 }
 

@@ -61,6 +61,11 @@ func (w *sliding) maintain(b *builder) {
 	}
 	s := b.newTable(w.Window, "sorted_rows", w.Columns(), w.Keys)
 	s.updatable, s.steady = "", w.Input.Columns()
+	s.omitsReplaced = s.inResult == nil && b.replacesByKey(w.Window, s.steady)
+	// A changed total moves its row, and with it the results of all rows that it passes.
+	if s.shifts = len(w.running) > 0 && isStored(w.Input); s.shifts && b.last.node == rel.Node(w.Window) {
+		b.plan.Shifts = true
+	}
 	onDisk := w.position
 	onDisk.Column = s.spelledOnDisk(onDisk.Column)[0]
 	b.indexInOrder(s.onDisk(), s.spelledOnDisk(w.Keys...), "("+onDisk.value()+")")
@@ -73,18 +78,23 @@ func (w *sliding) maintain(b *builder) {
 	near := s.rows()
 	near.Where, near.Tail = append(w.ofKey(), w.position.between("mqtd_from", "mqtd_to")), "OFFSET 0"
 	near = p.Lateral(rel.Inner, spans.read(p).Only(spanColumn.Name), p.Nest(near.String()).From, near.Names()...)
-	read := named{"mqtd_near", b.metered(p.Extend(near, item("mqtd_affected", w.position.between("mqtd_first", "mqtd_last"))), about)}
+	near = b.metered(p.Extend(near, item("mqtd_affected", w.position.between("mqtd_first", "mqtd_last"))), about)
+	list := []named{changes, spans}
+	if len(w.local) > 0 {
+		list = append(list, named{"mqtd_near", near})
+		near = list[len(list)-1].read(p)
+	}
 
-	merged := named{"mqtd_merged", w.merged(p, read.read(p), changes.read(p))}
+	merged := named{"mqtd_merged", w.merged(p, near, changes.read(p))}
 	rows := selecting(p, p.Where(merged.read(p), "mqtd_stays"), w.carried(), item("mqtd_affected", "true"))
 	if len(w.local) > 0 {
-		rows = p.UnionAll([]rel.Select{rows, w.asBefore(p, p.Where(read.read(p), "NOT mqtd_affected"), item("mqtd_affected", ""))})
+		rows = p.UnionAll([]rel.Select{rows, w.asBefore(p, p.Where(near, "NOT mqtd_affected"), item("mqtd_affected", ""))})
 		rows = p.Where(p.Windowed(rows, []*rel.Column{spanColumn}, w.localCalls(), w.ties()), "mqtd_affected")
 	}
 	if len(w.running) > 0 {
 		rows = w.resume(p, s, spans, rows)
 	}
-	b.step(Step{About: about, When: changed.guard().String(), Into: s.changes.Name, SQL: with(p, w.compared(p, s, rows, merged.read(p)), changes, spans, read, merged).String()})
+	b.step(Step{About: about, When: changed.guard().String(), Into: s.changes.Name, SQL: with(p, w.compared(p, s, rows, merged.read(p)), append(list, merged)...).String()})
 }
 
 // nthColumn keeps identical rows in the order in which the local calls saw them.
@@ -109,22 +119,46 @@ func (w *sliding) byPosition() string {
 
 // inSpans gives each change the four bounds of its own span, and a number that it shares with the changes whose spans it meets.
 func (w *sliding) inSpans(p *rel.Printer, s *store, changes rel.Select) rel.Select {
-	on, back := w.position, w.position.reversed()
-	window := " OVER " + w.byPosition()
+	on, window := w.position, " OVER "+w.byPosition()
 	rows := w.unsettled(p, s, p.Extend(changes, append(asWanted(w.Keys), item("mqtd_at", on.value()))...))
-
-	// The OFFSET has each bound looked up once.
-	rows = p.Extend(rows, item("mqtd_first", w.beyond(p, s, "mqtd_at", back, w.ahead)), item("mqtd_last", w.beyond(p, s, "mqtd_settles", on, w.back)))
-	rows.Tail = "OFFSET 0"
-	rows = p.Extend(rows, item("mqtd_from", w.beyond(p, s, "mqtd_first", back, w.back)), item("mqtd_to", w.beyond(p, s, "mqtd_last", on, w.ahead)))
-	rows.Tail = "OFFSET 0"
-
-	rows = p.Extend(rows,
-		item("mqtd_starts", "lag(mqtd_unsettled)"+window+" IS NOT TRUE AND coalesce("+on.after("mqtd_from", "lag(mqtd_to)"+window)+", true)"),
-		item("mqtd_endless", "mqtd_unsettled AND lead(true)"+window+" IS NULL"))
+	follows, endless := "lag(mqtd_unsettled)"+window+" IS TRUE", item("mqtd_endless", "mqtd_unsettled AND lead(true)"+window+" IS NULL")
+	starts := func(follows, from, previousTo string) rel.Item {
+		return item("mqtd_starts", "NOT ("+follows+") AND coalesce("+on.after(from, previousTo)+", true)")
+	}
+	read := w.back
+	if slices.ContainsFunc(w.running, func(call running) bool { return !call.countsRows() }) {
+		// The row that it goes on from must be among those that are known not to change. A count of the rows before a span is right in any case.
+		read.rows = max(read.rows, 1)
+	}
+	if read.isEmpty() && w.ahead.isEmpty() {
+		rows = p.Extend(rows, item("mqtd_from", "mqtd_at"), item("mqtd_first", "mqtd_at"), item("mqtd_last", "mqtd_settles"), item("mqtd_to", "mqtd_settles"),
+			starts(follows, "mqtd_at", "lag(mqtd_settles)"+window), endless)
+	} else {
+		rows = w.withBounds(p, s, p.Extend(rows, item("mqtd_follows", follows), item("mqtd_turn", "row_number()"+window), endless), read)
+		// Changes that share a position must come in the same order as they did for mqtd_follows, which a second sort need not keep.
+		rows = p.Extend(rows, starts("mqtd_follows", "mqtd_from", "lag(mqtd_to) OVER "+rel.PartitionBy(w.Keys, "ORDER BY "+on.sorted("mqtd_at")+", mqtd_turn")))
+	}
 	// Changes that share a position are peers here, so they get one number in whatever order they come.
 	return p.Extend(rows, item(spanColumn.Name, "count(*) FILTER (WHERE mqtd_starts) OVER "+
 		"(ORDER BY "+strings.Join(append(rel.NamesOf(w.Keys), on.sorted("mqtd_at")), ", ")+")"))
+}
+
+// withBounds looks the four bounds up. Read is how far before the first row that is recomputed others are read.
+func (w *sliding) withBounds(p *rel.Printer, s *store, changes rel.Select, read extent) rel.Select {
+	on := w.position
+	// A change that follows an unsettled one is in that one's span, and need not look back.
+	before := func(from string, by extent) string {
+		if by.isEmpty() {
+			return from
+		}
+		return "CASE WHEN mqtd_follows THEN " + from + " ELSE " + w.beyond(p, s, from, on.reversed(), by) + " END"
+	}
+	// The OFFSET has each bound looked up once.
+	rows := p.Extend(changes, item("mqtd_first", before("mqtd_at", w.ahead)), item("mqtd_last", w.beyond(p, s, "mqtd_settles", on, w.back)))
+	rows.Tail = "OFFSET 0"
+	rows = p.Extend(rows, item("mqtd_from", before("mqtd_first", read)), item("mqtd_to", w.beyond(p, s, "mqtd_last", on, w.ahead)))
+	rows.Tail = "OFFSET 0"
+	return rows
 }
 
 // beyond is the position that lies an extent further than another in some direction, or the very end if the stored rows run out.

@@ -68,17 +68,19 @@ func (w *sliding) compared(p *rel.Printer, s *store, fresh, merged rel.Select) r
 	}
 	results := rel.Without(s.columns, w.Input.Columns())
 	typed := rel.Each(results, func(column *rel.Column) string { return column.Type.Cast(column.Name) })
-	return p.UnionAll([]rel.Select{
-		selecting(p, fresh, nil, item("mqtd_change", sqltext.Fill(`
+	differs := "NOT record_image_eq(" + row(rel.NamesOf(w.before)) + ", " + row(typed) + ")"
+	coming := change("1, mqtd_tid, mqtd_tid IS NOT NULL", results)
+	if !s.omitsReplaced {
+		coming = sqltext.Fill(`
 			unnest(CASE
 			  WHEN mqtd_tid IS NULL THEN ARRAY[{new}]
-			  WHEN NOT record_image_eq({before}, {after}) THEN ARRAY[
+			  ELSE ARRAY[
 			    {from},
 			    {to}]
-			END)`, sqltext.Holes{
-			"new": change("1, NULL, false", results), "before": row(rel.NamesOf(w.before)), "after": row(typed),
-			"from": change("-1, mqtd_tid, true", w.before), "to": change("1, mqtd_tid, true", results),
-		}))),
+			END)`, sqltext.Holes{"new": change("1, NULL, false", results), "from": change("-1, mqtd_tid, true", w.before), "to": change("1, mqtd_tid, true", results)})
+	}
+	return p.UnionAll([]rel.Select{
+		selecting(p, p.Where(fresh, "(mqtd_tid IS NULL OR "+differs+")"), nil, item("mqtd_change", coming)),
 		selecting(p, p.Where(merged, "NOT mqtd_stays", "mqtd_tid IS NOT NULL"), nil, item("mqtd_change", change("-1, mqtd_tid, false", w.before))),
 	})
 }

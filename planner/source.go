@@ -141,7 +141,7 @@ func (s Source) Net(rows string, budget Budget) string {
 	columns := s.columns()
 	about := "Net the changes of " + s.Relation.Name
 	netted := net(p, budget.meter(p, p.Nest(rows, withWeight(columns)...), about, s.outran), columns)
-	return budget.collect(pack(p, netted, s.ChangeType), about, s.outran)
+	return budget.collect(pack(p, netted, s.ChangeType), about, s.outran, 0)
 }
 
 // ownNames returns a scan's names for the columns of its source.

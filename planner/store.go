@@ -29,6 +29,11 @@ type store struct {
 	unwatched, indexes string
 	// changes holds the rows to write: Weight (1 or -1), Tid, pairedColumn and the columns.
 	changes *variable
+	// omitsReplaced is set when a change that replaces a row may come without that row. Only the last operator's
+	// store has it, as no step reads that one as it will be.
+	omitsReplaced bool
+	// pairsByKeys is set when a row of the output may replace one that has only its keys in common with it.
+	pairsByKeys bool
 	// gone holds the Tids of the rows that go, once some step needs them.
 	gone *variable
 	// computed, if set, calls a function that computes all its rows from the sources.
@@ -44,6 +49,8 @@ type store struct {
 	// rowsPerKey and keyCount are for Store.
 	rowsPerKey int
 	keyCount   float64
+	// shifts is for Store too.
+	shifts bool
 	// inResult is set if it has no table of its own.
 	inResult *inResult
 }
@@ -72,7 +79,7 @@ func (b *builder) newTable(n rel.Node, hint string, columns, keys []*rel.Column,
 func (b *builder) listStores() {
 	for _, s := range b.ownTables() {
 		columns := rel.Each(s.columns, func(c *rel.Column) rel.Column { return *c })
-		b.plan.Stores = append(b.plan.Stores, Store{Table: s.table, Columns: columns, RowsPerKey: s.rowsPerKey, Keys: s.keyCount})
+		b.plan.Stores = append(b.plan.Stores, Store{Table: s.table, Columns: columns, RowsPerKey: s.rowsPerKey, Keys: s.keyCount, Shifts: s.shifts})
 	}
 }
 
@@ -90,7 +97,19 @@ func (b *builder) storeDelta(n rel.Node) *delta {
 		b.operator(n).maintain(b)
 	}
 	s := b.stores[n]
-	return &delta{rows: s.visible(b.printer, b.read(s.changes)), when: s.changes.guard()}
+	rows := b.read(s.changes)
+	if s.omitsReplaced {
+		rows = b.printer.UnionAll([]rel.Select{b.printer.Where(rows, "(mqtd_weight > 0 OR NOT mqtd_paired)"), s.replaced(s.changes.item())})
+	}
+	return &delta{rows: s.visible(b.printer, rows), when: s.changes.guard()}
+}
+
+// replaced selects the stored rows that some changes replace, as changes that take them away.
+func (s *store) replaced(changes string) rel.Select {
+	rows := s.rows()
+	rows.Items = slices.Concat([]rel.Item{item(Weight, "-1"), rows.Items[0], item(pairedColumn.Name, "true")}, rows.Items[1:])
+	rows.Where = []string{s.tid + " = ANY (ARRAY(SELECT mqtd_tid FROM " + changes + " AS mqtd_change WHERE mqtd_weight > 0 AND mqtd_paired))"}
+	return rows
 }
 
 // visible leaves out the rows that are only bookkeeping.

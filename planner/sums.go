@@ -86,13 +86,11 @@ type summing struct {
 	sum    *accumulation
 	stored *store
 	query  *parse.Query
-	// between are the operators between it and the output.
-	between []rel.Node
 }
 
 // defineSums sets Plan.Sums, if the plan has that shape.
 func (b *builder) defineSums(query *parse.Query) {
-	stored, between := b.mirrored(query)
+	stored := b.mirrored()
 	if stored == nil || b.plan.LockKeys == "" || b.request.InsertsOnly || len(b.stored) != 1 {
 		return
 	}
@@ -104,7 +102,7 @@ func (b *builder) defineSums(query *parse.Query) {
 		}) {
 		return
 	}
-	s := summing{b, a, stored, query, between}
+	s := summing{b, a, stored, query}
 	sums := &Sums{
 		Type: b.object("sum"), Store: stored.table, Changes: b.object("sum_changes"), Most: strconv.Itoa(maxSums),
 		LockKey: lockKey(qualify(Sum, hashable(stored.keys))),
@@ -114,7 +112,7 @@ func (b *builder) defineSums(query *parse.Query) {
 	sums.Of = func(changes string) string { return s.of(facts, changes, sums.Type) }
 	sums.InLockOrder = s.inLockOrder
 	sums.Code = []string{createType(sums.Type, s.fields()), s.changesFunction(sums)}
-	if !slices.ContainsFunc(between, func(n rel.Node) bool { _, filters := n.(*rel.Filter); return filters }) {
+	if !b.last.isFiltered() {
 		sums.Update, sums.OneRow, sums.InPlace = s.update, s.oneRow(facts), s.inPlace(sums, facts)
 	}
 	b.plan.Sums = sums
@@ -166,7 +164,7 @@ func (s summing) of(facts *rel.Scan, changes, sumType string) string {
 	rows.Head, rows.Items = "ROW("+sqltext.List(values)+")::"+sumType, nil
 	rows.Tail = rel.GroupBy(keys) + "\nHAVING " + strings.Join(adds, "\n  OR ") + "\nORDER BY " + sqltext.List(keys)
 	if slices.ContainsFunc(s.stored.keys, func(key *rel.Column) bool { return !key.Type.Short }) {
-		return DefaultBudget().collect(rows.String()+"\nLIMIT ALL", "Sum up the changes", s.plan.Program.Outran)
+		return DefaultBudget().collect(rows.String()+"\nLIMIT ALL", "Sum up the changes", s.plan.Program.Outran, 0)
 	}
 	return "ARRAY" + sqltext.Parens(rows.String()+"\nLIMIT "+strconv.Itoa(maxSums+1))
 }
@@ -291,7 +289,7 @@ func (s summing) updateTable(lookup Lookup, totals string) (statement, trial str
 	p, output := &rel.Printer{Read: s.readSource}, s.plan.Output.store
 	fresh := rel.Select{Items: rel.Each(s.stored.columns, func(c *rel.Column) rel.Item { return item(c.Name, Totals+"."+c.Name) })}
 	mayFail, computes := len(output.domains) > 0, false
-	for i, n := range s.between {
+	for i, n := range s.last.above {
 		fresh = p.RowWise(n, fresh)
 		// The first gives the aggregates' results.
 		mayFail = mayFail || i > 0 && slices.ContainsFunc(rel.Exprs(n), func(e *rel.Expr) bool { return !e.CannotFail() })

@@ -9,10 +9,10 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// The least spare rows for a key. Where no index finds its rows again, running out costs a whole scan.
+// The least spare rows for a key. Each adds to the cost of every change that reaches it. But where no index finds its rows again, running out costs a whole scan.
 const (
-	sparesWithIndex    = 8
-	sparesWithoutIndex = 32
+	sparesWithIndex    = 4
+	sparesWithoutIndex = 24
 )
 
 // firstRows is the rule for a Top. For each key it stores the start of its sorted input: the rows that
@@ -88,7 +88,7 @@ func (f *firstRows) maintain(b *builder) {
 		return pack(p, f.within(p, s, rows).Only(within.fields...), within.Type)
 	})
 	about := "Merge those into " + s.title
-	b.assign(s.changes, within.guard().String(), about, f.merge(b, within, about))
+	b.step(Step{About: about, When: within.guard().String(), Into: s.changes.Name, SQL: f.merge(b, within, about)})
 	b.recomputeMarked(f.Top, "Pick the keys that have too few rows left")
 }
 
@@ -110,28 +110,30 @@ func (f *firstRows) touchedKeys(p *rel.Printer, rows rel.Select) rel.Select {
 
 // merge selects the store's changes, but only rows of weight 0 for a key that is short of rows. Identical rows are placed
 // together, and are written anew if their number, their place or what shows of them has changed.
-func (f *firstRows) merge(b *builder, within *variable, step string) rel.Select {
+func (f *firstRows) merge(b *builder, within *variable, step string) string {
 	p, s, carried, more := b.printer, b.stores[f.Top], f.Carried(), f.more.Name
 	change := func(weight, tid string, values []string) string {
 		return row(append([]string{weight, tid, "false"}, values...)) + "::" + s.changes.Type
 	}
-	place := "NULL::bigint"
+	var hadPlace, noPlace, leastPlace []rel.Item
 	if f.Place != nil {
-		place = f.Place.Name
+		hadPlace, noPlace = []rel.Item{item("mqtd_place", f.Place.Name)}, []rel.Item{item("mqtd_place", "NULL")}
+		leastPlace = []rel.Item{item("mqtd_had_place", "min(mqtd_place)")}
 	}
 	stored := b.metered(s.ofKeys(p, f.touchedKeys(p, b.read(within))), step)
 	both := p.UnionAll([]rel.Select{
-		selecting(p, stored, carried, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, ""), item(f.hidden.Name, ""),
-			item("mqtd_place", place), item("mqtd_going", change("-1", Tid, rel.NamesOf(s.columns)))),
-		selecting(p, b.read(within), carried, item(Weight, ""), item(more, ""), item(f.hidden.Name, "NULL"), item("mqtd_place", "NULL"), item("mqtd_going", "NULL")),
+		selecting(p, stored, carried, append(hadPlace, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, ""), item(f.hidden.Name, ""),
+			item("mqtd_going", change("-1", Tid, rel.NamesOf(s.columns))))...),
+		selecting(p, b.read(within), carried, append(noPlace, item(Weight, ""), item(more, ""), item(f.hidden.Name, "NULL"), item("mqtd_going", "NULL"))...),
 	})
 	copies, isStored := "greatest(sum(mqtd_weight), 0)::integer", " FILTER (WHERE "+f.hidden.Name+" >= 0)"
 	if f.isSingle() {
 		copies = "(sum(mqtd_weight) > 0)::integer"
 	}
-	rows := byImage(p, sortedByImage(p, both, carried), carried, "", item("mqtd_copies", copies), item("mqtd_had_more", "bool_or("+more+")"),
+	order := rel.OrderBy(slices.Concat(rel.Ascending(f.Keys), rel.WithinKeys(f.Order, f.Keys)), carried)
+	rows := byImageInOrder(p, both, carried, order, append(leastPlace, item("mqtd_copies", copies), item("mqtd_had_more", "bool_or("+more+")"),
 		item("mqtd_going", "array_agg(mqtd_going)"+isStored), item("mqtd_had_copies", "sum(mqtd_weight)"+isStored),
-		item("mqtd_had_shown", "count(*) FILTER (WHERE "+f.hidden.Name+" = 0)"), item("mqtd_had_place", "min(mqtd_place)"))
+		item("mqtd_had_shown", "count(*) FILTER (WHERE "+f.hidden.Name+" = 0)"))...)
 
 	rows = f.place(p, rows, "mqtd_had_more")
 	isShort := "mqtd_had_more AND coalesce(mqtd_reach, 0) < " + strconv.Itoa(f.offset+f.limit)
@@ -142,18 +144,33 @@ func (f *firstRows) merge(b *builder, within *variable, step string) rel.Select 
 	}
 	rows = p.Where(rows, "("+strings.Join(differences, "\n  OR ")+")")
 
-	coming := p.Open(f.keep(p, rel.Select{Items: rel.Pass(rows.Names()...)}))
-	coming.Items = []rel.Item{item("mqtd_coming", change("1", "NULL", rel.NamesOf(s.columns)))}
+	coming := f.coming(p, rows.Names(), func(values []string) string { return change("1", "NULL", values) })
 	rows.Items = []rel.Item{item("mqtd_change", sqltext.Fill(`
 		unnest(CASE
 		  WHEN {is_short} THEN ARRAY[{marker}]
-		  ELSE array_cat(mqtd_going, ARRAY{coming})
-		END)`, sqltext.Holes{"is_short": isShort, "marker": change("0", "NULL", s.keysAlone()), "coming": parens(coming)}))}
-	changes := selecting(p, rows, nil, rel.Each(s.changes.fields, func(field string) rel.Item { return item(field, "(mqtd_change)."+field) })...)
-	if s.onePerKey {
-		return s.paired(p, changes, hashOf(s.keys, rel.NamesOf(s.keys)))
+		  ELSE array_cat(mqtd_going, {coming})
+		END)`, sqltext.Holes{"is_short": isShort, "marker": change("0", "NULL", s.keysAlone()), "coming": coming}))}
+	if !s.onePerKey {
+		return rows.String()
 	}
-	return changes
+	changes := selecting(p, rows, nil, rel.Each(s.changes.fields, func(field string) rel.Item { return item(field, "(mqtd_change)."+field) })...)
+	return pack(p, s.paired(p, changes, hashOf(s.keys, rel.NamesOf(s.keys))).Only(s.changes.fields...), s.changes.Type)
+}
+
+// coming is an array of what keep makes of one placed row, which has the given names. Unless
+// each copy has a place of its own, that needs no subquery, which would cost as much as all the rest.
+func (f *firstRows) coming(p *rel.Printer, names []string, change func(values []string) string) string {
+	if f.Place != nil {
+		kept := p.Open(f.keep(p, rel.Select{Items: rel.Pass(names...)}))
+		kept.Items = []rel.Item{item("mqtd_coming", change(rel.NamesOf(f.columns())))}
+		return "ARRAY" + parens(kept)
+	}
+	hiding := func(copies string) string { return change(append(rel.NamesOf(f.Columns()), copies, f.more.Name)) }
+	return sqltext.Fill(`
+		CASE WHEN mqtd_before < {capacity} THEN array_cat(
+		  array_fill({shown}, ARRAY[mqtd_shown::integer]),
+		  CASE WHEN mqtd_copies > mqtd_shown THEN ARRAY[{hidden}] END
+		) END`, sqltext.Holes{"capacity": strconv.Itoa(f.capacity()), "shown": hiding("0"), "hidden": hiding("mqtd_copies - mqtd_shown")})
 }
 
 // within keeps the changes that sort no later than their key's last stored row, or whose key has no

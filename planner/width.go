@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,27 +21,31 @@ const (
 	maxHashed = 128
 )
 
+// fixedSizes holds the bytes of the types whose values all have the same length.
+var fixedSizes = map[string]int{
+	"bool": 1, "char": 1, "int2": 2, "int4": 4, "float4": 4, "date": 4, "oid": 4,
+	"int8": 8, "float8": 8, "money": 8, "time": 8, "timestamp": 8, "timestamptz": 8, "tid": 8,
+	"interval": 16, "uuid": 16, "timetz": 16, "point": 16,
+}
+
 // rowBytes is the most that a row can need on its page. The server moves no value of up to 24 bytes out of line.
 func rowBytes(columns []*rel.Column) int {
 	total := len(columns) / 8
 	for _, column := range columns {
-		size := 24
-		switch column.Type.Base {
-		case "bool", "char":
-			size = 1
-		case "int2":
-			size = 2
-		case "int4", "float4", "date", "oid":
-			size = 4
-		case "int8", "float8", "money", "time", "timestamp", "timestamptz":
-			size = 8
-		case "interval", "uuid", "timetz", "point":
-			size = 16
-		}
+		size := cmp.Or(fixedSizes[column.Type.Base], 24)
 		alignment := min(size, 8)
 		total = (total+alignment-1)/alignment*alignment + size
 	}
 	return total
+}
+
+// fixedBytes is the most that a row takes as a value, with its header, or 0 if that depends on what it holds.
+func fixedBytes(columns []*rel.Column) int {
+	if slices.ContainsFunc(columns, func(c *rel.Column) bool { return fixedSizes[c.Type.Base] == 0 }) {
+		return 0
+	}
+	const header = 24
+	return header + rowBytes(columns)
 }
 
 // fits tells whether a group's totals can be stored, and their partials selected. An inserts-only

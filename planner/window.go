@@ -48,6 +48,8 @@ type extent struct {
 	distances []*rel.Expr
 }
 
+func (e extent) isEmpty() bool { return e.rows == 0 && len(e.distances) == 0 }
+
 // takes adds a call, and tells whether it can be maintained. It may add other calls instead, and
 // its result as an expression over those.
 func (w *sliding) takes(c chooser, call rel.WindowCall, results *[]rel.Def) bool {
@@ -102,8 +104,6 @@ func (w *sliding) takesRunning(c chooser, call rel.WindowCall) bool {
 	if carry.Frame = rel.DefaultFrame; !seesPeers(call) {
 		carry.Order, carry.Arrival = call.Sequence(), nil
 	}
-	// The row that it goes on from must be among those that are known not to change.
-	w.back.rows = max(w.back.rows, 1)
 	switch ranking, ranks := call.Ranking(); {
 	case ranking == rel.DenseRank:
 	case ranks:
@@ -114,6 +114,8 @@ func (w *sliding) takesRunning(c chooser, call rel.WindowCall) bool {
 		lagsByOne := call.Frame.Unit == rel.Rows && call.Frame.End.Side == rel.Preceding && known && before == 1
 		if !slices.Contains(resumable, call.Function) || call.Frame.Exclude != "" || call.Frame.End.Side != rel.CurrentRow && !lagsByOne {
 			return false
+		} else if lagsByOne {
+			w.back.rows = max(w.back.rows, 1)
 		}
 	}
 	w.Calls = append(w.Calls, call)

@@ -28,6 +28,13 @@ func (s *store) update(changes string) string {
 		sqltext.Holes{"table": s.table, "changes": changes, "tid": s.tid, "assignments": sqltext.List(assignments)})
 }
 
+func (s *store) delete(changes string) string {
+	return sqltext.Fill(`
+		DELETE FROM {table}
+		WHERE {tid} = ANY (ARRAY(SELECT mqtd_tid FROM {changes} AS mqtd_change WHERE mqtd_weight < 0 AND NOT mqtd_paired))`,
+		sqltext.Holes{"table": s.table, "tid": s.tid, "changes": changes})
+}
+
 // writes applies changes. Each write waits for the one before it, deletes first, so that no
 // unique index of the user's sees a value twice.
 // The prefix starts the names of its queries.
@@ -38,8 +45,7 @@ func (s *store) writes(changes, prefix string) Statement {
 	}
 	return Statement{Counts: counts("updated", "deleted", "inserted"), With: sqltext.Fill(`
 		{prefix}deleted AS (
-		  DELETE FROM {table}
-		  WHERE {tid} = ANY (ARRAY(SELECT mqtd_tid FROM {changes} AS mqtd_change WHERE mqtd_weight < 0 AND NOT mqtd_paired))
+		  {delete}
 		  RETURNING 1
 		), {prefix}updated AS (
 		  {update}
@@ -48,7 +54,7 @@ func (s *store) writes(changes, prefix string) Statement {
 		  FROM {changes} AS mqtd_change
 		  WHERE mqtd_weight > 0 AND NOT mqtd_paired AND (SELECT count(*) FROM {prefix}deleted) + (SELECT count(*) FROM {prefix}updated) >= 0
 		  RETURNING 1
-		)`, sqltext.Holes{"table": s.table, "tid": s.tid, "changes": changes, "prefix": prefix, "update": update, "insert": s.insert()})}
+		)`, sqltext.Holes{"delete": s.delete(changes), "changes": changes, "prefix": prefix, "update": update, "insert": s.insert()})}
 }
 
 // replace writes the difference between some stored rows and fresh ones.
@@ -98,4 +104,45 @@ func counts(queries ...string) string {
 func (s *store) writeStep() Step {
 	writes := s.writes("unnest("+s.changes.Name+")", "")
 	return Step{About: "Write " + s.title, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
+}
+
+// writeCounted runs the output's writeStep. Starting its three writes costs more than a small change does,
+// and the commonest change needs only one.
+func (s *store) writeCounted() string {
+	step := s.writeStep()
+	all, update := step.SQL+"\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;", s.update(s.changes.item())
+	if update == "" {
+		return step.guarded(all)
+	}
+	return step.guarded(sqltext.Fill(`
+		IF EXISTS (SELECT FROM {changes} WHERE NOT mqtd_paired) THEN
+		  {all}
+		ELSE
+		  {update};
+		  GET DIAGNOSTICS mqtd_updated = ROW_COUNT;
+		END IF;`, sqltext.Holes{"changes": s.changes.item(), "all": all, "update": update}))
+}
+
+// writeHidden does what a writeStep does for a table with no constraint or trigger, whose writes may come in any order.
+func (s *store) writeHidden() string {
+	changes := s.changes.item()
+	rest := sqltext.Fill(`
+		WITH deleted AS (
+		  {delete}
+		)
+		{insert}
+		FROM {changes} AS mqtd_change
+		WHERE mqtd_weight > 0 AND NOT mqtd_paired;`, sqltext.Holes{"delete": s.delete(changes), "insert": s.insert(), "changes": changes})
+	update, paired := s.update(changes), "2 * mqtd_replaced"
+	if update == "" {
+		return s.writeStep().guarded(rest)
+	} else if s.omitsReplaced {
+		paired = "mqtd_replaced"
+	}
+	return s.writeStep().guarded(sqltext.Fill(`
+		{update};
+		GET DIAGNOSTICS mqtd_replaced = ROW_COUNT;
+		IF {paired} < cardinality({variable}) THEN
+		  {rest}
+		END IF;`, sqltext.Holes{"update": update, "paired": paired, "variable": s.changes.Name, "rest": rest}))
 }

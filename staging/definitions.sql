@@ -50,23 +50,37 @@ BEGIN
   ) AS _ (copied);
 END $$;
 
+-- These two are functions so that a new connection plans them only where it needs them.
+CREATE OR REPLACE FUNCTION mqtd_internal.aggregate_parts(aggregate oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (SELECT concat_ws(' ', aggtransfn::oid, aggcombinefn::oid, aggfinalfn::oid, agginitval) FROM pg_aggregate WHERE aggfnoid = aggregate);
+END $$;
+
+-- Writers may have used another body meanwhile. Each replacement writes this row anew, and a rename does not.
+CREATE OR REPLACE FUNCTION mqtd_internal.last_replacement(function oid) RETURNS xid
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (SELECT xmin FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = function AND refclassid = 'pg_namespace'::regclass);
+END $$;
+
 CREATE OR REPLACE FUNCTION mqtd_internal.definition_facts(state mqtd_internal.states) RETURNS mqtd_internal.fact[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   facts mqtd_internal.fact[] := '{}';
+  is_inline boolean;
 BEGIN
   IF state.views <> '{}' THEN
-    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('view', ev_class, NULL, xmin::text) FROM pg_rewrite WHERE ev_class = ANY (state.views) ORDER BY 1);
+    facts := facts || ARRAY(SELECT mqtd_internal.new_fact('view', ev_class, NULL, xmin::text) FROM pg_rewrite WHERE ev_class = ANY (state.views) ORDER BY ev_class, xmin::text);
   END IF;
   IF state.functions <> '{}' THEN
+    is_inline := (SELECT refresh <> 'deferred' FROM mqtd_internal.mqts WHERE id = state.mqt);
     facts := facts || ARRAY(
       SELECT mqtd_internal.new_fact('function', oid, NULL, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig, proargdefaults,
         CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END,
-        (SELECT concat_ws(' ', aggtransfn::oid, aggcombinefn::oid, aggfinalfn::oid, agginitval) FROM pg_aggregate WHERE aggfnoid = pg_proc.oid),
-        -- Writers may have used another body meanwhile. Each replacement writes this row anew, and a rename does not.
-        (SELECT pg_depend.xmin FROM pg_depend, mqtd_internal.mqts
-         WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND refclassid = 'pg_namespace'::regclass AND id = state.mqt AND refresh <> 'deferred'))))
-      FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY 1);
+        CASE WHEN prokind = 'a' THEN mqtd_internal.aggregate_parts(oid) END,
+        CASE WHEN is_inline THEN mqtd_internal.last_replacement(oid) END)))
+      FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY oid);
   END IF;
   IF state.enums <> '{}' THEN
     facts := facts || ARRAY(

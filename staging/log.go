@@ -108,20 +108,17 @@ func (s Source) unpacked(logged, condition string) string {
 	for i, column := range s.Columns {
 		fields.WriteString(", (mqtd_row)." + sqltext.Ident(s.LogFields[i]) + " AS " + column.As)
 	}
-	relevant := ""
-	if s.Relevant != "" {
-		relevant = "WHERE " + s.Relevant
+	rows := sqltext.Fill(`
+		SELECT mqtd_weight{fields}
+		FROM (
+		  SELECT -1, unnest(went) FROM {logged}{condition}
+		  UNION ALL
+		  SELECT 1, unnest(came) FROM {logged}{condition}
+		) AS mqtd_rows (mqtd_weight, mqtd_row)`, sqltext.Holes{"fields": fields.String(), "logged": logged, "condition": condition})
+	if s.Relevant == "" {
+		return rows
 	}
-	return sqltext.Fill(`
-		SELECT * FROM (
-		  SELECT mqtd_weight{fields}
-		  FROM (
-		    SELECT -1, unnest(went) FROM {logged}{condition}
-		    UNION ALL
-		    SELECT 1, unnest(came) FROM {logged}{condition}
-		  ) AS mqtd_rows (mqtd_weight, mqtd_row)
-		) AS mqtd_unpacked
-		{relevant}`, sqltext.Holes{"fields": fields.String(), "logged": logged, "condition": condition, "relevant": relevant})
+	return "SELECT * FROM " + sqltext.Parens(rows) + " AS mqtd_unpacked\nWHERE " + s.Relevant
 }
 
 // Reached is an expression for the position of an MQT that has read all that the statement sees.

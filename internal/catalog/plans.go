@@ -28,9 +28,14 @@ type Description struct {
 	Ties      bool           `json:"ties"`
 	Unordered bool           `json:"unordered"`
 	Arbitrary bool           `json:"arbitrary"`
+	Shifts    bool           `json:"shifts,omitempty"`
 	// OnShards is set when the shards of a Citus cluster take the changes. Program is then the coordinator's part.
 	OnShards bool `json:"on_shards,omitempty"`
 }
+
+// ShiftingFillFactor is for a table whose rows shift. It leaves room to rewrite half of a page's rows on that page,
+// which spares them new entries in the indexes.
+const ShiftingFillFactor = "66"
 
 // Plan is the record of what is installed for an MQT.
 type Plan struct {

@@ -57,8 +57,12 @@ func (p *Planned) generate(ctx context.Context, tx pgx.Tx, all catalog.MQTs) (o 
 		o.code, anchored = slices.Concat(o.code, source.NameFunctions(), []string{source.SetOptions()}), append(anchored, source.View)
 	}
 	for _, store := range plan.Stores {
+		options := "fillfactor = 85"
+		if store.Shifts {
+			options = "fillfactor = " + catalog.ShiftingFillFactor
+		}
 		o.tables = append(o.tables, stateTable{store.Table, store.Columns})
-		o.state = append(o.state, staging.CreateTable(store.Table, store.Columns, "fillfactor = 85"))
+		o.state = append(o.state, staging.CreateTable(store.Table, store.Columns, options))
 	}
 	o.code = slices.Concat(o.code, []string{anchor(m.ID, anchored...)}, o.functions(), o.grants())
 	o.description = o.describe()
@@ -141,7 +145,7 @@ func (o objects) describe() catalog.Description {
 		Parts: plan.Parts, Advice: plan.Advice, Indexes: plan.Indexes, Program: plan.Program,
 		Drain: batch.With, Arguments: batch.Arguments, Values: plan.Output.Values, Key: plan.OutputKey,
 		Reload: plan.Reload, Canonical: plan.Canonical, Ties: plan.Ties, Unordered: plan.Unordered, Arbitrary: plan.Arbitrary,
-		OnShards: o.shards != nil,
+		Shifts: plan.Shifts, OnShards: o.shards != nil,
 	}
 	for _, store := range plan.Stores {
 		description.Stores = append(description.Stores, store.Table)

@@ -233,6 +233,11 @@ func (b Blueprint) defineOnce(ctx context.Context, tx pgx.Tx, all catalog.MQTs, 
 	if description, err = install.Create(ctx, tx, all, m); err != nil {
 		return description, err
 	}
+	if description.Shifts {
+		if err := pg.Run(ctx, tx, "ALTER TABLE "+m.Stored+" SET (fillfactor = "+catalog.ShiftingFillFactor+")"); err != nil {
+			return description, err
+		}
+	}
 	if err := refuseUnrestorable(ctx, tx, m); err != nil {
 		return description, err
 	}

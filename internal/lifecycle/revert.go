@@ -114,8 +114,16 @@ func revert(ctx context.Context, tx pgx.Tx, m *catalog.MQT, name pg.Name, withDa
 	if err := catalog.SetDefaultComment(ctx, tx, name.String(), false); err != nil {
 		return err
 	}
+	description, err := catalog.Describe(ctx, tx, m.ID)
+	if err != nil {
+		return err
+	}
 	// The fillfactor that mqtd gives a table leaves room for updates, which a materialized view has none of.
-	resets, err := pg.Column[string](ctx, tx, "SELECT format('ALTER TABLE %s RESET (fillfactor)', oid::regclass) FROM pg_class WHERE oid = $1::regclass AND 'fillfactor=90' = ANY (reloptions)", name.String())
+	given := []string{"fillfactor=90"}
+	if description.Shifts {
+		given = append(given, "fillfactor="+catalog.ShiftingFillFactor)
+	}
+	resets, err := pg.Column[string](ctx, tx, "SELECT format('ALTER TABLE %s RESET (fillfactor)', oid::regclass) FROM pg_class WHERE oid = $1::regclass AND reloptions && $2::text[]", name.String(), given)
 	if err != nil {
 		return err
 	}

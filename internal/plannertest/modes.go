@@ -20,12 +20,12 @@ func (table *Table) AssertReadsRight(t T) {
 		names = append(names, column.Name)
 	}
 	table.assertRows(t, sqltext.Fill(`
-		WITH mqtd_pending AS MATERIALIZED (SELECT * FROM unnest(({changes}).output_changes))
+		WITH mqtd_computed AS MATERIALIZED (SELECT ({changes}).output_changes), mqtd_pending AS MATERIALIZED ({pending})
 		SELECT {columns} FROM {table} WHERE mqtd_tid NOT IN (SELECT mqtd_tid FROM mqtd_pending WHERE mqtd_weight < 0)
 		UNION ALL
 		SELECT {values} FROM mqtd_pending WHERE mqtd_weight > 0`, sqltext.Holes{
 		"changes": table.plan.Call(table.input(planner.Budget{}), planner.Budget{}), "table": output.View,
-		"columns": strings.Join(names, ", "), "values": strings.Join(output.Values, ", "),
+		"pending": output.Pending("(TABLE mqtd_computed)"), "columns": strings.Join(names, ", "), "values": strings.Join(output.Values, ", "),
 	}))
 }
 
