@@ -18,6 +18,21 @@ func (s *shopDB) expectShed(t *testing.T, names string) {
 	s.check(t)
 }
 
+// An UPDATE of the result could take a row from inside the range that is recomputed to outside it.
+func TestRowMovesOutOfALostPartitionsRange(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), `
+		CREATE TABLE visits (n int, member int, PRIMARY KEY (n, member)) PARTITION BY RANGE (n);
+		CREATE TABLE early PARTITION OF visits FOR VALUES FROM (0) TO (10);
+		CREATE TABLE late PARTITION OF visits FOR VALUES FROM (10) TO (20);
+		CREATE TABLE members (id int PRIMARY KEY, last_visit int);
+		INSERT INTO visits VALUES (1, 1), (11, 1); INSERT INTO members VALUES (1, 1)`)
+	s.create(t, "last_visits", "SELECT id, n FROM members JOIN visits ON member = id AND n = last_visit", casefile.Deferred)
+	s.Exec(t, "DELETE FROM visits WHERE n = 1; UPDATE members SET last_visit = 11; DROP TABLE early")
+	s.Exec(t, "SELECT mqtd.refresh('last_visits')")
+	s.expect(t, "SELECT n FROM last_visits", "11")
+}
+
 func TestLostPartitionRecomputesItsGroups(t *testing.T) {
 	t.Parallel()
 	s := shopOpen(t, pgtest.New(t), ledgerSchema+ledgerMonth(1)+ledgerMonth(2)+ledgerMonth(3)+ledgerMonth(4)+`

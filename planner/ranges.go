@@ -41,7 +41,10 @@ func (b *builder) defineRangeRebuild(query *parse.Query) {
 		for _, f := range passed {
 			keys[b.stores[f.node]] = f.cut.key
 		}
-		if slices.ContainsFunc(b.writtenStores(), func(s *store) bool { return keys[s] == nil }) {
+		// A row must not replace one on the other side of the range's edge.
+		output := b.plan.Output.store
+		crosses := output.pairsByKeys && !slices.Contains(output.keys, output.columns[i])
+		if crosses || slices.ContainsFunc(b.writtenStores(), func(s *store) bool { return keys[s] == nil }) {
 			continue
 		}
 		for _, stop := range stops {
