@@ -318,7 +318,8 @@ func TestLogWaitsOnlySoLongForASubscriber(t *testing.T) {
 	s.Exec(t, "ALTER TABLE bodies ALTER body SET STORAGE EXTERNAL")
 	for _, write := range []string{"INSERT INTO pages SELECT n, 1000000 FROM generate_series(1, 34) AS n", "UPDATE pages SET length = 1"} {
 		s.Exec(t, write)
-		s.Exec(t, "SELECT mqtd.refresh('bodies')")
+		// At a lower level, a refresh now and then trims the log itself. Its own rows then lie beyond the new position of whoever it cuts loose.
+		s.Exec(t, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT mqtd.refresh('bodies'); COMMIT")
 		busy.follow(t, s, "")
 	}
 	s.WaitUntil(t, "SELECT count(*) = 0 FROM (SELECT FROM mqtd.changes('busy') UNION ALL SELECT FROM "+s.Log(t, "bodies")+") AS rows")
