@@ -65,15 +65,15 @@ func (b *builder) isFoundBy(columns []*rel.Column) bool {
 
 // mirror carries a store's changes over to the output. Their keys find the table's rows, so
 // nothing has to be netted or paired, or evaluated for the rows that go.
-func (b *builder) mirror(query *parse.Query, from *store) {
-	s := b.plan.Output.store
+func (b *builder) mirror(from *store) {
+	s, columns := b.plan.Output.store, b.last.columns
 	fresh := b.last.shown(b.printer, rel.Select{Items: rel.Pass(rel.NamesOf(from.columns)...), Where: []string{"mqtd_weight > 0"}})
-	fresh = result(b.printer, fresh, query.Columns, s.columns)
+	fresh = result(b.printer, fresh, columns, s.columns)
 	fresh.Items = append(fresh.Items, rel.Item{Name: "mqtd_stays", SQL: "true"})
 	fresh.Tail = "OFFSET 0"
 
-	own := func(key *rel.Column) string { return "mqtd_change." + query.Columns[slices.Index(s.columns, key)].Name }
-	shown := func(key *rel.Column) string { return shownKey(s, query, key) }
+	own := func(key *rel.Column) string { return "mqtd_change." + columns[slices.Index(s.columns, key)].Name }
+	shown := func(key *rel.Column) string { return shownKey(s, columns, key) }
 	stored := s.rows()
 	stored.Where = append([]string{"(mqtd_weight < 0 OR mqtd_paired)"}, sameHash(s.keys, qualify("mqtd_stored", s.keys), rel.Each(s.keys, own))...)
 	stored.Tail = "OFFSET 0"
@@ -105,8 +105,8 @@ func (b *builder) mirror(query *parse.Query, from *store) {
 }
 
 // shownKey reads a key of the query from the row mqtd_stored of the table, with the type that the query gives it.
-func shownKey(s *store, query *parse.Query, key *rel.Column) string {
-	i := slices.Index(query.Columns, key)
+func shownKey(s *store, columns []*rel.Column, key *rel.Column) string {
+	i := slices.Index(columns, key)
 	if s.columns[i].Type != key.Type || s.domains[i] != "" {
 		return key.Type.Cast("mqtd_stored." + s.columns[i].Name)
 	}

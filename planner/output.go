@@ -109,7 +109,7 @@ func (b *builder) deltaOfOutput(query *parse.Query) {
 		return
 	}
 	if from := b.mirrored(); from != nil {
-		b.mirror(query, from)
+		b.mirror(from)
 		return
 	}
 	s.pairsByKeys = s.updatable != ""

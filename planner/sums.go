@@ -85,7 +85,6 @@ type summing struct {
 	*builder
 	sum    *accumulation
 	stored *store
-	query  *parse.Query
 }
 
 // defineSums sets Plan.Sums, if the plan has that shape.
@@ -102,7 +101,7 @@ func (b *builder) defineSums(query *parse.Query) {
 		}) {
 		return
 	}
-	s := summing{b, a, stored, query}
+	s := summing{b, a, stored}
 	sums := &Sums{
 		Type: b.object("sum"), Store: stored.table, Changes: b.object("sum_changes"), Most: strconv.Itoa(maxSums),
 		LockKey: lockKey(qualify(Sum, hashable(stored.keys))),
@@ -240,9 +239,9 @@ func (s summing) sameKeys(values []string, alias string) string {
 // shownRow is the table's row for the keys of an alias.
 func (s summing) shownRow(alias string) keyedRow {
 	output := s.plan.Output.store
-	shown := rel.Each(s.stored.keys, func(key *rel.Column) string { return shownKey(output, s.query, key) })
+	shown := rel.Each(s.stored.keys, func(key *rel.Column) string { return shownKey(output, s.last.columns, key) })
 	wanted := rel.Each(output.keys, func(key *rel.Column) string {
-		return alias + "." + s.query.Columns[slices.Index(output.columns, key)].Name
+		return alias + "." + s.last.columns[slices.Index(output.columns, key)].Name
 	})
 	return keyedRow{
 		output.table + " AS mqtd_stored", "mqtd_stored." + Tid, hashOf(output.keys, qualify("mqtd_stored", output.keys)), hashOf(output.keys, wanted),
@@ -295,13 +294,13 @@ func (s summing) updateTable(lookup Lookup, totals string) (statement, trial str
 		mayFail = mayFail || i > 0 && slices.ContainsFunc(rel.Exprs(n), func(e *rel.Expr) bool { return !e.CannotFail() })
 		computes = computes || i > 0 && slices.ContainsFunc(rel.Exprs(n), func(e *rel.Expr) bool { return e.Column == nil })
 	}
-	fresh = result(p, fresh, s.query.Columns, output.columns)
+	fresh = result(p, fresh, s.last.columns, output.columns)
 	if mayFail {
 		trial = "SELECT " + sqltext.List(output.values()) + "\nFROM " + parens(fresh) + " AS mqtd_fresh"
 	}
 	var assignments, before, after []string
 	for i, column := range output.columns {
-		if !slices.Contains(s.stored.keys, s.query.Columns[i]) {
+		if !slices.Contains(s.stored.keys, s.last.columns[i]) {
 			assignments = append(assignments, column.Name+" = "+output.value(i, "mqtd_fresh."))
 			before, after = append(before, column.Type.Cast("mqtd_stored."+column.Name)), append(after, column.Type.Cast("mqtd_fresh."+column.Name))
 		}
