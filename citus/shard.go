@@ -188,7 +188,7 @@ func (p *Plan) mergeFunction(settings catalog.Settings) string {
 		  SELECT facts, taken, changes, CASE
 		    WHEN facts IS DISTINCT FROM mqtd_ticket.facts OR changes = 0 AND NOT {clock} THEN NULL
 		    WHEN CASE WHEN changes > 5000 THEN changes > 0.4 * (SELECT sum(reltuples) FROM pg_class WHERE oid IN ({distributed}) AND reltuples > 0) END
-		      THEN {outran}('Take the captured changes', 'rows', NULL::{changeset})
+		      THEN CASE WHEN {outran}('Take the captured changes', 'rows', true) THEN NULL::{changeset} END
 		    ELSE {changes}
 		  END AS changeset
 		  INTO mqtd_read

@@ -51,6 +51,30 @@ BEGIN
   END LOOP;
 END $$;
 
+-- Does all that mqtd.refresh must before it refreshes an MQT. It gives NULL for a native view, which it has refreshed.
+CREATE OR REPLACE FUNCTION mqtd_internal.prepare_refresh(named regclass, given_method text, callers integer) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+  target integer := (SELECT id FROM mqtd_internal.mqts WHERE relation = named AND published);
+BEGIN
+  IF given_method IS NULL OR lower(given_method) NOT IN ('auto', 'incremental', 'complete') THEN
+    RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', given_method);
+  END IF;
+  IF target IS NULL THEN
+    PERFORM mqtd_internal.restore_definitions();
+    target := (SELECT id FROM mqtd_internal.mqts WHERE relation = named AND published);
+  END IF;
+  IF target IS NULL THEN
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = named AND relkind = 'm') THEN
+      RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', named), HINT = 'The view mqtd.tables lists them.';
+    END IF;
+    PERFORM mqtd_internal.refresh_native(named);
+  ELSIF EXISTS (SELECT FROM mqtd_internal.mqts WHERE id = target AND freeze_when <> '' AND reads <> '{}') THEN
+    PERFORM mqtd_internal.refresh_inputs(target, callers);
+  END IF;
+  RETURN target;
+END $$;
+
 -- Later runs of this file keep the grants that users have made.
 DO $$
 BEGIN
@@ -64,40 +88,35 @@ CREATE OR REPLACE FUNCTION mqtd.refresh(name regclass, method text DEFAULT 'auto
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target integer;
-  wanted text := lower(method);
-  freezes_inputs boolean;
+  -- The commonest call needs no preparing, and goes straight to the MQT's own function. A new connection pays for each one in between.
+  own_function regproc;
   stack text;
+  callers integer;
   run mqtd_internal.runs;
 BEGIN
-  IF wanted IS NULL OR wanted NOT IN ('auto', 'incremental', 'complete') THEN
-    RAISE invalid_parameter_value USING MESSAGE = format('unknown method %L: use auto, incremental or complete', method);
-  END IF;
   -- Each operator has exactly its operands' types. To find any other, a new connection reads all operators of that name.
-  SELECT id, freeze_when <> '' AND cardinality(reads) > 0 INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation::oid = refresh.name::oid AND published;
-  IF NOT FOUND THEN
-    PERFORM mqtd_internal.restore_definitions();
-    SELECT id, freeze_when <> '' AND reads <> '{}' INTO target, freezes_inputs FROM mqtd_internal.mqts WHERE relation = refresh.name AND published;
-  END IF;
-  IF target IS NULL THEN
-    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = refresh.name AND relkind = 'm') THEN
-      RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', name), HINT = 'The view mqtd.tables lists them.';
+  SELECT id, to_regproc(mqtd_internal.hidden_name(id, 'refresh')) INTO target, own_function FROM mqtd_internal.mqts
+  WHERE relation::oid = refresh.name::oid AND published AND freeze_when = '' AND NOT mqtd_internal.is_broken(id)
+    AND refresh.method = 'auto' AND pg_current_xact_id_if_assigned() IS NULL;
+  IF own_function IS NULL THEN
+    -- The stack has a line for this function, and more for whatever called it.
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    callers := cardinality(string_to_array(stack, E'\n')) - 1;
+    target := mqtd_internal.prepare_refresh(name, method, callers);
+    IF target IS NULL THEN
+      RETURN;
     END IF;
-    PERFORM mqtd_internal.refresh_native(name);
-    RETURN;
-  END IF;
-  -- The stack has a line for this function, and more for whatever called it.
-  GET DIAGNOSTICS stack = PG_CONTEXT;
-  IF freezes_inputs THEN
-    PERFORM mqtd_internal.refresh_inputs(target, cardinality(string_to_array(stack, E'\n')) - 1);
   END IF;
   BEGIN
-    IF pg_current_xact_id_if_assigned() IS NULL THEN
-      run := mqtd_internal.refresh_table(target, wanted);
-      IF run.reason IS NOT NULL THEN
-        PERFORM mqtd_internal.mend_triggers(run);
-      END IF;
+    IF own_function IS NOT NULL THEN
+      EXECUTE format('SELECT * FROM %s(''auto'', false, false, false)', own_function) INTO run;
+    ELSIF pg_current_xact_id_if_assigned() IS NULL THEN
+      run := mqtd_internal.refresh_table(target, lower(method));
     ELSE
-      PERFORM mqtd_internal.refresh_after_writes(target, wanted, cardinality(string_to_array(stack, E'\n')) - 1);
+      PERFORM mqtd_internal.refresh_after_writes(target, lower(method), callers);
+    END IF;
+    IF run.reason IS NOT NULL THEN
+      PERFORM mqtd_internal.mend_triggers(run);
     END IF;
   EXCEPTION WHEN OTHERS THEN
     IF mqtd_internal.error_text(target, SQLSTATE, SQLERRM) = SQLERRM THEN

@@ -86,13 +86,16 @@ func (a *accumulation) once(argument *rel.Column) *rel.Column {
 	return a.distinct[argument]
 }
 
+// typesWithOwnMax need no array around them, whose order a new connection would first have to look up.
+var typesWithOwnMax = []string{"smallint", "integer", "bigint", "double precision", "numeric", "date", "timestamp with time zone", "timestamp without time zone"}
+
 // only is the accumulator of a column that has a value in at most one row of a group.
 func (a *accumulation) only(column *rel.Column) *rel.Expr {
 	// Any type can be in an array but an array, and max never compares a value that it finds alone.
 	pick := func(also string) string {
 		return "(max(ARRAY[{x}]) FILTER (WHERE " + also + "{x} IS DISTINCT FROM NULL))[1]"
 	}
-	if strings.HasSuffix(column.Type.Name, "[]") {
+	if strings.HasSuffix(column.Type.Name, "[]") || slices.Contains(typesWithOwnMax, column.Type.Name) {
 		pick = func(also string) string { return "max({x}) FILTER (WHERE " + also + "{x} IS NOT NULL)" }
 	}
 	return rel.Ref(a.add(formula{

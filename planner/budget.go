@@ -63,16 +63,26 @@ var budgetVariables = []Variable{
 	{remainingBudget.Reads, "bigint"}, {remainingBudget.Deadline, "timestamptz"},
 }
 
-// overrun raises OverBudget if a condition holds, as one arm of a CASE that gives a value's type.
-func overrun(condition, outran, step, unit, value string) string {
-	return "WHEN " + condition + " THEN " + outran + "(" + sqltext.Literal(step) + ", '" + unit + "', " + value + ")"
-}
+// limit is a Budget's field, and an expression for how much of it is used.
+type limit struct{ used, allowed, unit string }
 
-const late = "clock_timestamp() > mqtd_deadline"
+func (b Budget) timeLimit() limit { return limit{"clock_timestamp()", b.Deadline, "time"} }
+
+// unlessOutrun is a value that is not NULL, but calls the function outran past any of some limits.
+func unlessOutrun(value, outran, step string, limits ...limit) string {
+	limits, _ = rel.Split(limits, func(l limit) bool { return l.allowed != "" })
+	return sqltext.Fill(`
+		coalesce({outran}({step}, CASE
+		  {tests}
+		END, {value}), {value})`, sqltext.Holes{
+		"outran": outran, "step": sqltext.Literal(step), "value": value,
+		"tests": lines(rel.Each(limits, func(l limit) string { return "WHEN " + l.used + " > " + l.allowed + " THEN '" + l.unit + "'" })),
+	})
+}
 
 // inTime checks the deadline on each row. It keeps their order known to the server, which metered may not.
 func (b *builder) inTime(rows rel.Select, step string) rel.Select {
-	return b.printer.Where(rows, "CASE "+overrun(late, b.plan.Program.Outran, step, "time", "true")+" ELSE true END")
+	return b.printer.Where(rows, unlessOutrun("true", b.plan.Program.Outran, step, remainingBudget.timeLimit()))
 }
 
 // metered counts rows that are summed up or sorted before any is collected. Conditions and joins
@@ -95,15 +105,7 @@ func (b Budget) meter(p *rel.Printer, rows rel.Select, step, outran string) rel.
 		return rows
 	}
 	numbered := p.Extend(rows, rel.Item{Name: "mqtd_metered", SQL: "row_number() OVER (ROWS UNBOUNDED PRECEDING)"})
-	return p.Where(numbered, sqltext.Fill(`
-		CASE
-		  {reads}
-		  {time}
-		  ELSE true
-		END`, sqltext.Holes{
-		"reads": overrun("mqtd_metered > "+cmp.Or(b.Reads, "NULL"), outran, step, "rows read", "true"),
-		"time":  overrun("clock_timestamp() > "+cmp.Or(b.Deadline, "NULL"), outran, step, "time", "true"),
-	})).Only(rows.Names()...)
+	return p.Where(numbered, unlessOutrun("true", outran, step, limit{"mqtd_metered", b.Reads, "rows read"}, b.timeLimit())).Only(rows.Names()...)
 }
 
 // arrayMention finds a function and the array that it takes in a step's SQL. It also matches quoted text,
@@ -141,41 +143,31 @@ func (p Program) admit(s Step) string {
 // calls the function outran on the first that does not fit. The OFFSET has a row built only once.
 // If no row can be longer than fixedBytes, which may be 0, their sizes need not be added up.
 func (b Budget) collect(query, step, outran string, fixedBytes int) string {
-	bytes := "sum(pg_column_size(mqtd_item)) OVER so_far"
-	if fixedBytes > 0 {
-		bytes = strconv.Itoa(fixedBytes) + " * row_number() OVER so_far"
-	}
-	var tests []string
-	for _, limit := range []struct{ used, allowed, unit string }{
-		{"row_number() OVER so_far", b.Rows, "rows"},
-		{bytes, b.Bytes, "bytes"},
-		{"clock_timestamp()", b.Deadline, "time"},
-	} {
-		if limit.allowed != "" {
-			tests = append(tests, overrun(limit.used+" > "+limit.allowed, outran, step, limit.unit, "mqtd_item"))
-		}
-	}
-	if tests == nil {
+	if b.Rows == "" && b.Bytes == "" && b.Deadline == "" {
 		return "ARRAY" + sqltext.Parens(query)
+	}
+	rows, bytes := "row_number() OVER so_far", "sum(pg_column_size(mqtd_item)) OVER so_far"
+	if fixedBytes > 0 {
+		bytes = strconv.Itoa(fixedBytes) + " * " + rows
 	}
 	return sqltext.Fill(`
 		ARRAY(
-		  SELECT CASE
-		    {tests}
-		    ELSE mqtd_item
-		  END
+		  SELECT {item}
 		  FROM {query} AS mqtd_step (mqtd_item)
 		  WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-		)`, sqltext.Holes{"tests": lines(tests), "query": sqltext.Parens(query + "\nOFFSET 0")})
+		)`, sqltext.Holes{
+		"item":  unlessOutrun("mqtd_item", outran, step, limit{rows, b.Rows, "rows"}, limit{bytes, b.Bytes, "bytes"}, b.timeLimit()),
+		"query": sqltext.Parens(query + "\nOFFSET 0"),
+	})
 }
 
-// defineOutran creates the function that raises OverBudget. Its last argument only gives it a type.
-// Were it not VOLATILE, the server might call it while planning.
+// defineOutran creates the function that raises OverBudget. Its last argument only gives it a type. It is STRICT,
+// so a NULL for the unit spares the call. Were it not VOLATILE, the server might call it while planning.
 func (b *builder) defineOutran() {
 	b.plan.Program.Outran = b.object("outran")
 	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}(step text, unit text, anyelement) RETURNS anyelement
-		LANGUAGE plpgsql VOLATILE AS {body}`, sqltext.Holes{"name": b.plan.Program.Outran, "body": sqltext.Dollar(sqltext.Fill(`
+		LANGUAGE plpgsql VOLATILE STRICT AS {body}`, sqltext.Holes{"name": b.plan.Program.Outran, "body": sqltext.Dollar(sqltext.Fill(`
 			BEGIN
 			  RAISE SQLSTATE '{code}' USING MESSAGE = pg_catalog.format('the step "%s" outran the merge''s budget of %s', step, unit);
 			END`, sqltext.Holes{"code": OverBudget}))}))

@@ -28,7 +28,7 @@ func (b *builder) replacesByKey(n rel.Node, steady []*rel.Column) bool {
 func (b *builder) findByKey(d *delta) guard {
 	p, s := b.printer, b.plan.Output.store
 	shown := func(rows rel.Select) rel.Select { return result(p, rows, b.last.columns, s.columns, Weight) }
-	step := Step{About: findingRows, When: d.when.String(), Into: s.changes.Name}
+	step := Step{About: findingRows, When: d.when.String(), Into: s.changes.Name, Selects: b.last.onlySelects()}
 	if from := b.stores[b.last.node]; from != nil && from.omitsReplaced {
 		changes := func(condition string) rel.Select {
 			return shown(b.last.shown(p, p.Where(b.read(from.changes), condition)))
@@ -94,7 +94,7 @@ func (s *store) holesFor(delta rel.Select) sqltext.Holes {
 		return "ROW(0, NULL, false, " + sqltext.List(qualify(alias, s.columns)) + ")::" + s.changes.Type
 	}
 	isSame := "record_image_eq(" + image("mqtd_stored") + ", " + image("mqtd_change") + ")"
-	if len(s.domains) == 0 && !slices.ContainsFunc(s.columns, func(c *rel.Column) bool { return !c.Type.EqualMeansIdentical }) {
+	if len(s.domains) == 0 && areSpelledOneWay(s.columns) {
 		isSame = sameValues(s.columns, qualify("mqtd_stored", s.columns), qualify("mqtd_change", s.columns))
 	}
 	return sqltext.Holes{

@@ -13,11 +13,6 @@ import (
 // It sorts both by key, once. That brings together the identical rows, which cancel, and then the two halves
 // of each UPDATE, and has the writes go through the index in order.
 func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select {
-	marked := func(rows rel.Select, weight, tid string) rel.Select {
-		rows = weighted(p, rows, weight, s.columns)
-		rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: tid})
-		return rows
-	}
 	namesOf := func(items []rel.Item) []string { return rel.Select{Items: items}.Names() }
 	hash := hashItems(s.keys)
 	keyHash := namesOf(hash)
@@ -25,7 +20,7 @@ func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select 
 		hash = hashItems(s.columns) // It only speeds up the sort.
 	}
 	terms := slices.Concat(hash, image(rel.Merge(s.keys, s.columns)))
-	all := p.UnionAll([]rel.Select{marked(stored, "-1", Tid), marked(fresh, "1", "NULL::tid")})
+	all := s.goingAndComing(p, stored, fresh)
 	all.Items = slices.Concat(rel.Pass(Weight, Tid), terms)
 	if len(terms) > 0 && !slices.ContainsFunc(s.columns, func(c *rel.Column) bool { return !c.Type.Sortable && !goesByText(c) }) {
 		all.Tail = "ORDER BY " + sqltext.List(namesOf(terms))
@@ -42,6 +37,20 @@ func (s *store) difference(p *rel.Printer, stored, fresh rel.Select) rel.Select 
 	}, fromImage(s.columns), rel.Pass(keyHash...))
 	netted.Tail = rel.GroupBy(namesOf(terms)) + "\nHAVING sum(mqtd_weight) <> 0"
 	return s.paired(p, netted, keyHash)
+}
+
+// exchange is difference for rows that seldom stay as they are, so that it does not pay to look for those that do.
+func (s *store) exchange(p *rel.Printer, stored, fresh rel.Select) rel.Select {
+	return s.paired(p, s.goingAndComing(p, stored, fresh), hashOf(s.keys, rel.NamesOf(s.keys)))
+}
+
+func (s *store) goingAndComing(p *rel.Printer, stored, fresh rel.Select) rel.Select {
+	marked := func(rows rel.Select, weight, tid string) rel.Select {
+		rows = weighted(p, rows, weight, s.columns)
+		rows.Items = slices.Insert(rows.Items, 1, rel.Item{Name: Tid, SQL: tid})
+		return rows
+	}
+	return p.UnionAll([]rel.Select{marked(stored, "-1", Tid), marked(fresh, "1", "NULL::tid")})
 }
 
 // hashItems selects the hash of some columns.

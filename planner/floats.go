@@ -14,38 +14,39 @@ import (
 // bigints, which the server sums quickly: its whole part, and its fraction in units of 2^-62. One
 // that is too large or too small for that is spelled out as a numeric.
 const (
-	everydayFloat = "(abs(?) < 1e18::float8 AND (abs(?) > 1e-3::float8 OR ? = '0'))"
-	wholePart     = "CASE WHEN ? THEN trunc(?)::bigint END"
-	fractionPart  = "CASE WHEN ? THEN ((? - trunc(?)) * 4611686018427387904::float8)::bigint END"
+	everydayFloat = "(abs(?) < '1e18' AND (abs(?) > '1e-3' OR ? = '0'))"
+	wholePart     = "trunc(?)::bigint"
+	fractionPart  = "((? - trunc(?)) * '4611686018427387904')::bigint"
 )
 
 // fractionUnit is 2^-62, in all its digits.
 var fractionUnit = new(big.Int).Exp(big.NewInt(5), big.NewInt(62), nil).String() + "e-62"
 
 // exactFloat is a float in three arguments that add up to it. Either rest or the two others are NULL.
-type exactFloat struct{ whole, fraction, rest *rel.Column }
+type exactFloat struct {
+	whole, fraction, rest *rel.Column
+	// square is the exact square.
+	square *rel.Expr
+}
 
 func (a *accumulation) exactFloat(x *rel.Expr) exactFloat {
-	x = rel.Format("?::float8", x)
-	everyday := rel.Format(everydayFloat, x, x, x)
+	if a.typeOf(x).Base != "float8" {
+		x = rel.Format("?::float8", x)
+	}
+	everyday, whole, fraction := rel.Format(everydayFloat, x, x, x), rel.Format(wholePart, x), rel.Format(fractionPart, x, x)
+	rest, joined := rel.Format(a.defineSpelledOut()+"(?)", x), rel.Format("(?::numeric + ?::numeric * "+fractionUnit+")", whole, fraction)
 	return exactFloat{
-		a.typedArgument("whole", rel.Format(wholePart, everyday, x), bigint),
-		a.typedArgument("fraction", rel.Format(fractionPart, everyday, x, x), bigint),
-		a.typedArgument("rest", rel.Format("CASE WHEN NOT ? THEN "+a.defineSpelledOut()+"(?) END", everyday, x), numeric),
+		a.typedArgument("whole", rel.Format("CASE WHEN ? THEN ? END", everyday, whole), bigint),
+		a.typedArgument("fraction", rel.Format("CASE WHEN ? THEN ? END", everyday, fraction), bigint),
+		a.typedArgument("rest", rel.Format("CASE WHEN NOT ? THEN ? END", everyday, rest), numeric),
+		rel.Format("CASE WHEN ? THEN ? * ? ELSE ? * ? END", everyday, joined, joined, rest, rest),
 	}
 }
 
 // floatSum is the exact sum, as a numeric.
 func (a *accumulation) floatSum(x exactFloat) *rel.Expr {
-	return rel.Format("(coalesce(? + ? * "+fractionUnit+", 0) + coalesce(?, 0))",
+	return rel.Format("(coalesce(? + ? * "+fractionUnit+", '0') + coalesce(?, '0'))",
 		a.sum(x.whole, "sum", "{x}"), a.sum(x.fraction, "sum", "{x}"), a.sum(x.rest, "sum", "{x}"))
-}
-
-// floatSquares is the exact sum of the squares.
-func (a *accumulation) floatSquares(x exactFloat) *rel.Expr {
-	part := func(column *rel.Column) *rel.Expr { return a.definitions[column] }
-	value := rel.Format("coalesce(? + ? * "+fractionUnit+", ?)", part(x.whole), part(x.fraction), part(x.rest))
-	return a.sum(a.typedArgument("square", rel.Format("(? * ?)", value, value), numeric), "sum", "{x}")
 }
 
 // evaluatedOnce returns a column for an expression that other arguments mention many times.
@@ -82,10 +83,10 @@ func (a *accumulation) fromFloatSum(x exactFloat, n *rel.Expr, function string) 
 	case "avg":
 		return rel.Format("?::float8 / ?", sum, n)
 	}
-	degrees := degreesOfFreedom(n, function)
-	variance := rel.Format("((?::numeric * ? - ? * ?) / (?::numeric * ?::numeric))", n, a.floatSquares(x), sum, sum, n, degrees)
-	// A cast refuses what is too small for a float.
-	value := rel.Format("CASE WHEN ? = 0 THEN NULL WHEN ? < 5e-324 THEN 0 ELSE ?::float8 END", degrees, variance, variance)
+	squares := a.sum(a.typedArgument("square", x.square, numeric), "sum", "{x}")
+	variance := rel.Format("(?::numeric * ? - ? * ?) / (?::numeric * nullif(?, 0)::numeric)", n, squares, sum, sum, n, degreesOfFreedom(n, function))
+	// A cast refuses what is too small for a float, whose least step is 5e-324.
+	value := rel.Format("round(?, 323)::float8", variance)
 	if strings.HasPrefix(function, "stddev") {
 		return rel.Format("sqrt(?)", value)
 	}

@@ -57,7 +57,7 @@ func (p Program) run(s Step) string {
 // collected is an expression for the array of a step's rows.
 func (p Program) collected(s Step) string {
 	budget := remainingBudget
-	if s.Selects {
+	if s.Selects || s.Sifts {
 		budget = Budget{}
 	} else if s.Tentative {
 		budget = tentativeBudget
@@ -70,7 +70,9 @@ func (p Program) assignment(s Step) string {
 	if rows == "" {
 		rows = p.collected(s)
 	}
-	if s.Appends {
+	if s.Sifts {
+		return s.Into + " := " + rows + ";"
+	} else if s.Appends {
 		rows = "array_cat(" + s.Into + ", " + rows + ")"
 	}
 	holes := sqltext.Holes{"admit": p.admit(s), "into": s.Into, "rows": rows, "before": "", "grown": "", "lap": lap(s.About, "cardinality("+s.Into+")")}
@@ -124,6 +126,11 @@ func (b *builder) defineFunctions() {
 		"changeset": plan.Changeset,
 		"fields":    lines(rel.Each(written, func(v Variable) string { return changesetField(v) + " " + v.Type + "[]," })),
 	}))
+	for _, n := range b.stored {
+		if gone := b.stores[n].gone; gone != nil {
+			runOnDemand(program.Steps, gone)
+		}
+	}
 	b.defineLongSteps()
 	b.addCode(b.changesFunction(plan.Changes, *program))
 

@@ -29,14 +29,17 @@ func countFollowers(steps, earlier []Step) (count int) {
 	// empty holds the variables that have no rows unless the first step runs.
 	var empty []string
 	if !strings.Contains(first.When, " AND ") {
-		empty = first.awaited()
+		empty = awaited(first.When)
+	}
+	fails := func(clause string) bool {
+		names := awaited(clause)
+		return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(empty, name) })
 	}
 	for i, step := range steps[1:] {
 		if filled := steps[i].Into; !slices.ContainsFunc(earlier, func(s Step) bool { return s.Into == filled }) {
 			empty = append(empty, filled)
 		}
-		awaited := step.awaited()
-		if len(awaited) == 0 || slices.ContainsFunc(awaited, func(name string) bool { return !slices.Contains(empty, name) }) {
+		if !slices.ContainsFunc(strings.Split(step.When, " AND "), fails) {
 			break
 		}
 		count++
@@ -44,13 +47,31 @@ func countFollowers(steps, earlier []Step) (count int) {
 	return count
 }
 
-// awaited returns the variables of which one must have rows for the step to run, or none if it may run regardless.
-func (s Step) awaited() (names []string) {
-	if strings.Contains(s.When, always) {
+// awaited returns the variables of which one must have rows for a condition to hold, or none if it may hold regardless.
+func awaited(condition string) (names []string) {
+	if strings.Contains(condition, always) {
 		return nil
 	}
-	for _, match := range arrayMention.FindAllStringSubmatch(s.When, -1) {
+	for _, match := range arrayMention.FindAllStringSubmatch(condition, -1) {
 		names = append(names, match[2])
 	}
 	return names
+}
+
+// runOnDemand has the step that fills a variable run only if one that reads it will, where that is known by then.
+func runOnDemand(steps []Step, v *variable) {
+	at := slices.IndexFunc(steps, func(s Step) bool { return s.Into == v.Name })
+	var demand guard
+	var filled []string
+	for _, step := range steps[at+1:] {
+		if strings.Contains(step.SQL, v.Name) {
+			names := awaited(step.When)
+			if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(filled, name) }) {
+				return
+			}
+			demand = either(demand, names)
+		}
+		filled = append(filled, step.Into)
+	}
+	steps[at].When = "(" + steps[at].When + ") AND (" + demand.String() + ")"
 }

@@ -52,7 +52,8 @@ func (n numbering) maintain(b *builder) {
 	free := "(SELECT ARRAY" + parens(gaps) + " || ARRAY(SELECT generate_series(" + before + " + 1, " + after + ")))"
 	placed := copied(p, net(p, p.UnionAll([]rel.Select{weighted(p, leaving.read(p), "1", inputs), changes.read(p)}), inputs))
 	fresh := selecting(p, placed, inputs, item(number.Name, free+"[row_number() OVER ("+rel.OrderBy(nil, inputs)+")]"))
-	b.assign(s.changes, changed.guard().String(), "Number the rows that came", with(p, s.difference(p, leaving.read(p), fresh), counts, changes, leaving))
+	b.step(Step{About: "Number the rows that came", When: changed.guard().String(), Into: s.changes.Name,
+		SQL: with(s.changes.packed(p, s.difference(p, leaving.read(p), fresh)), counts, changes, leaving)})
 }
 
 // likelyKey returns the columns by whose hash a node's rows are best found.

@@ -37,7 +37,7 @@ func (c cursor) maintain(b *builder) {
 
 	counted, about := c.Input.Columns(), "Move "+s.title
 	rows := byImage(p, p.UnionAll([]rel.Select{
-		b.metered(p.UnionAll([]rel.Select{c.around(b, old, c.Value.Reversed(), "", count), c.around(b, old, c.Value, "=", "0")}), about),
+		b.inTime(c.around(b, old), about),
 		selecting(p, b.read(changed), counted, item(Weight, ""), item("mqtd_passed", "NULL"), item("mqtd_before", "NULL"), item("mqtd_total", "NULL")),
 	}), counted, "", item(Weight, "sum(mqtd_weight)"), item("mqtd_gained", "sum(mqtd_weight * "+count+") FILTER (WHERE mqtd_total IS NULL)"),
 		item("mqtd_passed", "sum(mqtd_passed)"), item("mqtd_before", "max(mqtd_before)"), item("mqtd_total", "max(mqtd_total)"))
@@ -50,21 +50,25 @@ func (c cursor) maintain(b *builder) {
 		item(c.Total.Name, "(coalesce(max(mqtd_total)"+all+", 0) + coalesce(sum(mqtd_gained)"+all+", 0))::bigint"),
 		item("mqtd_known", unread+" = 0 OR count(mqtd_total)"+sorted+" > 0"))
 	fresh := p.Pick(c.Percentile, p.Where(rows, "mqtd_weight > 0", "mqtd_known"))
-	b.assign(s.changes, changed.guard().String(), about, with(p, s.difference(p, old.read(p), fresh), old))
+	b.step(Step{About: about, When: changed.guard().String(), Into: s.changes.Name, SQL: with(s.changes.packed(p, s.exchange(p, old.read(p), fresh)), old)})
 }
 
-// around reads the stored counts from each cursor on in one direction. Passed is what a row counts for
-// among the values before the cursor.
-func (c cursor) around(b *builder, cursors named, way rel.Sort, orEqual, passed string) rel.Select {
+// around reads the stored counts on both sides of each cursor. Mqtd_passed is what a row counts for among the values before the cursor.
+func (c cursor) around(b *builder, cursors named) rel.Select {
 	p, value := b.printer, c.Value.Column.Name
-	beyond, direction := " >", ""
-	if way.Descending {
-		beyond, direction = " <", " DESC"
+	side := func(way rel.Sort, orEqual, passed string) rel.Select {
+		beyond, direction := " >", ""
+		if way.Descending {
+			beyond, direction = " <", " DESC"
+		}
+		counts := p.Where(p.UnionAll(b.cheaperState(c.Input)), append(sameKey(c.Keys, rel.NamesOf(c.Keys), keyNames(c.Keys)), value+beyond+orEqual+" mqtd_datum")...)
+		counts = selecting(p, counts, c.Input.Columns(), item("mqtd_passed", passed))
+		counts.Tail = "ORDER BY " + value + direction + "\nLIMIT mqtd_steps"
+		return counts
 	}
-	counts := p.Where(p.UnionAll(b.cheaperState(c.Input)), append(sameKey(c.Keys, rel.NamesOf(c.Keys), keyNames(c.Keys)), value+beyond+orEqual+" mqtd_datum")...)
-	counts.Tail = "ORDER BY " + value + direction + "\nLIMIT mqtd_steps"
+	both := p.UnionAll([]rel.Select{side(c.Value.Reversed(), "", c.Count.Name), side(c.Value, "=", "0")})
 	from := selecting(p, cursors.read(p), nil, slices.Concat(asWanted(c.Keys),
 		[]rel.Item{item("mqtd_datum", value), item("mqtd_steps", ""), item("mqtd_before", c.Before.Name), item("mqtd_total", c.Total.Name)})...)
-	return selecting(p, p.Lateral(rel.Inner, from, p.Nest(counts.String()).From), c.Input.Columns(),
-		item(Weight, "1"), item("mqtd_passed", passed), item("mqtd_before", ""), item("mqtd_total", ""))
+	return selecting(p, p.Lateral(rel.Inner, from, both.From), c.Input.Columns(),
+		item(Weight, "1"), item("mqtd_passed", ""), item("mqtd_before", ""), item("mqtd_total", ""))
 }

@@ -66,6 +66,8 @@ type Step struct {
 	Replaces bool `json:"replaces,omitempty"`
 	// Selects is set when its rows are some of another variable's, and so need not be counted as they come.
 	Selects bool `json:"selects,omitempty"`
+	// Sifts is set when it only sorts out another step's rows, which have been counted and timed.
+	Sifts bool `json:"sifts,omitempty"`
 	// Lengths, if set, is the array that SQL expects in the variable mqtd_lengths.
 	Lengths string `json:"lengths,omitempty"`
 	// Whole is set when it recomputes a part of the query whole.
@@ -165,18 +167,24 @@ func (v *variable) as(alias string) rel.Select {
 	return rel.FromItem(rel.Aliased(v.item(), alias, v.fields), v.fields...)
 }
 
+// packed selects each of some rows as an element of the variable.
+func (v *variable) packed(p *rel.Printer, rows rel.Select) string {
+	return pack(p, rows.Only(v.fields...), v.Type)
+}
+
 // assign adds a step that sets a variable to some rows, and returns the step.
 func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step {
 	if v.isStreamed() {
 		b.stream.add(b.printer, v, when, rows)
 		return &Step{} // The step of its tentative form tells what there is to tell.
 	}
-	return b.step(Step{About: about, When: when, Into: v.Name, Tentative: v.tentative, SQL: pack(b.printer, rows.Only(v.fields...), v.Type)})
+	return b.step(Step{About: about, When: when, Into: v.Name, Tentative: v.tentative, SQL: v.packed(b.printer, rows)})
 }
 
-// pick is assign for those rows of another variable that meet a condition.
+// pick sets a variable to those rows of another of its type that meet a condition.
 func (b *builder) pick(v, from *variable, when guard, about, condition string) {
-	b.assign(v, when.String(), about, b.printer.Where(from.as("mqtd_change"), condition)).Selects = true
+	rows := "SELECT mqtd_change FROM " + from.item() + " AS mqtd_change WHERE " + condition
+	b.step(Step{About: about, When: when.String(), Into: v.Name, Sifts: true, SQL: rows})
 }
 
 // extend is assign for rows that join those already there.

@@ -192,6 +192,18 @@ func sameValues(columns []*rel.Column, left, right []string) string {
 	return "coalesce(" + strings.Join(notDistinct(left, right), " AND ") + ", false)"
 }
 
+// identical holds when values of the columns' types are the same, and are spelled the same.
+func identical(columns []*rel.Column, left, right []string) string {
+	if len(columns) <= maxShortColumns && havePlainTypes(columns) && areSpelledOneWay(columns) {
+		return sameValues(columns, left, right)
+	}
+	return "record_image_eq(" + row(left) + ", " + row(right) + ")"
+}
+
+func areSpelledOneWay(columns []*rel.Column) bool {
+	return !slices.ContainsFunc(columns, func(c *rel.Column) bool { return !c.Type.EqualMeansIdentical })
+}
+
 func havePlainTypes(columns []*rel.Column) bool {
 	return !slices.ContainsFunc(columns, func(c *rel.Column) bool { return !plainType.MatchString(c.Type.Base) })
 }

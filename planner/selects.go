@@ -17,7 +17,7 @@ func (n named) read(p *rel.Printer) rel.Select {
 }
 
 // with puts named queries before another.
-func with(p *rel.Printer, query rel.Select, list ...named) rel.Select {
+func with(query string, list ...named) string {
 	text := "WITH "
 	for i, each := range list {
 		if i > 0 {
@@ -25,7 +25,7 @@ func with(p *rel.Printer, query rel.Select, list ...named) rel.Select {
 		}
 		text += each.name + " AS MATERIALIZED " + parens(each.query)
 	}
-	return p.Nest(text+"\n"+query.String(), query.Names()...)
+	return text + "\n" + query
 }
 
 // selecting replaces the select list of some rows.

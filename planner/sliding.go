@@ -94,7 +94,7 @@ func (w *sliding) maintain(b *builder) {
 	if len(w.running) > 0 {
 		rows = w.resume(p, s, spans, rows)
 	}
-	b.step(Step{About: about, When: changed.guard().String(), Into: s.changes.Name, SQL: with(p, w.compared(p, s, rows, merged.read(p)), append(list, merged)...).String()})
+	b.step(Step{About: about, When: changed.guard().String(), Into: s.changes.Name, SQL: with(w.compared(p, s, rows, merged.read(p)), append(list, merged)...)})
 }
 
 // nthColumn keeps identical rows in the order in which the local calls saw them.

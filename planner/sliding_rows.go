@@ -45,9 +45,9 @@ func (w *sliding) merged(p *rel.Printer, near, changes rel.Select) rel.Select {
 	both := p.UnionAll([]rel.Select{
 		w.asBefore(p, p.Where(near, "mqtd_affected"), item(Weight, "1")), selecting(p, changes, w.carried(), item(Weight, "mqtd_sign")),
 	})
-	identical := sortableImage(rel.Merge([]*rel.Column{spanColumn, w.position.Column}, w.Input.Columns()))
+	terms := sortableImage(rel.Merge([]*rel.Column{spanColumn, w.position.Column}, w.Input.Columns()))
 	return selecting(p, both, w.carried(), item("mqtd_stays",
-		"sum(mqtd_weight) OVER (PARTITION BY "+strings.Join(identical, ", ")+" ORDER BY mqtd_weight ROWS UNBOUNDED PRECEDING) > 0"))
+		"sum(mqtd_weight) OVER (PARTITION BY "+strings.Join(terms, ", ")+" ORDER BY mqtd_weight ROWS UNBOUNDED PRECEDING) > 0"))
 }
 
 // sortableImage is image for a window, which must sort. A type such as xid has equality but no order.
@@ -62,13 +62,13 @@ func sortableImage(columns []*rel.Column) []string {
 }
 
 // compared selects the store's changes, each as one value, from the rows with their new results and those that do not stay.
-func (w *sliding) compared(p *rel.Printer, s *store, fresh, merged rel.Select) rel.Select {
+func (w *sliding) compared(p *rel.Printer, s *store, fresh, merged rel.Select) string {
 	change := func(flags string, results []*rel.Column) string {
 		return "ROW(" + flags + ", " + sqltext.List(rel.NamesOf(slices.Concat(w.Input.Columns(), results))) + ")::" + s.changes.Type
 	}
 	results := rel.Without(s.columns, w.Input.Columns())
 	typed := rel.Each(results, func(column *rel.Column) string { return column.Type.Cast(column.Name) })
-	differs := "NOT record_image_eq(" + row(rel.NamesOf(w.before)) + ", " + row(typed) + ")"
+	differs := "NOT " + identical(results, rel.NamesOf(w.before), typed)
 	coming := change("1, mqtd_tid, mqtd_tid IS NOT NULL", results)
 	if !s.omitsReplaced {
 		coming = sqltext.Fill(`
@@ -79,8 +79,8 @@ func (w *sliding) compared(p *rel.Printer, s *store, fresh, merged rel.Select) r
 			    {to}]
 			END)`, sqltext.Holes{"new": change("1, NULL, false", results), "from": change("-1, mqtd_tid, true", w.before), "to": change("1, mqtd_tid, true", results)})
 	}
-	return p.UnionAll([]rel.Select{
+	return rel.Stacked(
 		selecting(p, p.Where(fresh, "(mqtd_tid IS NULL OR "+differs+")"), nil, item("mqtd_change", coming)),
 		selecting(p, p.Where(merged, "NOT mqtd_stays", "mqtd_tid IS NOT NULL"), nil, item("mqtd_change", change("-1, mqtd_tid, false", w.before))),
-	})
+	)
 }

@@ -168,6 +168,9 @@ func (s *stream) with(query string) string {
 		}
 		list = append(list, v.Name+" AS "+how+" "+sqltext.Parens(body))
 	}
+	if own, hasList := strings.CutPrefix(query, "WITH "); hasList {
+		return strings.Join(append(list, own), ", ")
+	}
 	return strings.Join(list, ", ") + "\n" + query
 }
 

@@ -15,6 +15,9 @@ const (
 	sparesWithoutIndex = 24
 )
 
+// fewPerChange is so few stored rows to read for each change that they need not be counted, as the changes have been.
+const fewPerChange = 100
+
 // firstRows is the rule for a Top. For each key it stores the start of its sorted input: the rows that
 // show, and spares to take their places. A change that sorts after the last stored row is passed over.
 //
@@ -85,7 +88,7 @@ func (f *firstRows) maintain(b *builder) {
 		if b.isStreamed(f.Input) {
 			rows = net(p, rows, f.Carried()) // Many of them may cancel, and would otherwise be held.
 		}
-		return pack(p, f.within(p, s, rows).Only(within.fields...), within.Type)
+		return f.within(p, s, rows, within)
 	})
 	about := "Merge those into " + s.title
 	b.step(Step{About: about, When: within.guard().String(), Into: s.changes.Name, SQL: f.merge(b, within, about)})
@@ -120,7 +123,11 @@ func (f *firstRows) merge(b *builder, within *variable, step string) string {
 		hadPlace, noPlace = []rel.Item{item("mqtd_place", f.Place.Name)}, []rel.Item{item("mqtd_place", "NULL")}
 		leastPlace = []rel.Item{item("mqtd_had_place", "min(mqtd_place)")}
 	}
-	stored := b.metered(s.ofKeys(p, f.touchedKeys(p, b.read(within))), step)
+	limited := b.metered
+	if f.Ranking == rel.RowNumber && f.capacity() <= fewPerChange {
+		limited = b.inTime
+	}
+	stored := limited(s.ofKeys(p, f.touchedKeys(p, b.read(within))), step)
 	both := p.UnionAll([]rel.Select{
 		selecting(p, stored, carried, append(hadPlace, item(Weight, "greatest("+f.hidden.Name+", 1)"), item(more, ""), item(f.hidden.Name, ""),
 			item("mqtd_going", change("-1", Tid, rel.NamesOf(s.columns))))...),
@@ -154,7 +161,7 @@ func (f *firstRows) merge(b *builder, within *variable, step string) string {
 		return rows.String()
 	}
 	changes := selecting(p, rows, nil, rel.Each(s.changes.fields, func(field string) rel.Item { return item(field, "(mqtd_change)."+field) })...)
-	return pack(p, s.paired(p, changes, hashOf(s.keys, rel.NamesOf(s.keys))).Only(s.changes.fields...), s.changes.Type)
+	return s.changes.packed(p, s.paired(p, changes, hashOf(s.keys, rel.NamesOf(s.keys))))
 }
 
 // coming is an array of what keep makes of one placed row, which has the given names. Unless
@@ -175,7 +182,7 @@ func (f *firstRows) coming(p *rel.Printer, names []string, change func(values []
 
 // within keeps the changes that sort no later than their key's last stored row, or whose key has no
 // more than those. The column more tells the two apart.
-func (f *firstRows) within(p *rel.Printer, s *store, delta rel.Select) rel.Select {
+func (f *firstRows) within(p *rel.Printer, s *store, delta rel.Select, into *variable) string {
 	carried := f.Carried()
 	changes := named{"mqtd_changes", delta.Only(withWeight(carried)...)}
 	last := s.rows()
@@ -191,7 +198,7 @@ func (f *firstRows) within(p *rel.Printer, s *store, delta rel.Select) rel.Selec
 	}
 	const isLast = "bool_or(mqtd_weight = 0) OVER "
 	rows = p.Extend(rows, item(f.more.Name, isLast+rel.PartitionBy(f.Keys)), item("mqtd_within", isLast+rel.PartitionBy(f.Keys, order)))
-	return with(p, p.Where(rows, "mqtd_weight <> 0", "(mqtd_within OR NOT "+f.more.Name+")"), changes)
+	return with(into.packed(p, p.Where(rows, "mqtd_weight <> 0", "(mqtd_within OR NOT "+f.more.Name+")")), changes)
 }
 
 func (f *firstRows) compute(p *rel.Printer, input rel.Select) rel.Select {

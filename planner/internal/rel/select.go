@@ -108,12 +108,17 @@ func (p *Printer) UnionAll(arms []Select) Select {
 	if len(arms) == 1 {
 		return arms[0]
 	}
-	return p.Nest(strings.Join(Each(arms, func(arm Select) string {
+	return p.Nest(Stacked(arms...), arms[0].Names()...)
+}
+
+// Stacked prints the UNION ALL of some queries.
+func Stacked(arms ...Select) string {
+	return strings.Join(Each(arms, func(arm Select) string {
 		if arm.Tail != "" {
 			return sqltext.Parens(arm.String())
 		}
 		return arm.String()
-	}), "\nUNION ALL\n"), arms[0].Names()...)
+	}), "\nUNION ALL\n")
 }
 
 // Join joins two queries.
