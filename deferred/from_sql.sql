@@ -51,7 +51,7 @@ BEGIN
   END LOOP;
 END $$;
 
--- Does all that mqtd.refresh must before it refreshes an MQT. It gives NULL for a native view, which it has refreshed.
+-- Does all that mqtd.refresh must before it refreshes an MQT. It gives the MQT's id, or NULL for a native view.
 CREATE OR REPLACE FUNCTION mqtd_internal.prepare_refresh(named regclass, given_method text, callers integer) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -64,11 +64,8 @@ BEGIN
     PERFORM mqtd_internal.restore_definitions();
     target := (SELECT id FROM mqtd_internal.mqts WHERE relation = named AND published);
   END IF;
-  IF target IS NULL THEN
-    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = named AND relkind = 'm') THEN
-      RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', named), HINT = 'The view mqtd.tables lists them.';
-    END IF;
-    PERFORM mqtd_internal.refresh_native(named);
+  IF target IS NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = named AND relkind = 'm') THEN
+    RAISE wrong_object_type USING MESSAGE = format('%s is not a materialized query table', named), HINT = 'The view mqtd.tables lists them.';
   ELSIF EXISTS (SELECT FROM mqtd_internal.mqts WHERE id = target AND freeze_when <> '' AND reads <> '{}') THEN
     PERFORM mqtd_internal.refresh_inputs(target, callers);
   END IF;
@@ -88,7 +85,7 @@ CREATE OR REPLACE FUNCTION mqtd.refresh(name regclass, method text DEFAULT 'auto
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target integer;
-  -- The commonest call needs no preparing, and goes straight to the MQT's own function. A new connection pays for each one in between.
+  -- The commonest call needs no preparing. It does here what refresh_table would, as a new connection pays for each function that it loads.
   own_function regproc;
   stack text;
   callers integer;
@@ -104,6 +101,7 @@ BEGIN
     callers := cardinality(string_to_array(stack, E'\n')) - 1;
     target := mqtd_internal.prepare_refresh(name, method, callers);
     IF target IS NULL THEN
+      PERFORM mqtd_internal.refresh_native(name);
       RETURN;
     END IF;
   END IF;

@@ -269,7 +269,7 @@ BEGIN
 END $$;
 
 -- Refreshes an MQT through its own generated function, which an upgrade replaces together with the rest of its code.
--- Wal_staged is the caller's word that it has staged what the WAL holds.
+-- Wal_staged is the caller's word that it has staged what the WAL holds. For a whole MQT, mqtd.refresh calls that function itself, with these defaults.
 CREATE OR REPLACE FUNCTION mqtd_internal.refresh_table(
   target integer, wanted text DEFAULT 'auto', quiet boolean DEFAULT false, force boolean DEFAULT false, wal_staged boolean DEFAULT false
 ) RETURNS mqtd_internal.runs

@@ -87,7 +87,8 @@ func (a *accumulation) once(argument *rel.Column) *rel.Column {
 }
 
 // typesWithOwnMax need no array around them, whose order a new connection would first have to look up.
-var typesWithOwnMax = []string{"smallint", "integer", "bigint", "double precision", "numeric", "date", "timestamp with time zone", "timestamp without time zone"}
+// They go by their full names, since max would drop a modifier such as that of numeric(8, 2).
+var typesWithOwnMax = []string{"smallint", "integer", "bigint", "real", "double precision", "numeric", "date", "timestamp with time zone", "timestamp without time zone"}
 
 // only is the accumulator of a column that has a value in at most one row of a group.
 func (a *accumulation) only(column *rel.Column) *rel.Expr {

@@ -25,16 +25,16 @@ const OverBudget = "54M01"
 type Budget struct {
 	// Rows is a bigint: the most rows that any one step may collect.
 	Rows string
-	// Bytes is a bigint: the most that all arrays may hold together, the input included. A value that
-	// is stored out of line counts at its full size. To build arrays and plan the steps that read them,
-	// the server needs up to about ten times as much.
+	// Bytes is a bigint: the most that all arrays may hold together, the input included, but not rows that
+	// a step picks out of another's. A value that is stored out of line counts at its full size.
+	// To build arrays and plan the steps that read them, the server needs up to about ten times as much.
 	Bytes string
 	// Reads is a bigint: the most rows that any one step may go through without collecting them. These are
 	// a source's changes before Source.Net nets them, the joined rows that stream into an aggregate, the rows
-	// of touched keys, the matches of an outer join's changes, and the results of subqueries. Unlike a
-	// Deadline, it gives the same verdict under any load.
+	// of touched keys, the matches of an outer join's changes, and the results of subqueries. A few
+	// stored rows for each change do not count. Unlike a Deadline, it gives the same verdict under any load.
 	Reads string
-	// Deadline is a timestamptz. It is compared with clock_timestamp() after each step, and for each row that
+	// Deadline is a timestamptz. It is compared with clock_timestamp() after each step that counts, and for each row that
 	// counts against Rows or Reads. So it can be overrun by one sort, or by one scan that finds no row.
 	Deadline string
 }
@@ -68,7 +68,8 @@ type limit struct{ used, allowed, unit string }
 
 func (b Budget) timeLimit() limit { return limit{"clock_timestamp()", b.Deadline, "time"} }
 
-// unlessOutrun is a value that is not NULL, but calls the function outran past any of some limits.
+// unlessOutrun is an expression that gives a value, or calls the function outran once a limit is passed.
+// At least one limit must be set. The value must never be NULL, as that too would spare the call.
 func unlessOutrun(value, outran, step string, limits ...limit) string {
 	limits, _ = rel.Split(limits, func(l limit) bool { return l.allowed != "" })
 	return sqltext.Fill(`

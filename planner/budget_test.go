@@ -73,6 +73,32 @@ func TestAMergeKeepsToItsBudget(t *testing.T) {
 	}
 }
 
+func TestRowsThatGrowAreCountedAsTheyCome(t *testing.T) {
+	columns := func(value string) (list string) {
+		for i := range 40 {
+			list += ", " + value + " + " + strconv.Itoa(i) + " AS c" + strconv.Itoa(i)
+		}
+		return list
+	}
+	conn := openSkewed(t)
+	for name, c := range map[string]struct{ query, step string }{
+		"in the result":    {"SELECT id" + columns("amount::bigint") + " FROM sales", "Find the rows"},
+		"above totals":     {"SELECT id" + columns("sum(amount)") + " FROM sales GROUP BY id", "Find the rows"},
+		"beneath a window": {"SELECT *, lag(c0) OVER (ORDER BY id) FROM (SELECT id" + columns("amount::bigint") + " FROM sales) AS wide", "Net the changes"},
+		"in one number":    {"SELECT *, lag(id) OVER (ORDER BY id) FROM (SELECT id, (10::numeric ^ 600) / 7 + amount AS long FROM sales) AS wide", "Net the changes"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			session := plannertest.Begin(t, conn)
+			session.Exec(t, "ALTER TABLE sales ADD PRIMARY KEY (id)")
+			table := session.Create(t, c.query)
+			session.Exec(t, "INSERT INTO sales SELECT id + 30000, store, amount, at FROM sales")
+			if err := table.Merge(t, planner.Budget{Bytes: "6000000"}); pg.Code(err) != planner.OverBudget || !strings.Contains(pg.Message(err), c.step) {
+				t.Errorf("got %v, want the step %q to outrun the budget", err, c.step)
+			}
+		})
+	}
+}
+
 func TestARebuildSkipsTheDifferenceThatNoOneReads(t *testing.T) {
 	const watcher = `
 		CREATE FUNCTION watch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';

@@ -28,7 +28,7 @@ func (b *builder) replacesByKey(n rel.Node, steady []*rel.Column) bool {
 func (b *builder) findByKey(d *delta) guard {
 	p, s := b.printer, b.plan.Output.store
 	shown := func(rows rel.Select) rel.Select { return result(p, rows, b.last.columns, s.columns, Weight) }
-	step := Step{About: findingRows, When: d.when.String(), Into: s.changes.Name, Selects: b.last.onlySelects()}
+	step := Step{About: findingRows, When: d.when.String(), Into: s.changes.Name}
 	if from := b.stores[b.last.node]; from != nil && from.omitsReplaced {
 		changes := func(condition string) rel.Select {
 			return shown(b.last.shown(p, p.Where(b.read(from.changes), condition)))

@@ -94,22 +94,24 @@ func (b *builder) held(n rel.Node) *variable {
 		return b.streamedVariable(n, d)
 	case b.netted[n] == nil:
 		b.netted[n] = b.declareFor(n, d.when, "netted", []*rel.Column{weightColumn}, n.Columns())
-		b.assign(b.netted[n], d.when.String(), "Net the changes of "+b.words.sources(n), net(b.printer, d.rows, n.Columns())).Selects = onlySelects(n)
+		step := b.assign(b.netted[n], d.when.String(), "Net the changes of "+b.words.sources(n), net(b.printer, d.rows, n.Columns()))
+		if onlySelects(n) {
+			step.Counted = Afterwards
+		}
 	}
 	return b.netted[n]
 }
 
-// onlySelects tells whether an operator's changes are some of those of a source or a store, and no longer than they are.
+// onlySelects tells whether an operator's changes are some of those of a source or a store, and hardly longer than they are.
 func onlySelects(n rel.Node) bool {
-	switch n := n.(type) {
-	case *rel.Filter:
-		return onlySelects(n.Input)
-	case *rel.Map:
-		return !slices.ContainsFunc(n.Defs, func(def rel.Def) bool { return !def.Column.Type.Short }) && onlySelects(n.Input)
-	case *rel.Scan:
-		return true
+	const mostComputed = 2
+	origin := n
+	for isRowWise(origin) {
+		origin = *rel.Operands(origin)[0]
 	}
-	return keepsRows(n)
+	_, scans := origin.(*rel.Scan)
+	computed := rel.Without(n.Columns(), origin.Columns())
+	return (scans || keepsRows(origin)) && len(computed) <= mostComputed && fixedBytes(computed) > 0
 }
 
 // readNow gives the new state of a scan, or of an operator that has a store.

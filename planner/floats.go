@@ -85,7 +85,7 @@ func (a *accumulation) fromFloatSum(x exactFloat, n *rel.Expr, function string) 
 	}
 	squares := a.sum(a.typedArgument("square", x.square, numeric), "sum", "{x}")
 	variance := rel.Format("(?::numeric * ? - ? * ?) / (?::numeric * nullif(?, 0)::numeric)", n, squares, sum, sum, n, degreesOfFreedom(n, function))
-	// A cast refuses what is too small for a float, whose least step is 5e-324.
+	// A cast refuses what is too small for a float, so that is rounded away.
 	value := rel.Format("round(?, 323)::float8", variance)
 	if strings.HasPrefix(function, "stddev") {
 		return rel.Format("sqrt(?)", value)

@@ -57,7 +57,7 @@ func (p Program) run(s Step) string {
 // collected is an expression for the array of a step's rows.
 func (p Program) collected(s Step) string {
 	budget := remainingBudget
-	if s.Selects || s.Sifts {
+	if s.Counted != AsTheyCome {
 		budget = Budget{}
 	} else if s.Tentative {
 		budget = tentativeBudget
@@ -70,7 +70,7 @@ func (p Program) assignment(s Step) string {
 	if rows == "" {
 		rows = p.collected(s)
 	}
-	if s.Sifts {
+	if s.Counted == Never {
 		return s.Into + " := " + rows + ";"
 	} else if s.Appends {
 		rows = "array_cat(" + s.Into + ", " + rows + ")"

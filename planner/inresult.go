@@ -96,5 +96,5 @@ func (b *builder) passOn(from *store) {
 	for i, column := range s.columns {
 		rows.Items = append(rows.Items, item(column.Name, from.inResult.shown[i].Name))
 	}
-	b.assign(s.changes, from.changes.guard().String(), "Take those for the table's changes", rows).Selects = true
+	b.assign(s.changes, from.changes.guard().String(), "Take those for the table's changes", rows).Counted = Afterwards
 }

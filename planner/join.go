@@ -58,7 +58,7 @@ func (j joining) total() *delta {
 	case j.sum.isStreamed():
 		total.phantoms = append(total.phantoms, j.bothChanged())
 	default:
-		j.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(j.printer, j.read(j.sum), j.columns)).Selects = true
+		j.assign(j.sum, j.bothChanged(), "Drop the pairs that never existed together", net(j.printer, j.read(j.sum), j.columns)).Counted = Afterwards
 	}
 	return total
 }

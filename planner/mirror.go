@@ -9,16 +9,16 @@ import (
 	"github.com/mqtd/mqtd/planner/internal/rel"
 )
 
-// lastOperator is the node from whose rows those of the query's root follow one by one.
+// lastOperator is the node from whose rows the query's follow one by one.
 type lastOperator struct {
-	node, root rel.Node
+	node rel.Node
 	// above are the filters and expressions over it, from the bottom up, and columns are the query's.
 	above   []rel.Node
 	columns []*rel.Column
 }
 
 func findLast(query *parse.Query) lastOperator {
-	last := lastOperator{node: query.Root, root: query.Root, columns: query.Columns}
+	last := lastOperator{node: query.Root, columns: query.Columns}
 	for {
 		switch last.node.(type) {
 		case *rel.Map, *rel.Filter:
@@ -34,11 +34,6 @@ func (l lastOperator) isFiltered() bool {
 		_, filters := n.(*rel.Filter)
 		return filters
 	})
-}
-
-// onlySelects tells whether the query's changes are no more and no longer than those of a source or a store.
-func (l lastOperator) onlySelects() bool {
-	return onlySelects(l.root) && len(rel.Merge(l.columns)) == len(l.columns)
 }
 
 // shown adds the query's columns to some of the node's rows.
@@ -86,7 +81,7 @@ func (b *builder) mirror(from *store) {
 		stored.Where = append(stored.Where, sameValues(from.keys, rel.Each(from.keys, shown), qualify("mqtd_change", from.keys)))
 	}
 
-	b.step(Step{About: findingRows, When: from.changes.guard().String(), Into: s.changes.Name, Selects: b.last.onlySelects(), SQL: sqltext.Fill(`
+	b.step(Step{About: findingRows, When: from.changes.guard().String(), Into: s.changes.Name, SQL: sqltext.Fill(`
 		SELECT unnest(CASE
 		  WHEN mqtd_stays IS NULL THEN CASE WHEN mqtd_old.mqtd_tid IS NOT NULL THEN
 		    ARRAY[ROW(-1, mqtd_old.mqtd_tid, false, {old_values})::{type}] END

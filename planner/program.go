@@ -56,7 +56,8 @@ type Variable struct {
 // Step is one statement.
 type Step struct {
 	About string `json:"about"`
-	// When is the condition under which it runs.
+	// When is the condition under which it runs: guards and tests of the variable streaming, joined by AND. Other
+	// conditions are derived from its text, so no guard may be negated, and no AND may stand within an OR.
 	When string `json:"when"`
 	SQL  string `json:"sql"`
 	// Into is the variable that takes its rows, after those it already holds if Appends is set.
@@ -64,10 +65,8 @@ type Step struct {
 	Appends bool   `json:"appends,omitempty"`
 	// Replaces is set when an earlier step may have given that variable rows.
 	Replaces bool `json:"replaces,omitempty"`
-	// Selects is set when its rows are some of another variable's, and so need not be counted as they come.
-	Selects bool `json:"selects,omitempty"`
-	// Sifts is set when it only sorts out another step's rows, which have been counted and timed.
-	Sifts bool `json:"sifts,omitempty"`
+	// Counted tells when its rows count against the Budget.
+	Counted Counting `json:"counted,omitempty"`
 	// Lengths, if set, is the array that SQL expects in the variable mqtd_lengths.
 	Lengths string `json:"lengths,omitempty"`
 	// Whole is set when it recomputes a part of the query whole.
@@ -80,6 +79,18 @@ type Step struct {
 	// fixedBytes is the most that one of its rows takes, or 0 if that is not known.
 	fixedBytes int
 }
+
+// Counting is when a step's rows count against the Budget.
+type Counting string
+
+const (
+	// AsTheyCome stops the step at the first row too many.
+	AsTheyCome Counting = ""
+	// Afterwards is for rows that take hardly more room than those which they come from.
+	Afterwards Counting = "afterwards"
+	// Never is for a step that only picks out some of another's rows. It is too quick to have a lap of its own.
+	Never Counting = "never"
+)
 
 // variable is a Variable, with the names under which steps read the fields of its rows.
 type variable struct {
@@ -184,7 +195,7 @@ func (b *builder) assign(v *variable, when, about string, rows rel.Select) *Step
 // pick sets a variable to those rows of another of its type that meet a condition.
 func (b *builder) pick(v, from *variable, when guard, about, condition string) {
 	rows := "SELECT mqtd_change FROM " + from.item() + " AS mqtd_change WHERE " + condition
-	b.step(Step{About: about, When: when.String(), Into: v.Name, Sifts: true, SQL: rows})
+	b.step(Step{About: about, When: when.String(), Into: v.Name, Counted: Never, SQL: rows})
 }
 
 // extend is assign for rows that join those already there.

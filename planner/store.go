@@ -171,7 +171,7 @@ func (b *builder) goneTids(s *store) string {
 	if s.gone == nil {
 		s.gone = b.declare(s.name+"_gone", "tid")
 		b.step(Step{
-			About: "Note the rows that leave " + s.title, When: s.changes.guard().String(), Into: s.gone.Name, Sifts: true,
+			About: "Note the rows that leave " + s.title, When: s.changes.guard().String(), Into: s.gone.Name, Counted: Never,
 			SQL: b.printer.Where(b.read(s.changes), "mqtd_weight < 0").Only(Tid).String(),
 		})
 	}
