@@ -105,10 +105,7 @@ func (b *builder) held(n rel.Node) *variable {
 // onlySelects tells whether an operator's changes are some of those of a source or a store, and hardly longer than they are.
 func onlySelects(n rel.Node) bool {
 	const mostComputed = 2
-	origin := n
-	for isRowWise(origin) {
-		origin = *rel.Operands(origin)[0]
-	}
+	origin, _ := beneathRowWise(n)
 	_, scans := origin.(*rel.Scan)
 	computed := rel.Without(n.Columns(), origin.Columns())
 	return (scans || keepsRows(origin)) && len(computed) <= mostComputed && fixedBytes(computed) > 0

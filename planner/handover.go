@@ -42,11 +42,8 @@ const groupSize = "count(rows)"
 //
 //	max(ms)   becomes   CASE WHEN count('since alter 1') = count(*) THEN max(ms) END
 func blankOlderGroups(query *parse.Query, addedBy []int) {
-	path := []rel.Node{query.Root}
-	for isRowWise(path[len(path)-1]) {
-		path = append(path, *rel.Operands(path[len(path)-1])[0])
-	}
-	group, groups := path[len(path)-1].(*rel.Group)
+	origin, above := beneathRowWise(query.Root)
+	group, groups := origin.(*rel.Group)
 	if !groups || !slices.ContainsFunc(addedBy, func(alter int) bool { return alter > 0 }) {
 		return
 	}
@@ -56,7 +53,7 @@ func blankOlderGroups(query *parse.Query, addedBy []int) {
 		}
 		total := query.Names.Column("inserts", bigint)
 		group.Aggregates = append(group.Aggregates, rel.Aggregate{Def: rel.Def{Column: total, Expr: call}, Function: "count", Argument: argument})
-		for _, n := range path {
+		for _, n := range append([]rel.Node{origin}, above...) {
 			rel.With(n, n.Columns(), []*rel.Column{total})
 		}
 		return rel.Ref(total)
@@ -72,14 +69,6 @@ func blankOlderGroups(query *parse.Query, addedBy []int) {
 		}
 	}
 	query.Root = narrowed(query.Root, blanked, query.Columns)
-}
-
-func isRowWise(n rel.Node) bool {
-	switch n.(type) {
-	case *rel.Map, *rel.Filter:
-		return true
-	}
-	return false
 }
 
 // meanings returns a function that prints an expression over a tree's columns as one over the source's.

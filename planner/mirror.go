@@ -18,15 +18,24 @@ type lastOperator struct {
 }
 
 func findLast(query *parse.Query) lastOperator {
-	last := lastOperator{node: query.Root, columns: query.Columns}
-	for {
-		switch last.node.(type) {
-		case *rel.Map, *rel.Filter:
-			last.node, last.above = *rel.Operands(last.node)[0], slices.Insert(last.above, 0, last.node)
-		default:
-			return last
-		}
+	node, above := beneathRowWise(query.Root)
+	return lastOperator{node: node, above: above, columns: query.Columns}
+}
+
+// beneathRowWise returns the first node from one downwards that is no filter or expression, and those that are, from the bottom up.
+func beneathRowWise(n rel.Node) (origin rel.Node, above []rel.Node) {
+	for isRowWise(n) {
+		n, above = *rel.Operands(n)[0], slices.Insert(above, 0, n)
 	}
+	return n, above
+}
+
+func isRowWise(n rel.Node) bool {
+	switch n.(type) {
+	case *rel.Map, *rel.Filter:
+		return true
+	}
+	return false
 }
 
 func (l lastOperator) isFiltered() bool {

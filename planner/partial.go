@@ -20,7 +20,7 @@ type partial struct {
 // hasOnly tells whether the upper half is a GROUP BY whose keys have one spelling each, and whose aggregates all pass a test.
 func (p *partial) hasOnly(test func(rel.Aggregate) bool) bool {
 	return p != nil && p.group != nil &&
-		!slices.ContainsFunc(p.group.Keys, func(key *rel.Column) bool { return !key.Type.EqualMeansIdentical }) &&
+		areSpelledOneWay(p.group.Keys) &&
 		!slices.ContainsFunc(p.group.Aggregates, func(a rel.Aggregate) bool { return !test(a) })
 }
 

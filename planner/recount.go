@@ -16,7 +16,7 @@ const maxRecounted = 50
 func (a *accumulation) canRecount(input rel.Node, argument *rel.Column) bool {
 	return !a.insertsOnly && isRowByRow(input) &&
 		!slices.Contains(a.keys, argument) && rel.Crowd(input, []*rel.Column{argument}) <= maxRecounted &&
-		!slices.ContainsFunc(rel.Merge(a.keys, []*rel.Column{argument}), func(c *rel.Column) bool { return !c.Type.EqualMeansIdentical })
+		areSpelledOneWay(rel.Merge(a.keys, []*rel.Column{argument}))
 }
 
 // recounted gives each value once for each of the keys. The value comes last, and is never NULL.
