@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/mqtd/mqtd/internal/pgtemp"
@@ -18,6 +19,15 @@ const scores = `
 	ALTER TABLE teams ADD PRIMARY KEY (id);
 	ALTER TABLE scores ADD PRIMARY KEY (id);
 	ANALYZE teams, scores`
+
+// deciles are more aggregates than could each have a branch.
+var deciles = func() string {
+	var calls []string
+	for i := 1; i <= 9; i++ {
+		calls = append(calls, fmt.Sprintf("percentile_disc(0.%d) WITHIN GROUP (ORDER BY points) AS decile_%d", i, i))
+	}
+	return strings.Join(calls, ", ")
+}()
 
 var growingQueries = map[string]string{
 	"top_rows":    "SELECT id, points FROM scores ORDER BY points DESC LIMIT 10",
@@ -37,6 +47,7 @@ var growingQueries = map[string]string{
 	"floats":      "SELECT team, sum(seconds), avg(seconds), round(stddev(seconds)::numeric, 3) AS spread FROM scores GROUP BY team",
 	"percentiles": "SELECT team, percentile_cont(0.5) WITHIN GROUP (ORDER BY seconds), percentile_disc(0.9) WITHIN GROUP (ORDER BY day DESC) FROM scores GROUP BY team",
 	"quartiles":   "SELECT percentile_cont(ARRAY[0.25, 0.75]) WITHIN GROUP (ORDER BY points) FROM scores",
+	"deciles":     "SELECT team, " + deciles + " FROM scores GROUP BY team",
 	"commonest":   "SELECT mode() WITHIN GROUP (ORDER BY points DESC) FROM scores",
 	"tags":        "SELECT team, array_agg(DISTINCT tag), string_agg(DISTINCT tag, ', ' ORDER BY tag DESC) FROM scores GROUP BY team",
 	"team_cards":  "SELECT id, (SELECT count(*) FROM scores WHERE team = t.id), (SELECT max(points) FROM scores WHERE team = t.id), EXISTS (SELECT FROM scores WHERE team = t.id AND points < 0) FROM teams t",

@@ -23,11 +23,13 @@ type accumulation struct {
 	keys  []*rel.Column
 	// arguments are computed from the input, and from the values that are computed beforehand.
 	arguments, beforehand []rel.Def
-	branches              []branch
+	branches              []*branch
 	// distinct and tallies hold, by argument, what several aggregates may share.
-	distinct     map[*rel.Column]*rel.Column
-	tallies      map[*rel.Column]*tally
-	accumulators []accumulator
+	distinct map[*rel.Column]*rel.Column
+	tallies  map[*rel.Column]*tally
+	// percentileBranches holds those by their order.
+	percentileBranches map[rel.Sort]percentileBranch
+	accumulators       []accumulator
 	// totals is the GROUP BY that computes the accumulators.
 	totals *rel.Group
 	// rows counts the group's rows.
@@ -47,10 +49,9 @@ func (c chooser) chooseForGroup(group *rel.Group) rel.Node { return c.chooseForT
 func (c chooser) chooseForTotals(group *rel.Group, isPadded bool) rel.Node {
 	a := &accumulation{
 		chooser: c, isPadded: isPadded, asked: group.Aggregates, keys: group.Keys, insertsOnly: c.request.InsertsOnly,
-		distinct: map[*rel.Column]*rel.Column{}, tallies: map[*rel.Column]*tally{},
+		distinct: map[*rel.Column]*rel.Column{}, tallies: map[*rel.Column]*tally{}, percentileBranches: map[rel.Sort]percentileBranch{},
 	}
-	branching, _ := rel.Split(group.Aggregates, needsMoreThanTotals)
-	a.mayReread = a.insertsOnly || !sortable(group.Keys) || rel.FewAgree(group.Input, group.Keys) || len(branching) > maxBranches ||
+	a.mayReread = a.insertsOnly || !sortable(group.Keys) || rel.FewAgree(group.Input, group.Keys) || countBranches(group.Aggregates) > maxBranches ||
 		slices.ContainsFunc(group.Aggregates, func(aggregate rel.Aggregate) bool { return aggregate.Function == "" && aggregate.Call != nil })
 	if len(group.Aggregates) == 1 && group.Aggregates[0].Function == "" && a.hasBranch(group.Aggregates[0]) {
 		if build := a.overDistinct(group.Aggregates[0]); build != nil {

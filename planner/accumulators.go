@@ -157,7 +157,7 @@ func (a *accumulation) watchSpelling(key *rel.Column) {
 	hash := func(value string) string { return "hashtextextended(" + spelling(value) + ", 0)" }
 	spelled := a.argument(rel.Format(hash("?"), rel.Ref(key)))
 	a.add(formula{
-		hint: "spellings", fresh: "sum({x})", came: "sum({x} * mqtd_weight::numeric)", went: anyWent, merged: plus,
-		stale: "{went} AND {new} <> {rows}::numeric * {hash}",
+		hint: "spellings", fresh: "sum({x})", came: "sum({x}::numeric * mqtd_weight::numeric)", went: anyWent, merged: plus,
+		stale: "{went} AND {new} <> {rows}::numeric * {hash}::numeric",
 	}, spelled, sqltext.Holes{"rows": "mqtd_new." + a.rows.Name, "hash": hash("mqtd_new." + key.Name)})
 }

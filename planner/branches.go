@@ -27,6 +27,16 @@ func needsMoreThanTotals(aggregate rel.Aggregate) bool {
 	return aggregate.Function == "min" || aggregate.Function == "max" || aggregate.Within != nil || aggregate.Function == "" && aggregate.Distinct
 }
 
+func countBranches(aggregates []rel.Aggregate) (count int) {
+	for i, aggregate := range aggregates {
+		shared := slices.ContainsFunc(aggregates[:i], func(earlier rel.Aggregate) bool { return sharesBranch(earlier, aggregate) })
+		if needsMoreThanTotals(aggregate) && !shared {
+			count++
+		}
+	}
+	return count
+}
+
 func (a *accumulation) hasBranch(aggregate rel.Aggregate) bool {
 	if needsMoreThanTotals(aggregate) {
 		return !a.mayReread
@@ -47,12 +57,12 @@ func (a *accumulation) withBranches(group *rel.Group) rel.Node {
 	if len(a.branches) == 0 {
 		return input
 	}
-	plain := branch{build: func(input rel.Node) rel.Node { return input }, values: rel.Each(a.arguments, func(def rel.Def) rel.Def {
+	plain := &branch{build: func(input rel.Node) rel.Node { return input }, values: rel.Each(a.arguments, func(def rel.Def) rel.Def {
 		return rel.Def{Column: def.Column, Expr: rel.Ref(def.Column)}
 	})}
-	all := slices.Concat([]branch{plain}, a.branches)
-	columns := rel.Merge(group.Keys, slices.Concat(rel.Each(all, func(each branch) []*rel.Column { return rel.Defined(each.values) })...))
-	return rel.With(&rel.Union{Arms: rel.Each(all, func(each branch) rel.Arm {
+	all := slices.Concat([]*branch{plain}, a.branches)
+	columns := rel.Merge(group.Keys, slices.Concat(rel.Each(all, func(each *branch) []*rel.Column { return rel.Defined(each.values) })...))
+	return rel.With(&rel.Union{Arms: rel.Each(all, func(each *branch) rel.Arm {
 		values := map[*rel.Column]*rel.Expr{}
 		for _, column := range columns {
 			if values[column] = rel.Null(column.Type); slices.Contains(group.Keys, column) {
@@ -68,8 +78,14 @@ func (a *accumulation) withBranches(group *rel.Group) rel.Node {
 
 // addBranch returns the union's column for a value of a branch's rows.
 func (a *accumulation) addBranch(hint string, value *rel.Expr, build func(input rel.Node) rel.Node) *rel.Column {
+	a.branches = append(a.branches, &branch{build: build})
+	return a.addValue(a.branches[len(a.branches)-1], hint, value)
+}
+
+// addValue is addBranch for one that is there already.
+func (a *accumulation) addValue(to *branch, hint string, value *rel.Expr) *rel.Column {
 	def := rel.Def{Column: a.names.Column(hint, a.typeOf(value)), Expr: value}
-	a.branches, a.definitions[def.Column] = append(a.branches, branch{build, []rel.Def{def}}), value
+	to.values, a.definitions[def.Column] = append(to.values, def), value
 	return def.Column
 }
 
@@ -151,55 +167,6 @@ func (a *accumulation) mode(order rel.Sort) *rel.Expr {
 	count, counts := a.tally(order.Column)
 	return a.only(a.addBranch(order.Column.Name+"_mode", rel.Ref(order.Column), func(input rel.Node) rel.Node {
 		return a.chooseForTop(rel.NewFirst(counts(input), a.keys, []rel.Sort{rel.Sort{Column: count}.Reversed(), order}))
-	}))
-}
-
-// percentiles is percentile for one fraction, or for each of an ARRAY[…] of them.
-func (a *accumulation) percentiles(aggregate rel.Aggregate, order rel.Sort) *rel.Expr {
-	list := aggregate.Fraction
-	if strings.Join(list.Text, "?") == "?::double precision[]" {
-		list = list.Args[0]
-	}
-	if len(list.Text) == 0 || !strings.HasPrefix(list.Text[0], "ARRAY[") {
-		return a.percentile(aggregate, order)
-	}
-	fractions := strings.Split(strings.TrimSuffix(strings.TrimPrefix(rel.ConstantText(list), "ARRAY["), "]"), ", ")
-	if len(fractions) > maxBranches {
-		return nil
-	}
-	values := rel.Each(fractions, func(fraction string) *rel.Expr {
-		aggregate.Fraction = rel.Verbatim(fraction)
-		return a.percentile(aggregate, order)
-	})
-	if slices.Contains(values, nil) {
-		return nil
-	}
-	return rel.Format("CASE WHEN ? THEN ? END", rel.NotNull(values[0].Column), rel.Joined("ARRAY[", ", ", "]", values))
-}
-
-// percentile is nil unless its fraction is a literal, and an index can hold its values in order.
-func (a *accumulation) percentile(aggregate rel.Aggregate, order rel.Sort) *rel.Expr {
-	x := order.Column
-	if fraction, known := rel.Number(aggregate.Fraction); !known || fraction < 0 || fraction > 1 || !x.Type.Short || x.Type.Equals != "=" || order.Using != "" {
-		return nil
-	}
-	count, counts := a.tally(x)
-	n := &rel.Percentile{
-		Keys: a.keys, Value: order, Count: count,
-		Total: a.names.Column("total", bigint), Before: a.names.Column("preceded_by", bigint), Next: a.names.Column("next_"+x.Name, x.Type),
-	}
-	value := rel.Ref(x)
-	n.Place = rel.Format("greatest(ceil(?::float8 * ?::float8), 1)::bigint", aggregate.Fraction, rel.Ref(n.Total))
-	if aggregate.Function == "percentile_cont" {
-		// The server interpolates between the two neighbours itself, and so rounds as it does for the plain query.
-		exact := rel.Format("(?::float8 * (? - 1)::float8)", aggregate.Fraction, rel.Ref(n.Total))
-		n.Place = rel.Format("(floor(?)::bigint + 1)", exact)
-		value = rel.Format("(SELECT percentile_cont(? - floor(?)) WITHIN GROUP (ORDER BY mqtd_datum"+order.Direction()+") FROM (VALUES (?), (?)) AS mqtd_pair (mqtd_datum))",
-			exact, exact, value, rel.Ref(n.Next))
-	}
-	return a.only(a.addBranch(x.Name+"_percentile", value, func(input rel.Node) rel.Node {
-		n.Input, a.operators[n] = counts(input), cursor{n}
-		return rel.With(n, a.keys, []*rel.Column{x, n.Total, n.Before, n.Next})
 	}))
 }
 

@@ -34,8 +34,7 @@ func (p Program) bookkeeping() string {
 		mqtd_bytes_before bigint;
 		mqtd_laps mqtd_internal.lap[];
 		{lengths} integer[];
-		{streaming} boolean := false;
-		{tentative_rows}`, sqltext.Holes{"input": Input, "lengths": lengths, "streaming": streaming, "tentative_rows": p.declareTentativeRows()})
+		{streaming}`, sqltext.Holes{"input": Input, "lengths": lengths, "streaming": p.declareStreaming()})
 }
 
 // run collects a step's rows within what is left of the budget.
@@ -134,24 +133,22 @@ func (b *builder) defineFunctions() {
 	b.defineLongSteps()
 	b.addCode(b.changesFunction(plan.Changes, *program))
 
-	program.Writes = rel.Each(stores, (*store).writeStep)
+	program.Writes = rel.Each(stores, func(s *store) Step { return s.writeStep(s.changes.Name) })
 	b.addCode(sqltext.Fill(`
 		CREATE FUNCTION {name}(mqtd_changeset {changeset}, OUT mqtd_updated bigint, OUT mqtd_deleted bigint, OUT mqtd_inserted bigint)
 		LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS {body}`, sqltext.Holes{
 		"name": plan.Apply, "changeset": plan.Changeset,
 		"body": sqltext.Dollar(sqltext.Fill(`
 			DECLARE
-			  {variables}
 			  mqtd_replaced bigint;
 			BEGIN
 			  {replan}
 			  {stores}
 			  {output}
 			END`, sqltext.Holes{
-			"variables": lines(rel.Each(written, func(v Variable) string { return v.declaration() + " := mqtd_changeset." + changesetField(v) + ";" })),
-			"replan":    "IF mqtd_internal.are_many(" + total(written) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
-			"stores":    lines(rel.Each(stores[:len(stores)-1], (*store).writeHidden)),
-			"output":    plan.Output.store.writeCounted(),
+			"replan": "IF mqtd_internal.are_many(" + total(rel.Each(stores, func(s *store) Variable { return Variable{Name: s.inChangeset()} })) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
+			"stores": lines(rel.Each(stores[:len(stores)-1], (*store).writeHidden)),
+			"output": plan.Output.store.writeCounted(),
 		})),
 	}))
 }
@@ -172,11 +169,11 @@ func (b *builder) changesFunction(name string, program Program) string {
 			DECLARE
 			  {variables}
 			  {bookkeeping}
-			  mqtd_mixed boolean := false;
+			  mqtd_mixed boolean;
 			BEGIN
 			  {first_lap}
 			  {steps}
-			  RETURN ROW({written}, mqtd_mixed, mqtd_laps)::{changeset};
+			  RETURN ROW({written}, mqtd_mixed IS TRUE, mqtd_laps)::{changeset};
 			END`, sqltext.Holes{
 			"variables": program.declarations(""), "bookkeeping": program.bookkeeping(), "first_lap": lap(FirstStep, total(program.Parameters)), "changeset": b.plan.Changeset,
 			"written": sqltext.List(rel.Each(b.writtenStores(), func(s *store) string { return s.changes.Name })),

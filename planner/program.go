@@ -210,5 +210,7 @@ func (b *builder) step(step Step) *Step {
 	step.fixedBytes = b.fixedBytes[step.Into]
 	step.Replaces = slices.ContainsFunc(*steps, func(earlier Step) bool { return earlier.Into == step.Into })
 	*steps = append(*steps, step)
-	return &(*steps)[len(*steps)-1]
+	return b.lastStep()
 }
+
+func (b *builder) lastStep() *Step { return &b.plan.Program.Steps[len(b.plan.Program.Steps)-1] }

@@ -39,12 +39,16 @@ func createType(name string, columns []*rel.Column) string {
 // pack selects each row as one value of a composite type.
 func pack(p *rel.Printer, rows rel.Select, composite string) string {
 	// Each level of nesting takes the server time to plan. But a DISTINCT ON or an ORDER BY may name an entry of the select list.
-	if rows.Head != "" || rows.Tail != "" && !strings.HasPrefix(rows.Tail, "WINDOW ") {
+	if rows.Head != "" || rows.Tail != "" && !strings.HasPrefix(rows.Tail, "WINDOW ") && !justGroups(rows) {
 		rows = p.Open(rows)
 	}
 	values := rel.Each(rows.Items, func(each rel.Item) string { return cmp.Or(each.SQL, each.Name) })
 	rows.Head, rows.Items = "ROW("+sqltext.List(values)+")::"+composite, nil
 	return rows.String()
+}
+
+func justGroups(rows rel.Select) bool {
+	return strings.HasPrefix(rows.Tail, "GROUP BY ") && !strings.Contains(rows.Tail, "\nORDER BY ")
 }
 
 // weighted computes the weight of rows, and keeps the given columns.
@@ -80,20 +84,29 @@ func byImageInOrder(p *rel.Printer, rows rel.Select, columns []*rel.Column, orde
 // image gives the terms that are equal in identical rows. Identical is more than equal: 1.0 and 1.00
 // differ, and json, which has no equality, is compared by its text.
 func image(columns []*rel.Column) []rel.Item {
-	var spelled []string
+	var spelled []*rel.Column
 	terms := rel.Each(columns, func(column *rel.Column) rel.Item {
 		if goesByText(column) {
 			return rel.Item{Name: column.Name, SQL: column.Name + "::text"}
 		} else if !column.Type.EqualMeansIdentical {
-			spelled = append(spelled, column.Name)
+			spelled = append(spelled, column)
 		}
 		return rel.Item{Name: column.Name}
 	})
 	// One term holds all spellings, since each term counts against the limit on a select list.
 	if spelled != nil {
-		terms = append(terms, rel.Item{Name: "mqtd_spelling", SQL: spelling(spelled...)})
+		terms = append(terms, rel.Item{Name: "mqtd_spelling", SQL: tellApart(spelled)})
 	}
 	return terms
+}
+
+// tellApart is an expression that differs between equal values that are spelled in different ways.
+func tellApart(columns []*rel.Column) string {
+	if len(columns) == 1 && strings.HasPrefix(columns[0].Type.Base, "float") {
+		// Only zero has two spellings, and this gives π or -π by its sign. Printing a float takes far longer.
+		return "atan2(" + columns[0].Name + "::float8, '-1')"
+	}
+	return spelling(rel.NamesOf(columns)...)
 }
 
 // fromImage selects the columns of rows that are grouped by their image.

@@ -34,14 +34,17 @@ var tentativeBudget = Budget{
 	Reads: "least(mqtd_max_reads, 4 * " + tentativeRows + ")", Deadline: "mqtd_deadline",
 }
 
-// declareTentativeRows gives few rows, which cost little beside planning a stream. But where several sources have
+// declareStreaming gives a tentative step few rows, which cost little beside planning a stream. But where several sources have
 // changed, a stream computes its lower joins again for each term above them, so holding is worth more.
-func (p Program) declareTentativeRows() string {
-	if !slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Tentative }) {
+func (p Program) declareStreaming() string {
+	if !slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Tentative || strings.Contains(s.When, streaming) }) {
 		return ""
 	}
 	changed := rel.Each(p.Parameters, func(v Variable) string { return "(cardinality(" + v.Name + ") > 0 IS TRUE)::integer" })
-	return tentativeRows + " bigint := CASE WHEN " + strings.Join(changed, "\n  + ") + " > 1 THEN 200000 ELSE 10000 END;"
+	return sqltext.Fill(`
+		{streaming} boolean := false;
+		{rows} bigint := CASE WHEN {changed} > 1 THEN 200000 ELSE 10000 END;`,
+		sqltext.Holes{"streaming": streaming, "rows": tentativeRows, "changed": strings.Join(changed, "\n  + ")})
 }
 
 // maxInlinedTerms bounds the planning of a stream, which doubles with each join that reads the last one twice.

@@ -90,6 +90,9 @@ func (f *firstRows) maintain(b *builder) {
 		}
 		return f.within(p, s, rows, within)
 	})
+	if onlySelects(f.Input) {
+		b.lastStep().Counted = Afterwards
+	}
 	about := "Merge those into " + s.title
 	b.step(Step{About: about, When: within.guard().String(), Into: s.changes.Name, SQL: f.merge(b, within, about)})
 	b.recomputeMarked(f.Top, "Pick the keys that have too few rows left")
@@ -249,7 +252,12 @@ func (f *firstRows) place(p *rel.Printer, rows rel.Select, hadMore string) rel.S
 		shown = `greatest(least(mqtd_through, {end}) - greatest(mqtd_before, {offset}), 0)`
 	}
 	rows = p.Extend(rows, item("mqtd_before", through+" - "+taken), item("mqtd_through", through))
-	rows = p.Extend(rows, item("mqtd_reach", "max(mqtd_through) FILTER (WHERE mqtd_copies > 0) OVER "+rel.PartitionBy(f.Keys)))
+	// Each copy takes a place, so their sum is the last one, and needs no further level. Under dense_rank, peers share a place.
+	if all := " OVER " + rel.PartitionBy(f.Keys); f.Ranking == rel.DenseRank {
+		rows = p.Extend(rows, item("mqtd_reach", "max(mqtd_through) FILTER (WHERE mqtd_copies > 0)"+all))
+	} else {
+		rows.Items = append(rows.Items, item("mqtd_reach", "sum(mqtd_copies)"+all))
+	}
 	return p.Extend(rows, item("mqtd_shown", sqltext.Fill(shown, holes)), item(f.more.Name, hadMore+" OR mqtd_reach >= "+strconv.Itoa(f.capacity())))
 }
 

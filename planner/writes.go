@@ -101,16 +101,20 @@ func counts(queries ...string) string {
 	return strings.Join(rel.Each(queries, func(name string) string { return "(SELECT count(*) FROM " + name + ") AS " + name }), ", ")
 }
 
-func (s *store) writeStep() Step {
-	writes := s.writes("unnest("+s.changes.Name+")", "")
-	return Step{About: "Write " + s.title, When: s.changes.guard().String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
+// writeStep writes an array of changes.
+func (s *store) writeStep(changes string) Step {
+	writes := s.writes("unnest("+changes+")", "")
+	return Step{About: "Write " + s.title, When: guard{changes}.String(), SQL: "WITH " + writes.With + "\nSELECT " + writes.Counts}
 }
+
+// inChangeset is the store's changes as Plan.Apply has them.
+func (s *store) inChangeset() string { return "mqtd_changeset." + changesetField(s.changes.Variable) }
 
 // writeCounted runs the output's writeStep. Starting its three writes costs more than a small change does,
 // and the commonest change needs only one.
 func (s *store) writeCounted() string {
-	step := s.writeStep()
-	all, update := step.SQL+"\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;", s.update(s.changes.item())
+	step, changes := s.writeStep(s.inChangeset()), "unnest("+s.inChangeset()+")"
+	all, update := step.SQL+"\nINTO mqtd_updated, mqtd_deleted, mqtd_inserted;", s.update(changes)
 	if update == "" {
 		return step.guarded(all)
 	}
@@ -120,12 +124,12 @@ func (s *store) writeCounted() string {
 		ELSE
 		  {update};
 		  GET DIAGNOSTICS mqtd_updated = ROW_COUNT;
-		END IF;`, sqltext.Holes{"changes": s.changes.item(), "all": all, "update": update}))
+		END IF;`, sqltext.Holes{"changes": changes, "all": all, "update": update}))
 }
 
 // writeHidden does what a writeStep does for a table with no constraint or trigger, whose writes may come in any order.
 func (s *store) writeHidden() string {
-	changes := s.changes.item()
+	step, changes := s.writeStep(s.inChangeset()), "unnest("+s.inChangeset()+")"
 	rest := sqltext.Fill(`
 		WITH deleted AS (
 		  {delete}
@@ -135,14 +139,14 @@ func (s *store) writeHidden() string {
 		WHERE mqtd_weight > 0 AND NOT mqtd_paired;`, sqltext.Holes{"delete": s.delete(changes), "insert": s.insert(), "changes": changes})
 	update, paired := s.update(changes), "2 * mqtd_replaced"
 	if update == "" {
-		return s.writeStep().guarded(rest)
+		return step.guarded(rest)
 	} else if s.omitsReplaced {
 		paired = "mqtd_replaced"
 	}
-	return s.writeStep().guarded(sqltext.Fill(`
+	return step.guarded(sqltext.Fill(`
 		{update};
 		GET DIAGNOSTICS mqtd_replaced = ROW_COUNT;
 		IF {paired} < cardinality({variable}) THEN
 		  {rest}
-		END IF;`, sqltext.Holes{"update": update, "paired": paired, "variable": s.changes.Name, "rest": rest}))
+		END IF;`, sqltext.Holes{"update": update, "paired": paired, "variable": s.inChangeset(), "rest": rest}))
 }

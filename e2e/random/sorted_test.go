@@ -141,6 +141,7 @@ func (s *sorter) summary() string {
 		"percentile_disc("+fraction+") WITHIN GROUP (ORDER BY c"+s.direction()+")"+filter,
 		"percentile_cont("+fraction+") WITHIN GROUP (ORDER BY b::float8"+s.direction()+")"+filter,
 		"percentile_disc("+s.pick("ARRAY[0.25, 1]", "ARRAY[0.5::float8, 0]")+") WITHIN GROUP (ORDER BY b)"+filter,
+		"percentile_disc("+fraction+") WITHIN GROUP (ORDER BY b::float8) || percentile_cont(ARRAY[0.1, 0.5, 0.5, 0.9]) WITHIN GROUP (ORDER BY b::float8)",
 		"mode() WITHIN GROUP (ORDER BY c"+s.direction()+")"+filter,
 		"array_agg(DISTINCT c ORDER BY c"+s.direction()+")"+filter, "jsonb_agg(DISTINCT b)"+filter)
 }

@@ -124,8 +124,10 @@ func (s *Session) Create(t T, query string) *Table {
 	if s.Streams {
 		s.script = append(s.script, "-- "+table.Name+" streams")
 		const held, streamed = "mqtd_streaming boolean := false", "mqtd_streaming boolean := true"
-		i := slices.IndexFunc(table.plan.Code, func(code string) bool { return strings.Contains(code, held) })
-		table.plan.Code[i] = strings.Replace(table.plan.Code[i], held, streamed, 1)
+		// A plan with no join beneath an aggregate has nothing to stream.
+		if i := slices.IndexFunc(table.plan.Code, func(code string) bool { return strings.Contains(code, held) }); i >= 0 {
+			table.plan.Code[i] = strings.Replace(table.plan.Code[i], held, streamed, 1)
+		}
 	}
 
 	var tables, rest []string
