@@ -86,7 +86,7 @@ func changesOf(s staging.Source) string { return "mqtd_changes_" + strconv.Itoa(
 func (q quickMerge) readLogs() string {
 	var tallies, nets, changes, variables []string
 	for _, s := range q.sources {
-		variables, changes = append(variables, changesOf(s)+" bigint := '0';"), append(changes, changesOf(s))
+		variables, changes = append(variables, changesOf(s)+" bigint;"), append(changes, "coalesce("+changesOf(s)+", '0')")
 		tallies, nets = append(tallies, q.tally(s)), append(nets, sqltext.Fill(`
 			IF {changes} > 0 THEN
 			  {parameter} := {net};
@@ -114,14 +114,14 @@ func (q quickMerge) readLogs() string {
 			  {input} {input_type} := {nothing};
 			  {variables}
 			  mqtd_bytes bigint;
-			  mqtd_bytes_left bigint := '{most_bytes}';
 			  mqtd_is_unusual boolean;
 			BEGIN
-			  IF (mqtd_internal.catalog_stamp(mqtd_state, (mqtd_state.observed).relations) = (mqtd_state.observed).stamp) IS NOT TRUE THEN
+			  IF (mqtd_internal.stamp_of(mqtd_state, (mqtd_state.observed).relations, (mqtd_state.observed).names) = (mqtd_state.observed).stamp) IS NOT TRUE THEN
 			    IF (SELECT changed OR gap IS NOT NULL FROM mqtd_internal.find_gap({id})) THEN
 			      RAISE SQLSTATE '{declined}';
 			    END IF;
 			  END IF;
+			  {refuse_staged}
 			  {tallies}
 			  mqtd_changes := {changes};
 			  IF mqtd_changes > {always_merged} THEN
@@ -134,29 +134,37 @@ func (q quickMerge) readLogs() string {
 			END`, sqltext.Holes{
 		"input": planner.Input, "input_type": q.plan.Program.InputType, "nothing": q.plan.Program.Input(slices.Repeat([]string{"'{}'"}, len(q.sources))),
 		"variables": strings.Join(variables, "\n"), "id": q.ID.String(), "declined": Declined, "tallies": strings.Join(tallies, "\n"),
-		"changes": strings.Join(changes, " + "), "most_bytes": quickLogBytes, "merge": merge, "reached": staging.Reached,
+		"changes": strings.Join(changes, " + "), "refuse_staged": q.refuseStaged(), "merge": merge, "reached": staging.Reached,
 		"always_merged": alwaysMerged, "bytes": bytesOf(q.sources),
 	}))})
 }
 
-// tally counts a source's changes. A table that was never written has no page, which is far quicker to see than to plan a query of it.
-func (q quickMerge) tally(s staging.Source) string {
+// refuseStaged declines if a staging table has rows. One that was never written has no page, which is far quicker to see than to plan a query of it.
+func (q quickMerge) refuseStaged() string {
+	var sizes, tests []string
+	for _, s := range q.sources {
+		sizes = append(sizes, "pg_relation_size("+sqltext.Literal(s.ID.StagingTable())+", 'main')")
+		tests = append(tests, "EXISTS (SELECT FROM "+s.ID.StagingTable()+")")
+	}
 	return sqltext.Fill(`
-		IF pg_relation_size({staged_name}, 'main') > 0 THEN
-		  IF EXISTS (SELECT FROM {staged}) THEN
+		IF {sizes} > 0 THEN
+		  IF {tests} THEN
 		    RAISE SQLSTATE '{declined}';
 		  END IF;
-		END IF;
-		IF pg_relation_size({log_name}, 'main') > 0 THEN
+		END IF;`, sqltext.Holes{"sizes": strings.Join(sizes, "\n  + "), "tests": strings.Join(tests, "\n  OR "), "declined": Declined})
+}
+
+// tally counts a source's changes, and adds their bytes to those of the sources before it.
+func (q quickMerge) tally(s staging.Source) string {
+	return sqltext.Fill(`
+		IF pg_relation_size({log}, 'main') > 0 THEN
 		  {query}
 		  INTO {changes}, mqtd_bytes, mqtd_is_unusual;
-		  mqtd_bytes_left := mqtd_bytes_left - mqtd_bytes;
-		  IF mqtd_is_unusual OR mqtd_bytes_left < 0 THEN
+		  IF mqtd_is_unusual OR mqtd_bytes > {most_bytes} THEN
 		    RAISE SQLSTATE '{declined}';
 		  END IF;
 		END IF;`, sqltext.Holes{
-		"staged": s.ID.StagingTable(), "staged_name": sqltext.Literal(s.ID.StagingTable()), "log_name": sqltext.Literal(s.Log.Table()),
-		"query": s.Tally(position), "changes": changesOf(s), "declined": Declined,
+		"log": sqltext.Literal(s.Log.Table()), "query": s.Tally(position, "mqtd_bytes"), "changes": changesOf(s), "most_bytes": quickLogBytes, "declined": Declined,
 	})
 }
 

@@ -101,11 +101,11 @@ BEGIN
   result := mqtd_internal.run_job(state.mqt, 'replace');
 END $$;
 
--- Clearing up costs as much as a small merge, so only a few of those pay for it.
+-- Clearing up costs as much as a small merge, so only one in 31 of those pays for it. The chance grows with the changes, and 48,000 make it sure.
 -- The clock stands in for random(), whose sequence the caller may have seeded.
 CREATE OR REPLACE FUNCTION mqtd_internal.is_time_to_clear_up(run mqtd_internal.runs) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN run.changes > 50000 OR date_part('microseconds', run.finished_at)::integer % 13 = 0;
+RETURN date_part('microseconds', run.finished_at)::integer % 31 * 1600 <= coalesce(run.changes, '0');
 
 -- Trims an MQT's logs, and its record to the last thousand runs.
 CREATE OR REPLACE FUNCTION mqtd_internal.clear_up(target integer) RETURNS void

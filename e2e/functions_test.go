@@ -41,6 +41,58 @@ func TestChangesBeneathAFunctionAreNoticed(t *testing.T) {
 	}
 }
 
+// None of these changes touches the function itself, or a row of a source.
+func TestNamesInABodyComeToMeanOtherThings(t *testing.T) {
+	t.Parallel()
+	s := shopOpen(t, pgtest.New(t), shopSchema+`
+		CREATE SCHEMA rules; CREATE SCHEMA new_rules; CREATE SCHEMA prices; CREATE SCHEMA new_prices;
+		CREATE FUNCTION rules.fee(n int) RETURNS int RETURN n + 1;
+		CREATE FUNCTION new_rules.fee(n int) RETURNS int RETURN n + 2;
+		CREATE FUNCTION up(n int) RETURNS int RETURN n * 2;
+		CREATE FUNCTION down(n int) RETURNS int RETURN n * 5;
+		CREATE FUNCTION first_of(int, numeric) RETURNS numeric IMMUTABLE RETURN $1;
+		CREATE OPERATOR new_rules.+ (FUNCTION = first_of, LEFTARG = int, RIGHTARG = numeric);
+		CREATE TYPE grade AS ENUM (); CREATE CAST (int AS grade) WITH INOUT;
+		CREATE COLLATION plain FROM "C";
+		CREATE TABLE prices.rates AS SELECT id, 2 AS rate FROM stores;
+		CREATE TABLE new_prices.rates AS SELECT id, 3 AS rate FROM stores;
+		CREATE FUNCTION rate_of(shop int) RETURNS int STABLE LANGUAGE sql AS 'SELECT max(rate) FROM prices.rates WHERE id = shop';
+		CREATE FUNCTION charged(n int) RETURNS int LANGUAGE plpgsql AS $$
+		  BEGIN RETURN rules.fee(n) + up(n) - down(n) + (n + 0.5)::int + (n::text COLLATE plain < 'a')::int; END $$`)
+	s.createEach(t, "totals", "SELECT store, sum(charged(amount) * rate_of(store)) AS total FROM sales GROUP BY store", casefile.Deferred)
+	s.Exec(t, shopWrites)
+	s.check(t)
+
+	for name, change := range map[string]string{
+		"two callees' names":   "ALTER FUNCTION up RENAME TO other; ALTER FUNCTION down RENAME TO up; ALTER FUNCTION other RENAME TO down",
+		"two callees' schemas": "ALTER SCHEMA rules RENAME TO other; ALTER SCHEMA new_rules RENAME TO rules; ALTER SCHEMA other RENAME TO new_rules",
+		"two tables' schemas":  "ALTER SCHEMA prices RENAME TO other; ALTER SCHEMA new_prices RENAME TO prices; ALTER SCHEMA other RENAME TO new_prices",
+		"another table":        "CREATE TABLE public.rates (id int)",
+		"another's column":     "ALTER TABLE new_prices.rates RENAME rate TO price",
+		"a cast":               "DROP CAST (int AS grade); CREATE CAST (int AS grade) WITH INOUT AS IMPLICIT",
+		"a collation":          `DROP COLLATION plain; CREATE COLLATION plain FROM "POSIX"`,
+	} {
+		s.branch(t, name, func(t *testing.T, s *shopDB) {
+			s.Exec(t, shopWrites)
+			s.Exec(t, change)
+			s.checkGap(t, "was replaced")
+			s.checkRecovers(t)
+		})
+	}
+
+	// The body then calls a function that no refresh follows, so the table is recomputed from then on.
+	s.branch(t, "an operator's schema", func(t *testing.T, s *shopDB) {
+		s.Exec(t, "ALTER OPERATOR new_rules.+ (int, numeric) SET SCHEMA public")
+		s.checkGap(t, "was replaced")
+		s.Exec(t, "SELECT mqtd.refresh('totals_deferred')")
+		s.compare(t, casefile.Deferred)
+	})
+
+	// A word in PL/pgSQL names no table.
+	s.Exec(t, "CREATE TABLE n (rate int); CREATE FUNCTION unused() RETURNS int RETURN 1")
+	s.expect(t, "SELECT changed FROM mqtd_internal.mqts, mqtd_internal.find_gap(id)", "f")
+}
+
 func TestFunctionThatIsReplacedAndPutBack(t *testing.T) {
 	t.Parallel()
 	const replace = "CREATE OR REPLACE FUNCTION scaled(n bigint, by int DEFAULT 2) RETURNS bigint LANGUAGE sql AS "

@@ -34,7 +34,8 @@ BEGIN
     UNION ALL
     SELECT pg_get_viewdef(query) WHERE state.enums <> '{}'
     UNION ALL
-    SELECT pg_get_functiondef(oid) || mqtd_internal.candidates(oid) FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
+    SELECT concat(pg_get_functiondef(oid), ARRAY(SELECT portable FROM mqtd_internal.candidates_in(oid) ORDER BY portable COLLATE "C"))
+    FROM pg_proc WHERE oid = ANY (state.functions) AND provolatile <> 'i'
     UNION ALL
     SELECT concat(aggtransfn, aggcombinefn, aggfinalfn, agginitval) FROM pg_aggregate WHERE aggfnoid = ANY (state.functions)
     UNION ALL
@@ -70,19 +71,19 @@ DECLARE
   facts mqtd_internal.fact[] := '{}';
   is_inline boolean;
 BEGIN
-  IF state.views <> '{}' THEN
+  IF cardinality(state.views) > 0 THEN
     facts := facts || ARRAY(SELECT mqtd_internal.new_fact('view', ev_class, NULL, xmin::text) FROM pg_rewrite WHERE ev_class = ANY (state.views) ORDER BY ev_class, xmin::text);
   END IF;
-  IF state.functions <> '{}' THEN
+  IF cardinality(state.functions) > 0 THEN
     is_inline := (SELECT refresh <> 'deferred' FROM mqtd_internal.mqts WHERE id = state.mqt);
     facts := facts || ARRAY(
       SELECT mqtd_internal.new_fact('function', oid, NULL, md5(concat(prosrc, prosqlbody, provolatile, proisstrict, proconfig, proargdefaults,
-        CASE WHEN provolatile <> 'i' AND probin IS NULL THEN mqtd_internal.candidates(oid) END,
+        CASE WHEN provolatile <> 'i' AND probin IS NULL THEN ARRAY(SELECT bound FROM mqtd_internal.candidates_in(oid) ORDER BY bound COLLATE "C") END,
         CASE WHEN prokind = 'a' THEN mqtd_internal.aggregate_parts(oid) END,
         CASE WHEN is_inline THEN mqtd_internal.last_replacement(oid) END)))
       FROM pg_proc WHERE oid = ANY (state.functions) ORDER BY oid);
   END IF;
-  IF state.enums <> '{}' THEN
+  IF cardinality(state.enums) > 0 THEN
     facts := facts || ARRAY(
       SELECT mqtd_internal.new_fact('type', enumtypid, NULL, oid::text, enumlabel) FROM pg_enum WHERE enumtypid = ANY (state.enums)
       UNION ALL
@@ -97,4 +98,30 @@ BEGIN
     END IF;
   END IF;
   RETURN facts;
+END $$;
+
+-- All names that the facts of some functions look up. They are stored as text, which takes far less room than a name does.
+CREATE OR REPLACE FUNCTION mqtd_internal.names_in(functions oid[]) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(
+    SELECT DISTINCT unnest(mqtd_internal.table_words(oid) || ARRAY(SELECT mqtd_internal.called_names(oid)))
+    FROM pg_proc WHERE oid = ANY (functions) AND provolatile <> 'i' AND probin IS NULL ORDER BY 1);
+END $$;
+
+-- A hash of the versions of the rows that those facts come from. The names may be stale, since replacing a body changes the hash anyway.
+CREATE OR REPLACE FUNCTION mqtd_internal.function_stamp(functions oid[], names name[]) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (
+    SELECT bit_xor(hashtextextended(concat(version, (SELECT nspname FROM pg_namespace WHERE oid = namespace)), 0))
+    FROM (
+      SELECT concat('f', xmin, ctid), pronamespace FROM pg_proc WHERE oid = ANY (functions)
+      UNION ALL SELECT concat('n', xmin, ctid), pronamespace FROM pg_proc WHERE proname = ANY (names)
+      UNION ALL SELECT concat('r', xmin, ctid, (SELECT bit_xor(hashtextextended(concat(xmin, ctid), 0)) FROM pg_attribute WHERE attrelid = oid)), relnamespace
+        FROM pg_class WHERE relname = ANY (names) AND relpersistence <> 't'
+      UNION ALL SELECT concat('o', xmin, ctid), oprnamespace FROM pg_operator WHERE oid >= mqtd_internal.first_user_oid()
+      UNION ALL SELECT concat('c', xmin, ctid), NULL FROM pg_cast WHERE oid >= mqtd_internal.first_user_oid()
+      UNION ALL SELECT concat('l', xmin, ctid), collnamespace FROM pg_collation WHERE oid >= mqtd_internal.first_user_oid()
+    ) AS rows (version, namespace));
 END $$;

@@ -147,7 +147,7 @@ END $$;
 
 -- A hash of the definitions, and of the versions of the rows that the facts of plain tables come from. It is much cheaper to work out
 -- than those facts, above all in a new connection, where each further catalog, sort or function would cost half a millisecond.
-CREATE OR REPLACE FUNCTION mqtd_internal.catalog_stamp(state mqtd_internal.states, relations oid[]) RETURNS bigint
+CREATE OR REPLACE FUNCTION mqtd_internal.stamp_of(state mqtd_internal.states, relations oid[], names text[]) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
   stamp bigint;
@@ -168,6 +168,11 @@ BEGIN
       UNION ALL SELECT concat('s', xmin, ctid) FROM mqtd_internal.sources WHERE mqt = state.mqt
     ) AS rows (version));
   IF cardinality(state.views) + cardinality(state.functions) + cardinality(state.enums) > 0 OR state.definitions <> '' THEN
+    -- The facts of functions are slow to work out, so their own stamp stands in for them.
+    IF cardinality(state.functions) > 0 THEN
+      stamp := stamp # coalesce(mqtd_internal.function_stamp(state.functions, names::name[]), '0');
+      state.functions := '{}';
+    END IF;
     RETURN hashtextextended(mqtd_internal.definition_facts(state)::text, stamp);
   END IF;
   RETURN stamp;
@@ -192,7 +197,8 @@ BEGIN
     AND NOT EXISTS (SELECT FROM mqtd_internal.sources JOIN pg_class ON oid = relation WHERE mqt = state.mqt AND (capture <> 'statements' OR relhassubclass))
   THEN
     observed.relations := ARRAY(SELECT DISTINCT subject FROM unnest(observed.facts) ORDER BY 1);
-    observed.stamp := mqtd_internal.catalog_stamp(state, observed.relations);
+    observed.names := mqtd_internal.names_in(state.functions);
+    observed.stamp := mqtd_internal.stamp_of(state, observed.relations, observed.names);
   END IF;
   observed.facts := observed.facts || mqtd_internal.definition_facts(state);
   RETURN observed;

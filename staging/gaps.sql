@@ -106,7 +106,7 @@ BEGIN
   gap := coalesce(state.needs_replan, state.needs_recompute);
   truncated := false;
   changed := false;
-  IF before.stamp = mqtd_internal.catalog_stamp(state, before.relations) THEN
+  IF before.stamp = mqtd_internal.stamp_of(state, before.relations, before.names) THEN
     observed := before;
     RETURN;
   END IF;

@@ -82,12 +82,13 @@ func (s Source) beyond(position string) string {
 	return s.Log.Table() + "\nWHERE mqtd_internal.is_beyond(xid, " + position + ") AND " + s.MQT.ID.String() + " <> ALL (taken_by)"
 }
 
-// Tally is a query for how many changes the log has beyond a position, their bytes, and whether they do not tell all:
-// there is a marker, or a row of the transaction itself.
-func (s Source) Tally(position string) string {
+// Tally is a query for how many changes the log has beyond a position, their bytes on top of some others, and whether they
+// do not tell all: there is a marker, or a row of the transaction itself. NULL stands for none.
+func (s Source) Tally(position, otherBytes string) string {
 	return sqltext.Fill(`
-		SELECT coalesce(sum(changes), '0'), coalesce(sum(pg_column_size(went) + pg_column_size(came)), '0'), bool_or(changes = 0 OR xid = pg_current_xact_id())
-		FROM {beyond}`, sqltext.Holes{"beyond": s.beyond(position)})
+		SELECT sum(changes), coalesce({others}, '0') + coalesce(sum(pg_column_size(went) + pg_column_size(came)), '0'),
+		  bool_or(changes = 0 OR xid = pg_current_xact_id())
+		FROM {beyond}`, sqltext.Holes{"beyond": s.beyond(position), "others": otherBytes})
 }
 
 // LogRows is a query for the changes that the log has beyond a position, not netted.

@@ -52,9 +52,12 @@ BEGIN
 END $$;
 
 -- The position of a reader that has read all that the present snapshot sees. Its own transaction stays open, as it may write more.
+-- A snapshot's text ends with the open transactions. Unlike a query of pg_snapshot_xip, reading that lets the server inline this.
 CREATE OR REPLACE FUNCTION mqtd_internal.position_now() RETURNS mqtd_internal.log_position
 LANGUAGE sql STABLE
-RETURN ROW(pg_snapshot_xmax(pg_current_snapshot()), ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())) || pg_current_xact_id())::mqtd_internal.log_position;
+RETURN ROW(
+  pg_snapshot_xmax(pg_current_snapshot()),
+  string_to_array(split_part(pg_current_snapshot()::text, ':', 3), ',')::xid8[] || pg_current_xact_id())::mqtd_internal.log_position;
 
 -- The upper bound only tells the server that such rows are few, so that it uses the log's index.
 CREATE OR REPLACE FUNCTION mqtd_internal.is_beyond(xid xid8, reached mqtd_internal.log_position) RETURNS boolean

@@ -140,7 +140,7 @@ func (s *survey) doubtOf(n *nodetree.Node, r routine) string {
 	case n.Is("CONST") && r.Tree == "" && n.Bytes() != nil && readByStyle.MatchString(s.TypeName(n)):
 		return "has a literal whose meaning depends on the connection's settings"
 	case slices.ContainsFunc(typesIn(n), s.isAlterable):
-		return "uses an enum or a composite type"
+		return "uses an enum or a composite type, or a range type of yours"
 	case n.Is("COERCETODOMAIN"):
 		return "uses a domain"
 	case calledBy(n) != 0 && !s.follows(calledBy(n)):
@@ -164,7 +164,8 @@ func (s *survey) follows(oid uint32) bool {
 
 func (s *survey) isAlterable(oid uint32) bool {
 	t := s.types[oid]
-	return t.Kind == "e" || t.Kind == "c" || slices.ContainsFunc(t.Parts, s.isAlterable)
+	isOwnRange := (t.Kind == "r" || t.Kind == "m") && t.Base == ""
+	return t.Kind == "e" || t.Kind == "c" || isOwnRange || slices.ContainsFunc(t.Parts, s.isAlterable)
 }
 
 func (s *survey) routine(oid uint32) (r routine) {

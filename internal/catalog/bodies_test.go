@@ -22,6 +22,7 @@ func TestFunctionsAreJudgedByTheirBodies(t *testing.T) {
 		CREATE FUNCTION longer(a text, b text) RETURNS text RETURN greatest(a, b);
 		CREATE AGGREGATE longest(text) (SFUNC = longer, STYPE = text);
 		CREATE FUNCTION padded(a text, b text DEFAULT longer('a', 'b')) RETURNS text RETURN a || b;
+		CREATE TYPE stretch AS RANGE (SUBTYPE = int);
 		CREATE SCHEMA elsewhere;
 		CREATE FUNCTION elsewhere.tidy(text) RETURNS text RETURN random()::text`)
 	procedural := func(body string) string { return "(a text) RETURNS text LANGUAGE plpgsql AS $$" + body + "$$" }
@@ -54,6 +55,8 @@ func TestFunctionsAreJudgedByTheirBodies(t *testing.T) {
 		procedural("BEGIN RETURN (SELECT longest(a)); END"):                                        "longer",
 		procedural("BEGIN RETURN padded(a); END"):                                                  "longer",
 		procedural("BEGIN RETURN a::mood; END"):                                                    "enum",
+		procedural("BEGIN RETURN lower('[1,2]'::stretch); END"):                                    "range type",
+		procedural("BEGIN RETURN lower(int4range(1, length(a))); END"):                             "",
 		procedural("BEGIN RETURN 'today'::date; END"):                                              "clock",
 		procedural("BEGIN RETURN '1/2/2026'::date; END"):                                           "literal",
 		procedural("BEGIN RETURN (btrim(a) || '-01')::date; END"):                                  "",

@@ -49,14 +49,21 @@ BEGIN
   TABLE called;
 END $$;
 
+-- All that could be the name of a function that another calls.
+CREATE OR REPLACE FUNCTION mqtd_internal.called_names(caller oid) RETURNS SETOF name
+LANGUAGE sql STABLE AS $$
+  SELECT coalesce(hit[1], lower(hit[2]))::name
+  FROM pg_catalog.pg_proc
+  CROSS JOIN regexp_matches(concat(prosrc, pg_get_function_sqlbody(oid)) COLLATE "C", '(?:"([^"]+)"|([[:alnum:]_$]+))\s*\(', 'g') AS hit
+  WHERE oid = caller
+$$;
+
 -- A body that is a string records nothing of what it calls, so every user's function that it names counts.
 CREATE OR REPLACE FUNCTION mqtd_internal.named_by(caller oid) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
-  SELECT DISTINCT named.oid
-  FROM pg_catalog.pg_proc AS p
-  CROSS JOIN regexp_matches(concat(p.prosrc, pg_get_function_sqlbody(p.oid)) COLLATE "C", '(?:"([^"]+)"|([[:alnum:]_$]+))\s*\(', 'g') AS hit
-  JOIN pg_catalog.pg_proc AS named ON named.proname = coalesce(hit[1], lower(hit[2]))::name AND named.pronamespace <> 'pg_catalog'::regnamespace
-  WHERE p.oid = caller
+  SELECT DISTINCT oid
+  FROM mqtd_internal.called_names(caller) AS called
+  JOIN pg_catalog.pg_proc ON proname = called AND pronamespace <> 'pg_catalog'::regnamespace
 $$;
 
 -- The functions whose replacement is noticed. The planner trusts the body of no other.
@@ -80,27 +87,44 @@ LANGUAGE sql IMMUTABLE AS $$
                FROM regexp_matches(source COLLATE "C", '"([^"]+)"|((?:[\w$]|[^[:ascii:]])+)', 'g') AS hit)
 $$;
 
--- What the names in a body can stand for. A new overload, operator, cast, table or column can change that.
-CREATE OR REPLACE FUNCTION mqtd_internal.candidates(caller oid) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  first_user_oid CONSTANT oid := 16384;
-  -- Only a body in SQL may read tables.
-  body text := (SELECT prosrc FROM pg_catalog.pg_proc JOIN pg_catalog.pg_language ON pg_language.oid = prolang WHERE pg_proc.oid = caller AND lanname = 'sql');
-  words name[] := mqtd_internal.words_of(body);
-  takes_every_column boolean := body ~ '[^(]\*' OR words && '{natural,table}';
-BEGIN
-  RETURN concat_ws(' ',
-    ARRAY(SELECT nspname || '.' || proname FROM mqtd_internal.named_by(caller) AS named
-          JOIN pg_catalog.pg_proc ON pg_proc.oid = named JOIN pg_catalog.pg_namespace ON pg_namespace.oid = pronamespace ORDER BY 1),
-    ARRAY(SELECT concat_ws('.', pg_class.oid, nspname, relname, attnum, attname)
-          FROM pg_catalog.pg_class
-          JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
-          LEFT JOIN pg_catalog.pg_attribute ON attrelid = pg_class.oid AND attnum > 0 AND (attname = ANY (words) OR takes_every_column)
-          WHERE relname = ANY (words) AND relpersistence <> 't' ORDER BY pg_class.oid, attnum),
-    (SELECT count(*) FROM pg_catalog.pg_operator WHERE oid >= first_user_oid),
-    (SELECT count(*) FROM pg_catalog.pg_cast WHERE oid >= first_user_oid));
-END $$;
+-- All that could be the name of a table or a column in a body. Only one in SQL may read tables.
+CREATE OR REPLACE FUNCTION mqtd_internal.table_words(caller oid) RETURNS name[]
+LANGUAGE sql STABLE AS $$
+  SELECT mqtd_internal.words_of(prosrc)
+  FROM pg_catalog.pg_proc JOIN pg_catalog.pg_language ON pg_language.oid = prolang WHERE pg_proc.oid = caller AND lanname = 'sql'
+$$;
+
+-- What initdb made has lower ones.
+CREATE OR REPLACE FUNCTION mqtd_internal.first_user_oid() RETURNS oid
+LANGUAGE sql IMMUTABLE
+RETURN '16384'::oid;
+
+-- What the names in a body can stand for. Bound ties each name to its object, so it shows even two that trade their names.
+-- Portable is what a plan relies on, and outlasts a restore, except for a table. function_stamp must cover every row that bound comes from.
+-- The server inlines this, so a caller pays only for the column that it reads.
+CREATE OR REPLACE FUNCTION mqtd_internal.candidates_in(caller oid) RETURNS TABLE (bound text, portable text)
+LANGUAGE sql STABLE AS $$
+  SELECT concat_ws('.', (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = namespace), object), coalesce(signature, concat(namespace::regnamespace, '.', object))
+  FROM (
+    SELECT pronamespace, concat_ws('.', proname, oid), concat_ws(' ', oid::regprocedure, prorettype::regtype)
+    FROM mqtd_internal.named_by(caller) AS named JOIN pg_catalog.pg_proc ON oid = named
+    UNION ALL
+    SELECT relnamespace, concat_ws('.', relname, oid, attnum, attname), NULL
+    FROM mqtd_internal.table_words(caller) AS words
+    JOIN pg_catalog.pg_class ON relname = ANY (words) AND relpersistence <> 't'
+    LEFT JOIN pg_catalog.pg_attribute ON attrelid = oid AND attnum > 0
+      AND (attname = ANY (words) OR words && '{natural,table}' OR (SELECT prosrc ~ '[^(]\*' FROM pg_catalog.pg_proc WHERE oid = caller))
+    UNION ALL
+    SELECT oprnamespace, concat_ws('.', oprname, oid), concat_ws(' ', oid::regoperator, oprcode::regprocedure)
+    FROM pg_catalog.pg_operator WHERE oid >= mqtd_internal.first_user_oid()
+    UNION ALL
+    SELECT NULL, oid::text, concat_ws(' ', castsource::regtype, casttarget::regtype, castcontext, castmethod, castfunc::regprocedure)
+    FROM pg_catalog.pg_cast WHERE oid >= mqtd_internal.first_user_oid()
+    UNION ALL
+    SELECT collnamespace, concat_ws('.', collname, oid), oid::regcollation::text
+    FROM pg_catalog.pg_collation WHERE oid >= mqtd_internal.first_user_oid()
+  ) AS candidate (namespace, object, signature)
+$$;
 
 -- Enums, and composite types, whose fields' names can show in a result just as labels can.
 CREATE OR REPLACE FUNCTION mqtd_internal.enums_of(query regclass) RETURNS SETOF oid
