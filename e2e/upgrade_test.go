@@ -13,12 +13,13 @@ import (
 	"github.com/mqtd/mqtd/internal/pgtest"
 )
 
-// releasedSchema has more than the shop: partitions, a source that is read from the WAL, and the tables around a feed.
+// releasedSchema has more than the shop: partitions, a function, a source that is read from the WAL, and the tables around a feed.
 const releasedSchema = shopSchema + `
 	CREATE TABLE visits (day int, n int) PARTITION BY LIST (day);
 	CREATE TABLE visits_1 PARTITION OF visits FOR VALUES IN (1);
 	CREATE TABLE visits_2 PARTITION OF visits FOR VALUES IN (2);
 	INSERT INTO visits VALUES (1, 10), (2, 1);
+	CREATE FUNCTION doubled(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n * 2';
 	CREATE TABLE logged (n int);
 	CREATE TABLE numbers (n int);
 	CREATE TABLE doomed (n int);`
@@ -50,6 +51,8 @@ func openReleased(t *testing.T) released {
 	s.createEach(t, "regions", shopRegions, casefile.AllModes...)
 	s.createEach(t, "totals", shopTotals, casefile.Deferred, casefile.Immediate)
 	s.createEach(t, "best", "SELECT store, amount FROM sales ORDER BY amount DESC NULLS LAST, store LIMIT 3", casefile.Realtime, casefile.Immediate)
+	s.create(t, "twice", "SELECT store, sum(doubled(amount)) FROM sales GROUP BY store", casefile.Deferred)
+	s.create(t, "quartiles", "SELECT store, percentile_disc(ARRAY[0.25, 0.75]) WITHIN GROUP (ORDER BY amount) FROM sales GROUP BY store", casefile.Realtime)
 	s.create(t, "over_realtime", "SELECT sum(total) FROM regions_realtime", casefile.Deferred)
 	s.create(t, "over_best", "SELECT sum(amount) FROM best_immediate", casefile.Commit)
 	s.create(t, "daily", "SELECT day, sum(n) FROM visits GROUP BY day", casefile.Immediate)
@@ -94,9 +97,12 @@ func (r released) checkUpgraded(t *testing.T) {
 
 	r.Exec(t, shopWrites+"INSERT INTO raw VALUES ('4000'); INSERT INTO logged VALUES (6); DROP TABLE visits_1")
 	r.compareFresh(t)
-	r.Mqtd(t, "refresh", "table", "regions_deferred", "totals_deferred", "over_realtime", "from_wal", "lines", "--incremental")
+	r.Mqtd(t, "refresh", "table", "regions_deferred", "totals_deferred", "twice", "over_realtime", "from_wal", "lines", "--incremental")
 	r.compare(t, append(slices.Clone(casefile.AllModes), casefile.Logical)...)
-	r.expect(t, "SELECT name, reason FROM mqtd.refreshes WHERE name IN ('totals_deferred', 'from_wal', 'lines') AND reason <> 'it is the first load'", "")
+	r.expect(t, "SELECT name, reason FROM mqtd.refreshes WHERE name IN ('totals_deferred', 'twice', 'from_wal', 'lines') AND reason <> 'it is the first load'", "")
+	r.expect(t, `
+		SELECT mqtd_internal.stamp_of(states, (observed).relations, (observed).names) = (observed).stamp
+		FROM mqtd_internal.states JOIN mqtd_internal.mqts ON id = mqt WHERE name = 'twice'`, "t")
 	r.Mqtd(t, "refresh", "table", "random", "unfilled")
 	r.expect(t, "SELECT lines.*, (TABLE parsed), (SELECT count(*) FROM snapshots), (TABLE random), (TABLE unfilled), (TABLE broken) FROM lines", "5|x|4321|2|8|8|0")
 	r.expect(t, "SELECT row FROM mqtd.kept_rows", `{"line":"x"}`)
