@@ -18,11 +18,11 @@ func (p Program) declarations(initial string) string {
 }
 
 // total counts the rows of some arrays.
-func total(variables []Variable) string {
-	if len(variables) == 0 {
+func total(arrays []string) string {
+	if len(arrays) == 0 {
 		return "0"
 	}
-	return strings.Join(rel.Each(variables, func(v Variable) string { return "coalesce(cardinality(" + v.Name + "), 0)" }), "\n  + ")
+	return strings.Join(rel.Each(arrays, func(array string) string { return "coalesce(cardinality(" + array + "), 0)" }), "\n  + ")
 }
 
 func (p Program) signature() string { return Input + " " + p.InputType + ",\n  " + budgetParameters }
@@ -146,7 +146,7 @@ func (b *builder) defineFunctions() {
 			  {stores}
 			  {output}
 			END`, sqltext.Holes{
-			"replan": "IF mqtd_internal.are_many(" + total(rel.Each(stores, func(s *store) Variable { return Variable{Name: s.inChangeset()} })) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
+			"replan": "IF mqtd_internal.are_many(" + total(rel.Each(stores, (*store).inChangeset)) + ") THEN\n  PERFORM mqtd_internal.plan_afresh();\nEND IF;",
 			"stores": lines(rel.Each(stores[:len(stores)-1], (*store).writeHidden)),
 			"output": plan.Output.store.writeCounted(),
 		})),
@@ -161,6 +161,7 @@ func (b *builder) writtenStores() []*store {
 
 // changesFunction creates a function that runs a program's steps.
 func (b *builder) changesFunction(name string, program Program) string {
+	inputs := rel.Each(program.Parameters, func(v Variable) string { return v.Name })
 	return sqltext.Fill(`
 		CREATE FUNCTION {name}({parameters}) RETURNS {changeset}
 		LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET work_mem = '{memory}' AS {body}`, sqltext.Holes{
@@ -175,7 +176,7 @@ func (b *builder) changesFunction(name string, program Program) string {
 			  {steps}
 			  RETURN ROW({written}, mqtd_mixed IS TRUE, mqtd_laps)::{changeset};
 			END`, sqltext.Holes{
-			"variables": program.declarations(""), "bookkeeping": program.bookkeeping(), "first_lap": lap(FirstStep, total(program.Parameters)), "changeset": b.plan.Changeset,
+			"variables": program.declarations(""), "bookkeeping": program.bookkeeping(), "first_lap": lap(FirstStep, total(inputs)), "changeset": b.plan.Changeset,
 			"written": sqltext.List(rel.Each(b.writtenStores(), func(s *store) string { return s.changes.Name })),
 			"steps": nested(program.Steps, nil, func(s Step) string {
 				if s.Whole {

@@ -123,9 +123,13 @@ func (s *Session) Create(t T, query string) *Table {
 
 	if s.Streams {
 		s.script = append(s.script, "-- "+table.Name+" streams")
-		const held, streamed = "mqtd_streaming boolean := false", "mqtd_streaming boolean := true"
+		const variable = "mqtd_streaming"
+		const held, streamed = variable + " boolean := false", variable + " boolean := true"
 		// A plan with no join beneath an aggregate has nothing to stream.
-		if i := slices.IndexFunc(table.plan.Code, func(code string) bool { return strings.Contains(code, held) }); i >= 0 {
+		if i := slices.IndexFunc(table.plan.Code, func(code string) bool { return strings.Contains(code, variable) }); i >= 0 {
+			if !strings.Contains(table.plan.Code[i], held) {
+				t.Fatalf("the plan of %s cannot be made to stream, as it lacks %q", table.Name, held)
+			}
 			table.plan.Code[i] = strings.Replace(table.plan.Code[i], held, streamed, 1)
 		}
 	}
